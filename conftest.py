@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tensorkit as tk
-from tensorkit import registry
+from tensorkit.core import registry
 
 registry.declare_all()  # tests walk the registry
 

@@ -10,7 +10,7 @@ import numpy as np
 from timing import compare
 
 import tensorkit as tk
-from tensorkit.backends.opencl import device, launch
+from tensorkit.backends.opencl.runtime import device, launch
 
 BURST = 20  # launches between waits
 HD = (1080, 1920, 3)

@@ -6,13 +6,42 @@ The public names are those in `__all__`, here and in the modules that it lists.
 import typing as _typing
 
 from tensorkit import engine
-from tensorkit import methods as _methods  # noqa: F401  (attaches the operators and methods to Tensor)
-from tensorkit.autodiff import custom_grad, grad, grads, stop_gradient, value_and_grad, value_and_grads
-from tensorkit.extending import register_backend, register_gradient, register_kernel
+from tensorkit.core.autodiff import custom_grad, grad, grads, stop_gradient, value_and_grad, value_and_grads
+from tensorkit.core.extending import register_backend, register_gradient, register_kernel
+from tensorkit.core.interop import (
+    _restore_tensor,  # noqa: F401  (stored pickles name the first)
+    from_dlpack,
+)
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Backend
+from tensorkit.core.runtime import (
+    empty_cache,
+    get_backend,
+    memory,
+    set_backend,
+    show_config,
+    synchronize,
+    use_backend,
+)
+from tensorkit.core.serialization import load_tensors, save_tensors
+from tensorkit.core.tensor import Tensor, from_numpy, tensor
+from tensorkit.core.threads import get_num_threads, set_num_threads
 from tensorkit.hardware import devices, warm_up
-from tensorkit.interop import _restore_tensor, from_dlpack  # noqa: F401  (stored pickles name the first)
-from tensorkit.ops import derivatives as _derivatives  # noqa: F401  (registers gradients)
-from tensorkit.ops.activation import (
+from tensorkit.ops import methods as _methods  # noqa: F401  (attaches the operators and methods to Tensor)
+from tensorkit.ops.contraction import dot, einsum, outer_product
+from tensorkit.ops.conv import (
+    conv1d,
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
+    depthwise_conv2d,
+    separable_conv2d,
+)
+from tensorkit.ops.counting import bincount, confusion_matrix, dense_bincount
+from tensorkit.ops.creation import broadcast_args, diag, ensure_shape, eye, linspace, meshgrid, range, scalar
+from tensorkit.ops.elementwise import gradients as _derivatives  # noqa: F401  (registers gradients)
+from tensorkit.ops.elementwise.activation import (
     clip_by_value,
     elu,
     leaky_relu,
@@ -25,7 +54,7 @@ from tensorkit.ops.activation import (
     softplus,
     step,
 )
-from tensorkit.ops.arithmetic import (
+from tensorkit.ops.elementwise.arithmetic import (
     add,
     add_n,
     atan2,
@@ -42,42 +71,7 @@ from tensorkit.ops.arithmetic import (
     squared_difference,
     sub,
 )
-from tensorkit.ops.basic import (
-    cast,
-    clone,
-    expand_dims,
-    fill,
-    ones,
-    ones_like,
-    reshape,
-    squeeze,
-    zeros,
-    zeros_like,
-)
-from tensorkit.ops.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd
-from tensorkit.ops.contraction import dot, einsum, outer_product
-from tensorkit.ops.conv import (
-    conv1d,
-    conv2d,
-    conv2d_transpose,
-    conv3d,
-    conv3d_transpose,
-    depthwise_conv2d,
-    separable_conv2d,
-)
-from tensorkit.ops.counting import bincount, confusion_matrix, dense_bincount
-from tensorkit.ops.dilation import dilation2d
-from tensorkit.ops.gather import (
-    gather,
-    gather_nd,
-    one_hot,
-    scatter_nd,
-    tensor_scatter_update,
-    unsorted_segment_sum,
-)
-from tensorkit.ops.layers import basic_lstm_cell, max_pool_with_argmax, moving_average, pool
-from tensorkit.ops.layout import broadcast_to, concat, mirror_pad, pad, reverse, stack, tile, transpose
-from tensorkit.ops.logic import (
+from tensorkit.ops.elementwise.logic import (
     equal,
     greater,
     greater_equal,
@@ -93,26 +87,7 @@ from tensorkit.ops.logic import (
     not_equal,
     where,
 )
-from tensorkit.ops.matmul import matmul
-from tensorkit.ops.morphology import erosion2d
-from tensorkit.ops.norms import batch_norm, euclidean_norm, local_response_normalization, moments, norm
-from tensorkit.ops.pool import avg_pool, avg_pool3d, avg_pool3d_grad, max_pool, max_pool3d
-from tensorkit.ops.ranges import broadcast_args, diag, ensure_shape, eye, linspace, meshgrid, range, scalar
-from tensorkit.ops.reduce import all, any, argmax, argmin, max, mean, min, prod, sum
-from tensorkit.ops.scan import cumprod, cumsum
-from tensorkit.ops.slicing import slice, split, strided_slice, unstack
-from tensorkit.ops.softmax import log_softmax, logsumexp, softmax
-from tensorkit.ops.sorting import (
-    boolean_mask,
-    in_top_k,
-    lower_bound,
-    searchsorted,
-    setdiff1d,
-    topk,
-    unique,
-    upper_bound,
-)
-from tensorkit.ops.unary import (
+from tensorkit.ops.elementwise.unary import (
     abs,
     acos,
     acosh,
@@ -144,23 +119,60 @@ from tensorkit.ops.unary import (
     tan,
     tanh,
 )
-from tensorkit.plan import Plan
-from tensorkit.profiler import profile
-from tensorkit.registry import Backend
-from tensorkit.runtime import (
-    empty_cache,
-    get_backend,
-    memory,
-    set_backend,
-    show_config,
-    synchronize,
-    use_backend,
+from tensorkit.ops.gather import (
+    gather,
+    gather_nd,
+    one_hot,
+    scatter_nd,
+    tensor_scatter_update,
+    unsorted_segment_sum,
 )
-from tensorkit.storage import load_tensors, save_tensors
-from tensorkit.tensor import Tensor, from_numpy, tensor
-from tensorkit.threads import get_num_threads, set_num_threads
+from tensorkit.ops.layers import basic_lstm_cell, max_pool_with_argmax, moving_average, pool
+from tensorkit.ops.layout.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd
+from tensorkit.ops.layout.rearrange import (
+    broadcast_to,
+    concat,
+    mirror_pad,
+    pad,
+    reverse,
+    stack,
+    tile,
+    transpose,
+)
+from tensorkit.ops.layout.slicing import slice, split, strided_slice, unstack
+from tensorkit.ops.matmul import matmul
+from tensorkit.ops.morphology.dilation import dilation2d
+from tensorkit.ops.morphology.flat import erosion2d
+from tensorkit.ops.norms import batch_norm, euclidean_norm, local_response_normalization, moments, norm
+from tensorkit.ops.pool import avg_pool, avg_pool3d, avg_pool3d_grad, max_pool, max_pool3d
+from tensorkit.ops.reduce.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
+from tensorkit.ops.reduce.scan import cumprod, cumsum
+from tensorkit.ops.reduce.softmax import log_softmax, logsumexp, softmax
+from tensorkit.ops.shape import (
+    cast,
+    clone,
+    expand_dims,
+    fill,
+    ones,
+    ones_like,
+    reshape,
+    squeeze,
+    zeros,
+    zeros_like,
+)
+from tensorkit.ops.sorting import (
+    boolean_mask,
+    in_top_k,
+    lower_bound,
+    searchsorted,
+    setdiff1d,
+    topk,
+    unique,
+    upper_bound,
+)
+from tensorkit.profiler import profile
+from tensorkit.system.version import __version__
 from tensorkit.variable import Variable
-from tensorkit.version import __version__
 
 __all__ = [
     "Backend",

@@ -1,5 +1,5 @@
-from tensorkit.dtypes import Array, DType
-from tensorkit.plan import Shape, Spec
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.plan import Shape, Spec
 
 ISAS: tuple[str, ...]
 HAS_OPENMP: bool

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit import checks, registry
-from tensorkit.dtypes import DTypeLike, as_dtype
-from tensorkit.runtime import synchronize, use_backend
+from tensorkit.core import checks, registry
+from tensorkit.core.dtypes import DTypeLike, as_dtype
+from tensorkit.core.runtime import synchronize, use_backend
 
 
 class DeviceInfo(NamedTuple):

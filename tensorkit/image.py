@@ -6,7 +6,17 @@ from tensorkit.ops.boxes import (
     non_max_suppression_padded,
     non_max_suppression_with_score,
 )
-from tensorkit.ops.matrices import (
+from tensorkit.ops.color import (
+    flip_left_right,
+    grayscale_to_rgb,
+    rgb_to_grayscale,
+    rotate_with_offset,
+    threshold,
+)
+from tensorkit.ops.morphology.flat import closing, dilate, disk, erode, opening
+from tensorkit.ops.resample import gaussian_blur, resize, resize3d
+from tensorkit.ops.resize import resize_bilinear, resize_nearest_neighbor
+from tensorkit.ops.warp.matrices import (
     compose_matrices,
     homography_matrix,
     invert_matrix,
@@ -17,17 +27,7 @@ from tensorkit.ops.matrices import (
     scale_matrix,
     shift_matrix,
 )
-from tensorkit.ops.morphology import closing, dilate, disk, erode, opening
-from tensorkit.ops.pictures import (
-    flip_left_right,
-    grayscale_to_rgb,
-    rgb_to_grayscale,
-    rotate_with_offset,
-    threshold,
-)
-from tensorkit.ops.resample import gaussian_blur, resize, resize3d
-from tensorkit.ops.resize import resize_bilinear, resize_nearest_neighbor
-from tensorkit.ops.transform import transform
+from tensorkit.ops.warp.transform import transform
 from tensorkit.registration.search import Registration, register
 
 __all__ = [

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tensorkit import context
-from tensorkit.plan import Shape
-from tensorkit.selection import Call
+from tensorkit.core import context
+from tensorkit.core.plan import Shape
+from tensorkit.core.selection import Call
 
 
 class KernelRecord(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit import checks, context
-from tensorkit.autodiff import differentiate
-from tensorkit.dtypes import FLOAT32, FLOAT64
-from tensorkit.ops.unary import sqrt
-from tensorkit.tensor import Tensor, TensorLike, tensor
+from tensorkit.core import checks, context
+from tensorkit.core.autodiff import differentiate
+from tensorkit.core.dtypes import FLOAT32, FLOAT64
+from tensorkit.core.tensor import Tensor, TensorLike, tensor
+from tensorkit.ops.elementwise.unary import sqrt
 from tensorkit.variable import Variable
 
 __all__ = ["SGD", "Adagrad", "Adam", "Momentum", "Optimizer", "RMSProp"]

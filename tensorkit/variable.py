@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit import context
-from tensorkit.checks import named_errors
-from tensorkit.dtypes import LEVELS, DTypeLike
-from tensorkit.tensor import Tensor, TensorLike, is_followed, move, tensor
+from tensorkit.core import context
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dtypes import LEVELS, DTypeLike
+from tensorkit.core.tensor import Tensor, TensorLike, is_followed, move, tensor
 
 
 class Variable(Tensor):

@@ -31,8 +31,8 @@ from mutations import Case, Mutator, parameters
 from support import TARGETS, running_on
 
 import tensorkit as tk
-from tensorkit import engine, limits, registry
-from tensorkit.plan import spec_of
+from tensorkit.core import dispatch, limits, registry
+from tensorkit.core.plan import spec_of
 
 ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 KEPT_PER_KERNEL = 24
@@ -114,7 +114,9 @@ class Fuzzer:
         labels = [label for label, a in case.inputs.items() if a.dtype.kind == "f"]
 
         def f(*xs):
-            return engine.run_kernel(case.name, case.inputs | dict(zip(labels, xs, strict=True)), case.attrs)
+            return dispatch.run_kernel(
+                case.name, case.inputs | dict(zip(labels, xs, strict=True)), case.attrs
+            )
 
         found = []
         with running_on("numpy"), _recording(found), contextlib.suppress(*ERRORS, NotImplementedError):
@@ -163,7 +165,7 @@ class Fuzzer:
     @contextlib.contextmanager
     def _watching(self):
         """Stops a call between its plan and its kernel if it is possible but long."""
-        select = engine.select
+        select = dispatch.select
 
         def select_small(kernel, plan, *others):
             if math.prod(plan.shape) > 4 * self.most_elements or plan.cost > 200 * self.most_elements:
@@ -171,7 +173,7 @@ class Fuzzer:
                 raise TooLarge
             return select(kernel, plan, *others)
 
-        with mock.patch.object(engine, "select", select_small), warnings.catch_warnings():
+        with mock.patch.object(dispatch, "select", select_small), warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)
             yield
 
@@ -205,7 +207,7 @@ def _recording(found):
 
         return record
 
-    with mock.patch.multiple(engine, _resolve=spy(engine._resolve), _compose=spy(engine._compose)):
+    with mock.patch.multiple(dispatch, _resolve=spy(dispatch._resolve), _compose=spy(dispatch._compose)):
         yield
 
 
@@ -220,7 +222,7 @@ def _recording_compositions(found):
             given = frame.f_locals
             with contextlib.suppress(*ERRORS):
                 inputs = {label: np.array(tk.tensor(given[label])) for label in labels}
-                attrs = {label: engine.freeze(given[label]) for label in [*required, *defaults]}
+                attrs = {label: dispatch.freeze(given[label]) for label in [*required, *defaults]}
                 found.append(Case(name, inputs, attrs, "mild"))
 
     sys.setprofile(record)
@@ -234,7 +236,7 @@ def _outcome(case, target):
     """The result of a call, or the error that refused it."""
     with running_on(target):
         try:
-            out = engine.run_kernel(case.name, {k: _tensor(a) for k, a in case.inputs.items()}, case.attrs)
+            out = dispatch.run_kernel(case.name, {k: _tensor(a) for k, a in case.inputs.items()}, case.attrs)
             if not isinstance(out, tk.Tensor):
                 return [y.numpy() for y in out]
             array = out.numpy()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit import registry
-from tensorkit.plan import spec_of
+from tensorkit.core import registry
+from tensorkit.core.plan import spec_of
 
 TUNED = ["float32", "float32", "uint8", "uint16", "int32"]
 DTYPES = [*TUNED, *TUNED, "bool", "int16", "int64", "float16", "float64", "complex64"]

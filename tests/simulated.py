@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from tensorkit.backends.opencl import device, launch, programs
+from tensorkit.backends.opencl.runtime import device, launch, programs
 
 
 def every_kernel():

@@ -6,12 +6,12 @@ import os
 import numpy as np
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.backends.cpu import extension
+from tensorkit.backends.cpu import instruction_set
+from tensorkit.core import registry
 
 # TENSORKIT_TEST_TARGETS narrows a run, for example to "opencl" or to "cpu-neon".
 _ALL = [
-    *(f"cpu-{isa}" for isa in extension.ISAS or ["missing"]),
+    *(f"cpu-{isa}" for isa in instruction_set.ISAS or ["missing"]),
     *({"opencl"} & set(registry.backend_names())),
 ]
 _WANTED = tuple(os.environ.get("TENSORKIT_TEST_TARGETS", "").split(","))
@@ -23,13 +23,13 @@ BACKENDS = ["numpy", *dict.fromkeys(target.partition("-")[0] for target in TARGE
 def running_on(target):
     """Use a backend, or as "cpu-avx2" one instruction set of the C backend."""
     backend, _, isa = target.partition("-")
-    before = extension.isa
+    before = instruction_set.isa
     with tk.use_backend(backend):
-        extension.set_isa(isa or before)
+        instruction_set.set_isa(isa or before)
         try:
             yield
         finally:
-            extension.set_isa(before)
+            instruction_set.set_isa(before)
 
 
 def random_array(rng, shape, dtype="float32"):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tensorkit import atomic, extras
+from tensorkit.system import atomic, extras
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions, links and limits")
 
@@ -83,7 +83,7 @@ def test_errors_name_the_file_that_was_asked_for(folder):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has nameless files")
 def test_a_killed_writer_leaves_nothing(tmp_path):
     script = (
-        "import os, sys; from tensorkit.atomic import atomic_file\n"
+        "import os, sys; from tensorkit.system.atomic import atomic_file\n"
         "with atomic_file(sys.argv[1]) as f: f.write(b'x'); f.flush(); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "a"]).returncode == -9

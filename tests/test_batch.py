@@ -36,9 +36,10 @@ from pictures import (
 from PIL import Image, ImageOps
 
 import tensorkit as tk
-from tensorkit import batch, extras
-from tensorkit.atomic import PARTIAL_SUFFIX
+from tensorkit import batch
 from tensorkit.cli.arguments import parser
+from tensorkit.system import extras
+from tensorkit.system.atomic import PARTIAL_SUFFIX
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's names, links or signals")
 PNG = encoded(noise((6, 8, 3)), "png")

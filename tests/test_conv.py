@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import check_gradients, check_kernel, results_on
 
 import tensorkit as tk
-from tensorkit.geometry.convolution import FORWARD, TO_FILTER, TO_INPUT
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT
 
 OPS = {
     "conv1d": lambda x, w, strides, pad, dilations: tk.conv1d(x, w, strides, pad, dilation=dilations),

@@ -5,8 +5,8 @@ import pytest
 from support import TARGETS, check_kernel
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.backends.opencl import device, launch
+from tensorkit.backends.opencl.runtime import device, launch
+from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="needs OpenCL")
 

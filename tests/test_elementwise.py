@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from support import check_gradients, check_kernel, random_array, results_on, running_on
 
 import tensorkit as tk
-from tensorkit.geometry.elementwise import ROWS
+from tensorkit.geometry.op_table import ROWS
 
 INF, NAN = math.inf, math.nan
 SPECIAL = np.array([0, 0.5, 1, 1.5, 2, 2.5, 3, 6, 1e-30, 87.5, 88.5, 89, 110, 1e4, 3e38, INF], np.float32)

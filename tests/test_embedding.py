@@ -11,8 +11,8 @@ from stress import stress
 from support import BACKENDS
 
 import tensorkit as tk
-from tensorkit import limits
-from tensorkit.loader import native
+from tensorkit.core import limits
+from tensorkit.system.extension import native
 
 DOT = np.ones((1, 1, 1), "float32")
 
@@ -70,7 +70,7 @@ def test_ctrl_c_at_any_moment_leaves_the_engine_as_it_was():
     script = """
         import random, signal
         import tensorkit as tk
-        from tensorkit import context
+        from tensorkit.core import context
 
         x = tk.tensor(image[:8, :8] / 1000)
         gradient = tk.grad(lambda x: tk.grad(lambda y: tk.image.resize_bilinear(tk.tanh(y), (5, 7)))(x))
@@ -114,10 +114,10 @@ def test_namespaces_load_on_first_use_and_their_kernels_are_found_by_name():
         import importlib, pkgutil
         before = set(sys.modules)
         import tensorkit as tk
-        from tensorkit import registry
+        from tensorkit.core import registry
 
         loaded = set(sys.modules) - before
-        assert not loaded & {"tensorkit.image", "tensorkit.ops.transform", "tensorkit.backends"}
+        assert not loaded & {"tensorkit.image", "tensorkit.ops.warp", "tensorkit.backends"}
         assert not loaded & {"dataclasses", "inspect", "json"}
         assert set(tk.__all__) <= set(dir(tk))
         rules = {name: dict(registry.gradients.get(name, {})) for name in registry.kernels}

@@ -7,8 +7,8 @@ import pytest
 from support import BACKENDS
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.engine import run_kernel
+from tensorkit.core import registry
+from tensorkit.core.dispatch import run_kernel
 
 IMAGE = np.ones((1, 4, 4, 1), "float32")
 

@@ -8,8 +8,8 @@ from fuzzing import Fuzzer
 from mutations import Case
 from support import TARGETS
 
-from tensorkit import registry
-from tensorkit.backends.cpu import extension
+from tensorkit.backends.cpu import instruction_set
+from tensorkit.core import registry
 
 C_TARGETS = [target for target in TARGETS if target.startswith("cpu")]
 CALLS = int(os.environ.get("TENSORKIT_FUZZ_CALLS", 12))
@@ -22,9 +22,9 @@ def fuzzer():
 
 def test_the_instruction_sets_are_those_expected():
     """So that an emulated run cannot pass on the wrong kernels."""
-    assert extension.ISAS, extension.failure
+    assert instruction_set.ISAS, instruction_set.failure
     if expected := os.environ.get("TENSORKIT_TEST_ISAS"):
-        assert ",".join(extension.ISAS) == expected
+        assert ",".join(instruction_set.ISAS) == expected
     assert C_TARGETS or os.environ.get("TENSORKIT_TEST_TARGETS") == "opencl"
 
 

@@ -13,7 +13,7 @@ from gradient_cases import CASES, INDEX_INPUTS, KERNELS_WITHOUT_GRADIENT, OPS_WI
 from support import check_gradients
 
 import tensorkit as tk
-from tensorkit import registry
+from tensorkit.core import registry
 
 BUILT_IN = list(registry.kernels.values())  # before any test adds its own
 INPUTS = [

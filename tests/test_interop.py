@@ -13,7 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorkit as tk
-from tensorkit import dtypes, operators
+from tensorkit.core import dtypes
+from tensorkit.ops import operators
 
 A = np.float32([[0.5, 2], [3, 0.25]])
 

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from support import check_gradients, check_kernel, results_on
 
 import tensorkit as tk
-from tensorkit.ops.slicing import sliced
+from tensorkit.ops.layout.slicing import sliced
 
 DTYPES = st.sampled_from(["uint8", "uint16", "float32", "int64"])  # one of each size
 SHAPES = array_shapes(min_dims=1, max_dims=5, max_side=6)

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorkit as tk
-from tensorkit import dtypes
+from tensorkit.core import dtypes
 
 NAN, INF = np.nan, np.inf
 REAL = [dtype for dtype in dtypes.SUPPORTED if dtype.kind != "c"]

@@ -14,8 +14,8 @@ from processes import run_python
 from support import TARGETS, check_kernel, random_array
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.backends.opencl import device, drivers, launch, transfer
+from tensorkit.backends.opencl.runtime import device, drivers, launch, transfer
+from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="TENSORKIT_TEST_TARGETS leaves OpenCL out")
 

@@ -9,8 +9,9 @@ import pytest
 from support import TARGETS, check_kernel, random_array, results_on
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.backends.opencl import device, flat, launch
+from tensorkit.backends.opencl.morphology import rectangle
+from tensorkit.backends.opencl.runtime import device, launch
+from tensorkit.core import registry
 from tensorkit.geometry import window
 from tensorkit.geometry.warp import FILL_MODES
 
@@ -239,7 +240,7 @@ def test_the_minimum_mirrors_the_maximum(rng, dtype, channels):
 
     x = spoiled(rng, random_array(rng, (1, 10, 21, channels), dtype))
     on_device = tk.tensor(x, device="opencl")
-    run = flat.extremum(window.resolve(x.shape, 2, (8, 7), 1, "same"), x.dtype, minimum=True)
+    run = rectangle.extremum(window.resolve(x.shape, 2, (8, 7), 1, "same"), x.dtype, minimum=True)
     (want,) = results_on("numpy", lambda: tk.max_pool(mirrored(x), (8, 7), 1, "same"))
     np.testing.assert_array_equal(tk.Tensor(run(on_device._data), on_device._spec).numpy(), mirrored(want))
 

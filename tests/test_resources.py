@@ -8,7 +8,7 @@ import pytest
 from support import random_array, results_on
 
 import tensorkit as tk
-from tensorkit.backends.cpu import dilation
+from tensorkit.backends.cpu.morphology import dilation
 
 MATRIX = [0.9, 0.3, -20, -0.3, 0.9, 40, 1e-4, 0]
 

@@ -6,8 +6,9 @@ from processes import run_python
 from support import TARGETS, random_array
 
 import tensorkit as tk
-from tensorkit import registry
-from tensorkit.backends.opencl import costs, device
+from tensorkit.backends.opencl import costs
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="TENSORKIT_TEST_TARGETS leaves OpenCL out")
 

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 import tensorkit as tk
-from tensorkit.dtypes import SUPPORTED
+from tensorkit.core.dtypes import SUPPORTED
 
 # As format 1 writes it. Every later release must open these bytes.
 STORED = (

@@ -50,7 +50,7 @@ def test_repeated_operators_follow_the_tape_the_profile_and_the_backend():
 def test_a_repeated_operator_skips_the_engine(monkeypatch):
     a = tk.tensor(A)
     a - a
-    monkeypatch.setattr("tensorkit.operators.run_kernel", None)
+    monkeypatch.setattr("tensorkit.ops.operators.run_kernel", None)
     same(a - a, A - A)
 
 

@@ -10,8 +10,9 @@ from processes import run_python
 from support import random_array
 
 import tensorkit as tk
-from tensorkit import cgroups, limits, threads
-from tensorkit.loader import native
+from tensorkit.core import limits, threads
+from tensorkit.system import cgroups
+from tensorkit.system.extension import native
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")

@@ -27,7 +27,7 @@ if __name__ == "__main__":
     sys.path.insert(0, str(ROOT))  # describe this checkout, whatever is installed
 
 import tensorkit as tk  # noqa: E402
-from tensorkit import registry  # noqa: E402
+from tensorkit.core import registry  # noqa: E402
 
 PREFACE = """\
 # API reference

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
-from tensorkit.backends.opencl.programs import FOLDER
+from tensorkit.backends.opencl.runtime.programs import FOLDER
 
 hiddenimports = [
     *collect_submodules("tensorkit", filter=lambda name: "_pyinstaller" not in name),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tensorkit.registry import Run
+from tensorkit.core.registry import Run
 
 
 def chain(passes: Sequence[Run]) -> Run:

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 import tensorkit as tk
-from tensorkit.atomic import PathLike
 from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.steps import apply_steps
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 from tensorkit.io import MAX_PIXELS, ImageError, Page, format_for_name, read_pages, write_pages
 from tensorkit.io.color import full_scale
+from tensorkit.system.atomic import PathLike
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import tensorkit as tk
-from tensorkit import checks
 from tensorkit.batch.stages import Haloed, Resized, Stage, Windowed, spatial
-from tensorkit.dtypes import Array
-from tensorkit.extras import require
+from tensorkit.core import checks
+from tensorkit.core.dtypes import Array
+from tensorkit.system.extras import require
 
 # The ops by name, and how many spatial axes each has.
 _STRIDED = {

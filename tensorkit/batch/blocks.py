@@ -12,7 +12,7 @@ import numpy as np
 import tensorkit as tk
 from tensorkit.batch.stages import Box, Stage
 from tensorkit.batch.stores import CHUNKS_AT_ONCE, Source
-from tensorkit.dtypes import SUPPORTED, Array, DType
+from tensorkit.core.dtypes import SUPPORTED, Array, DType
 
 _COMFORTABLE = 48 << 20  # larger blocks are no faster
 _TILE = 64  # a Fortran-order block thinner than this is slow to transpose

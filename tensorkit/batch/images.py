@@ -15,13 +15,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import tensorkit as tk
-from tensorkit import checks, extras
-from tensorkit.atomic import PARTIAL_SUFFIX, PathLike, atomic_file
 from tensorkit.batch import workers
 from tensorkit.batch.outcomes import Outcome, Report, cause_of, usage_errors
 from tensorkit.batch.planning import File, Plan
 from tensorkit.batch.steps import Step, apply_steps
+from tensorkit.core import checks
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
+from tensorkit.system import extras
+from tensorkit.system.atomic import PARTIAL_SUFFIX, PathLike, atomic_file
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FILES_PER_CLEARING = 128

@@ -17,9 +17,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tensorkit.atomic import PARTIAL_SUFFIX
 from tensorkit.batch.outcomes import Outcome, UsageError, cause_of, shown
 from tensorkit.io import detect_format, format_for_name
+from tensorkit.system.atomic import PARTIAL_SUFFIX
 
 _EXTENSIONS = {"jpeg": ".jpg", "png": ".png", "tiff": ".tif", "webp": ".webp"}
 # Many raw files start as a TIFF does, with a thumbnail for a first page.

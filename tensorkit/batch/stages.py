@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
+from tensorkit.core.tensor import Tensor
 from tensorkit.geometry import window
 from tensorkit.ops.resample import resize3d_block, resize3d_inputs
-from tensorkit.tensor import Tensor
 
 Box: TypeAlias = tuple[range, ...]  # a range of each spatial axis
 

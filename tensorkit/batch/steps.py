@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tensorkit as tk
-from tensorkit import checks
 from tensorkit.batch.outcomes import usage_errors
-from tensorkit.dtypes import SUPPORTED, Array, DType
+from tensorkit.core import checks
+from tensorkit.core.dtypes import SUPPORTED, Array, DType
+from tensorkit.core.tensor import TensorLike
 from tensorkit.io import Page
 from tensorkit.io.color import full_scale
-from tensorkit.tensor import TensorLike
 
 Step: TypeAlias = Callable[[tk.Tensor], TensorLike]
 

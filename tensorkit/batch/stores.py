@@ -18,11 +18,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorkit.atomic import PARTIAL_SUFFIX, atomic_file, write_errors
 from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.stages import Box, slices
-from tensorkit.dtypes import Array, DType
-from tensorkit.extras import require
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.system.atomic import PARTIAL_SUFFIX, atomic_file, write_errors
+from tensorkit.system.extras import require
 
 Write: TypeAlias = Callable[[Box, Array], None]
 

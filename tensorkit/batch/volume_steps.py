@@ -8,9 +8,9 @@ from functools import partial
 from typing import TypeAlias
 
 import tensorkit as tk
-from tensorkit import checks
 from tensorkit.batch.stages import Resized, Stage, Windowed
 from tensorkit.batch.steps import positive, scaled
+from tensorkit.core import checks
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 import tensorkit as tk
-from tensorkit import checks
-from tensorkit.atomic import PathLike
 from tensorkit.batch import blocks, stores, workers
 from tensorkit.batch.blocks import Pipeline
 from tensorkit.batch.outcomes import UsageError, shown, usage_errors
 from tensorkit.batch.planning import is_inside
 from tensorkit.batch.stages import Box, Stage, Windowed
 from tensorkit.batch.volume_steps import AvgPool, MaxPool, Resize3d, VolumeStep
-from tensorkit.dtypes import Array, DType
+from tensorkit.core import checks
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.system.atomic import PathLike
 
 _CHUNK_BYTES = 4 << 20
 

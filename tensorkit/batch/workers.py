@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import tensorkit as tk
-from tensorkit import checks
 from tensorkit.batch.outcomes import UsageError, usage_errors
-from tensorkit.extras import require
+from tensorkit.core import checks
+from tensorkit.system.extras import require
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

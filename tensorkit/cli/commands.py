@@ -17,10 +17,11 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import tensorkit as tk
-from tensorkit import batch, extras
+from tensorkit import batch
 from tensorkit.batch.outcomes import cause_of, shown, usage_errors
 from tensorkit.cli.arguments import parser
 from tensorkit.cli.terminal import Terminal
+from tensorkit.system import extras
 
 _NAMED_PER_NOTE = 3  # a note that is true of every photo from one phone would bury the rest
 

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from tensorkit.batch.outcomes import shown
-from tensorkit.extras import require
+from tensorkit.system.extras import require
 
 
 class Terminal:

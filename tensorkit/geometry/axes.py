@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from tensorkit import checks
-from tensorkit.plan import Shape
+from tensorkit.core import checks
+from tensorkit.core.plan import Shape
 
 
 def one_axis(axis: Any, rank: int, name: str = "axis") -> int:

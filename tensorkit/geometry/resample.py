@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 from tensorkit.geometry.band import Band, Extent, Runs
 
 METHODS = ("nearest", "linear", "cubic", "area", "antialiased_linear", "antialiased_cubic")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 from tensorkit.geometry.band import Band
 
 MAX_SIDE = 2**30  # keeps (2 * out + 1) * size inside int64

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.dtypes import INT32, UINT8, Array, DType
-from tensorkit.plan import Shape
+from tensorkit.core import checks
+from tensorkit.core.dtypes import INT32, UINT8, Array, DType
+from tensorkit.core.plan import Shape
 
 MAX_EXTENT = 2**31 - 1  # of an axis, a stride, a padding or a window's taps
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorkit.dtypes import Array, DType, saturate
+from tensorkit.core.dtypes import Array, DType, saturate
 from tensorkit.io.model import COLOR_CHANNELS, Metadata, Page, RefusedError, library
 
 _PROFILE_SPACES = {"gray": b"GRAY", "cmyk": b"CMYK"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tensorkit.atomic import PathLike
+from tensorkit.system.atomic import PathLike
 
 FORMATS = ("jpeg", "png", "tiff", "webp")
 

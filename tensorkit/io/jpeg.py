@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorkit.dtypes import UINT8, Array
+from tensorkit.core.dtypes import UINT8, Array
 from tensorkit.io.model import Metadata, Native, Page, RefusedError, Stored, Warn, library, truncated
-from tensorkit.loader import native
+from tensorkit.system.extension import native
 
 MAX_SIDE = 65500
 DEFAULT_QUALITY = 95

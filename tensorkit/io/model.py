@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorkit.atomic import PathLike
-from tensorkit.dtypes import Array
-from tensorkit.extras import require
+from tensorkit.core.dtypes import Array
+from tensorkit.system.atomic import PathLike
+from tensorkit.system.extras import require
 
 MAX_PIXELS = 250_000_000  # of one page, unless the caller says otherwise
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.atomic import PathLike
+from tensorkit.core import checks
+from tensorkit.core.tensor import Tensor, from_numpy
 from tensorkit.io import color, exif, jpeg, png, tiff, webp
 from tensorkit.io.formats import format_of_bytes
 from tensorkit.io.model import MAX_PIXELS, Metadata, Page, RefusedError, Stored, Warn, file_errors
-from tensorkit.tensor import Tensor, from_numpy
+from tensorkit.system.atomic import PathLike
 
 _READERS = {"jpeg": jpeg.read, "png": png.read, "tiff": tiff.read, "webp": webp.read}
 _DAMAGED = "the file is damaged"

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 from tensorkit.io import exif
 from tensorkit.io.color import full_scale, to_depth
 from tensorkit.io.model import (

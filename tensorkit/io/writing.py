@@ -13,14 +13,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.atomic import PathLike, atomic_file
-from tensorkit.dtypes import UINT8, UINT16, Array
+from tensorkit.core import checks
+from tensorkit.core.dtypes import UINT8, UINT16, Array
+from tensorkit.core.tensor import TensorLike
 from tensorkit.io import color, exif, jpeg, png, tiff, webp
 from tensorkit.io.formats import FORMATS, format_for_name
 from tensorkit.io.model import COLOR_CHANNELS, Metadata, Page, RefusedError, Warn, file_errors
 from tensorkit.io.reading import once_each
-from tensorkit.tensor import TensorLike
+from tensorkit.system.atomic import PathLike, atomic_file
 
 _NAMES = {"jpeg": "JPEG", "png": "PNG", "tiff": "TIFF", "webp": "WebP"}
 _ENCODERS = {"jpeg": jpeg.encode, "png": png.encode, "webp": webp.encode}

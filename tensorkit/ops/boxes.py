@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit import checks, limits
-from tensorkit.dtypes import FLOAT32, FLOAT64, INT32, Array
-from tensorkit.ops import reduce
-from tensorkit.ops.arithmetic import maximum, minimum
-from tensorkit.ops.basic import converted, expand_dims, reshape
-from tensorkit.ops.composing import as_indices, composed, floats, index_dtype, operand
+from tensorkit.core import checks, limits
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, Array
+from tensorkit.core.plan import spec_of
+from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand
+from tensorkit.ops.elementwise.arithmetic import maximum, minimum
+from tensorkit.ops.elementwise.logic import isfinite, where
+from tensorkit.ops.elementwise.unary import exp, floor, square
 from tensorkit.ops.gather import gather
-from tensorkit.ops.layout import pad, transpose
-from tensorkit.ops.logic import isfinite, where
-from tensorkit.ops.slicing import split
-from tensorkit.ops.unary import exp, floor, square
-from tensorkit.plan import spec_of
-from tensorkit.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.layout.rearrange import pad, transpose
+from tensorkit.ops.layout.slicing import split
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.shape import converted, expand_dims, reshape
 
 
 class PaddedBoxes(NamedTuple):
@@ -191,7 +191,7 @@ def non_max_suppression_with_score(
         sides = _sides(transpose(gather(boxes, chosen)), minimum, maximum)
         overlaps = _overlaps([side[:, None] for side in sides], sides, minimum, maximum)
         earlier = where(wrap(np.tri(chosen.size, k=-1, dtype=bool)), overlaps, 0)
-        kept = kept * exp(reduce.sum(square(earlier), 1) * (-0.5 / sigma))
+        kept = kept * exp(reductions.sum(square(earlier), 1) * (-0.5 / sigma))
     return ScoredBoxes(chosen, kept)
 
 

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkit.dtypes import promote, summed
-from tensorkit.ops import reduce
-from tensorkit.ops.arithmetic import mul
-from tensorkit.ops.basic import converted, expand_dims, reshape
-from tensorkit.ops.composing import composed, operand
-from tensorkit.ops.layout import transpose
+from tensorkit.core.dtypes import promote, summed
+from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.ops.arguments import composed, operand
+from tensorkit.ops.elementwise.arithmetic import mul
+from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.matmul import matmul
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.shape import converted, expand_dims, reshape
 
 _ELLIPSIS = "..."
 
@@ -162,7 +162,9 @@ def _cheapest_pair(terms: list[_Term], output: list[str], sizes: dict[str, int])
 def _summed(term: _Term, kept: set[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     return (
-        _Term(reduce.sum(term.x, axes), [label for label in term.labels if label in kept]) if axes else term
+        _Term(reductions.sum(term.x, axes), [label for label in term.labels if label in kept])
+        if axes
+        else term
     )
 
 
@@ -178,6 +180,6 @@ def _product(a: _Term, b: _Term, kept: set[str], sizes: dict[str, int]) -> _Term
     elif rows or columns:
         product = matmul(left, right)
     else:  # a batch of dot products, which would be a batch of 1 x 1 results for matmul
-        product = reduce.sum(mul(left, reshape(right, left.shape)), -1)
+        product = reductions.sum(mul(left, reshape(right, left.shape)), -1)
     labels = batch + rows + columns
     return _Term(reshape(product, [sizes[label] for label in labels]), labels)

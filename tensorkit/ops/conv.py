@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT32, floating, promote
-from tensorkit.engine import run_kernel
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, floating, promote
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry import window
-from tensorkit.geometry.convolution import FORWARD, TO_FILTER, TO_INPUT, Convolution
-from tensorkit.ops.basic import converted
-from tensorkit.ops.layout import transpose
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
+from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.pool import Padding, Sizes
-from tensorkit.plan import Plan, Shape, Spec
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.ops.shape import converted
 
 
 def conv2d(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit import checks, limits
-from tensorkit.dtypes import BOOL, FLOAT32, INT64, Array
-from tensorkit.ops import slicing
-from tensorkit.ops.basic import converted, reshape
-from tensorkit.ops.composing import as_indices, composed, index_dtype, operand, same_shape
+from tensorkit.core import checks, limits
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT64, Array
+from tensorkit.core.plan import spec_of
+from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape
 from tensorkit.ops.gather import unsorted_segment_sum
-from tensorkit.plan import spec_of
-from tensorkit.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.layout import slicing
+from tensorkit.ops.shape import converted, reshape
 
 
 @composed

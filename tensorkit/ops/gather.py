@@ -6,18 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkit import checks, dtypes
-from tensorkit.dtypes import INT32, INT64, Array, DTypeLike
-from tensorkit.engine import run_kernel
+from tensorkit.core import checks, dtypes
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import INT32, INT64, Array, DTypeLike
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import composition, gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Lookup, one_axis
-from tensorkit.ops.arithmetic import maximum
-from tensorkit.ops.basic import converted, reshape, zeros_like
-from tensorkit.ops.layout import concat
-from tensorkit.ops.logic import greater_equal, where
-from tensorkit.plan import Plan, Shape, Spec
-from tensorkit.registry import composition, gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.ops.elementwise.arithmetic import maximum
+from tensorkit.ops.elementwise.logic import greater_equal, where
+from tensorkit.ops.layout.rearrange import concat
+from tensorkit.ops.shape import converted, reshape, zeros_like
 
 
 def _check_indices(indices: Spec, name: str) -> None:

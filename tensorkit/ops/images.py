@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorkit import checks
-from tensorkit.ops.basic import reshape
-from tensorkit.plan import Shape, Spec, spec_of
-from tensorkit.tensor import Borrowed, Tensor
+from tensorkit.core import checks
+from tensorkit.core.plan import Shape, Spec, spec_of
+from tensorkit.core.tensor import Borrowed, Tensor
+from tensorkit.ops.shape import reshape
 
 
 def split_axes(x: Spec, rank: int, name: str) -> tuple[Shape, Shape, Shape]:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit import limits
-from tensorkit.checks import named_errors
-from tensorkit.dtypes import INT64, Array
-from tensorkit.ops.basic import reshape
-from tensorkit.ops.composing import as_indices
+from tensorkit.core import limits
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dtypes import INT64, Array
+from tensorkit.core.plan import spec_of
+from tensorkit.core.tensor import Tensor
+from tensorkit.ops.arguments import as_indices
 from tensorkit.ops.gather import gather
-from tensorkit.ops.layout import transpose
-from tensorkit.ops.slicing import sliced
-from tensorkit.plan import spec_of
-from tensorkit.tensor import Tensor
+from tensorkit.ops.layout.rearrange import transpose
+from tensorkit.ops.layout.slicing import sliced
+from tensorkit.ops.shape import reshape
 
 _ALL = slice(None)
 

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT32, FLOAT64, Array
-from tensorkit.engine import freeze, run_kernel
+from tensorkit.core import checks
+from tensorkit.core.dispatch import freeze, run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array
+from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.geometry import window
-from tensorkit.ops import arithmetic
-from tensorkit.ops.activation import sigmoid
-from tensorkit.ops.arithmetic import add
-from tensorkit.ops.basic import converted
-from tensorkit.ops.composing import as_indices, composed, floats, like, operand, same_shape
-from tensorkit.ops.layout import concat
+from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape
+from tensorkit.ops.elementwise import arithmetic
+from tensorkit.ops.elementwise.activation import sigmoid
+from tensorkit.ops.elementwise.arithmetic import add
+from tensorkit.ops.elementwise.unary import tanh
+from tensorkit.ops.layout.rearrange import concat
+from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.pool import Padding, Sizes, max_pool
-from tensorkit.ops.slicing import split
-from tensorkit.ops.unary import tanh
-from tensorkit.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.shape import converted
 
 
 class Maxima(NamedTuple):

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT16, FLOAT32
-from tensorkit.engine import run_kernel
-from tensorkit.ops import reduce
-from tensorkit.ops.basic import converted
-from tensorkit.ops.composing import composed, floats, operand
-from tensorkit.ops.layout import concat, pad, stack, transpose
-from tensorkit.ops.logic import where
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT16, FLOAT32
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.arguments import composed, floats, operand
+from tensorkit.ops.elementwise.logic import where
+from tensorkit.ops.layout.rearrange import concat, pad, stack, transpose
+from tensorkit.ops.layout.slicing import unstack
 from tensorkit.ops.matmul import matmul
-from tensorkit.ops.slicing import unstack
-from tensorkit.plan import Plan, Spec
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, wrap
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.shape import converted
 
 
 class QR(NamedTuple):
@@ -155,4 +155,4 @@ def gram_schmidt(xs: TensorLike) -> Tensor | list[Tensor]:
         )
     basis = _flipped(qr(_flipped(x)).q)
     # Gram-Schmidt leaves each vector on the side of the one that it came from.
-    return where(reduce.sum(basis * x, 1, keepdims=True) < 0, -basis, basis)
+    return where(reductions.sum(basis * x, 1, keepdims=True) < 0, -basis, basis)

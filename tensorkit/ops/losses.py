@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT16, FLOAT32
-from tensorkit.ops import reduce, unary
-from tensorkit.ops.activation import clip_by_value, relu, softplus
-from tensorkit.ops.arithmetic import div_no_nan, mul, squared_difference
-from tensorkit.ops.basic import converted
-from tensorkit.ops.composing import composed, floats, like, same_shape
-from tensorkit.ops.logic import not_equal
-from tensorkit.ops.reduce import mean
-from tensorkit.ops.softmax import log_softmax
-from tensorkit.ops.unary import log
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.core import checks
+from tensorkit.core.dtypes import FLOAT16, FLOAT32
+from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.ops.arguments import composed, floats, like, same_shape
+from tensorkit.ops.elementwise import unary
+from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
+from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul, squared_difference
+from tensorkit.ops.elementwise.logic import not_equal
+from tensorkit.ops.elementwise.unary import log
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.reduce.reductions import mean
+from tensorkit.ops.reduce.softmax import log_softmax
+from tensorkit.ops.shape import converted
 
 _REDUCTIONS = ("none", "mean", "sum", "sum_by_nonzero_weights")
 
@@ -41,13 +42,13 @@ def compute_weighted_loss(
     if reduction == "none":
         return losses._keep()
     if reduction == "sum" or not losses.size:
-        return reduce.sum(losses)
+        return reductions.sum(losses)
     if weights is None:
         return mean(losses)
     wide = FLOAT32 if losses.dtype is FLOAT16 else losses.dtype
-    counted = reduce.sum(converted(weights if reduction == "mean" else not_equal(weights, 0), wide))
+    counted = reductions.sum(converted(weights if reduction == "mean" else not_equal(weights, 0), wide))
     repeats = losses.size // weights.size  # how often broadcasting uses each weight
-    return converted(div_no_nan(reduce.sum(converted(losses, wide)), counted * repeats), losses.dtype)
+    return converted(div_no_nan(reductions.sum(converted(losses, wide)), counted * repeats), losses.dtype)
 
 
 def _pair(**given: TensorLike) -> tuple[Tensor, Tensor]:
@@ -153,7 +154,7 @@ def cosine_distance(
     """
     labels, predictions = _pair(labels=labels, predictions=predictions)
     return compute_weighted_loss(
-        1 - reduce.sum(labels * predictions, axis, keepdims=True), weights, reduction
+        1 - reductions.sum(labels * predictions, axis, keepdims=True), weights, reduction
     )
 
 
@@ -219,4 +220,4 @@ def softmax_cross_entropy(
     labels = _smoothed(labels, label_smoothing, logits.shape[-1])
     # The floor keeps a masked class, whose label is 0, from giving 0 * -inf.
     logs = clip_by_value(log_softmax(logits), float(np.finfo(logits.dtype).min), np.inf)
-    return compute_weighted_loss(-reduce.sum(labels * logs, -1), weights, reduction)
+    return compute_weighted_loss(-reductions.sum(labels * logs, -1), weights, reduction)

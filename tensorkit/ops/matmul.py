@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorkit import checks
-from tensorkit.dtypes import BOOL, COMPLEX64, FLOAT32, INT32, DType, promote, summed
-from tensorkit.engine import run_kernel
-from tensorkit.geometry import product
-from tensorkit.geometry.product import Product
-from tensorkit.ops.basic import converted, reshape
-from tensorkit.ops.unary import conj
-from tensorkit.plan import Plan, Shape, Spec
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, INT32, DType, promote, summed
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.geometry.matmul import Product, resolve
+from tensorkit.ops.elementwise.unary import conj
+from tensorkit.ops.shape import converted, reshape
 
 
 def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
@@ -63,7 +62,7 @@ def _plan(a: Spec, b: Spec, transpose_a: Any = False, transpose_b: Any = False) 
     if a.dtype is not b.dtype or a.dtype is not _sum_dtype(a.dtype, b.dtype):
         raise TypeError(f"a and b must share a dtype that can hold their sums, got {a.dtype} and {b.dtype}")
     flips = checks.flag(transpose_a, "transpose_a"), checks.flag(transpose_b, "transpose_b")
-    g = product.resolve(a.shape, b.shape, *flips)
+    g = resolve(a.shape, b.shape, *flips)
     shape = (*g.batch, g.rows, g.columns)
     return Plan(shape, a.dtype, g, 2 * math.prod(shape) * g.depth)
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT16, FLOAT32, INT16, INT32
+from tensorkit.core import checks
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, INT16, INT32
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.axes import one_axis
-from tensorkit.ops import arithmetic, reduce, unary
-from tensorkit.ops.arithmetic import add, mul, squared_difference, sub
-from tensorkit.ops.basic import converted, expand_dims, reshape
-from tensorkit.ops.composing import composed, floats, inexact, like, operand
-from tensorkit.ops.layout import pad, transpose
-from tensorkit.ops.logic import equal, where
+from tensorkit.ops.arguments import composed, floats, inexact, like, operand
+from tensorkit.ops.elementwise import arithmetic, unary
+from tensorkit.ops.elementwise.arithmetic import add, mul, squared_difference, sub
+from tensorkit.ops.elementwise.logic import equal, where
+from tensorkit.ops.elementwise.unary import rsqrt, sqrt, square
+from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.pool import avg_pool
-from tensorkit.ops.reduce import Axes, mean
-from tensorkit.ops.unary import rsqrt, sqrt, square
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.reduce.reductions import Axes, mean
+from tensorkit.ops.shape import converted, expand_dims, reshape
 
 
 class Moments(NamedTuple):
@@ -39,7 +40,7 @@ def euclidean_norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> 
     """
     x = inexact(operand(x, "x"))
     x = unary.abs(x) if x.dtype.kind == "c" else x
-    return converted(root(reduce.sum(square(_widened(x)), axis, keepdims)), x.dtype)
+    return converted(root(reductions.sum(square(_widened(x)), axis, keepdims)), x.dtype)
 
 
 def root(squares: Tensor) -> Tensor:
@@ -72,12 +73,12 @@ def norm(x: TensorLike, ord: float | str = "euclidean", axis: Axes = None, keepd
     if power == 2:
         return euclidean_norm(x, axes, keepdims)
     if power in (1, math.inf, -math.inf):
-        reduction = reduce.sum if power == 1 else reduce.max if power > 0 else reduce.min
+        reduction = reductions.sum if power == 1 else reductions.max if power > 0 else reductions.min
         return reduction(unary.abs(x), axes, keepdims)
     if not power > 0:
         raise ValueError(f"ord must be positive, inf, -inf or 'euclidean', got {ord!r}")
     sizes = unary.abs(inexact(x))
-    total = reduce.sum(arithmetic.pow(_widened(sizes), power), axes, keepdims)
+    total = reductions.sum(arithmetic.pow(_widened(sizes), power), axes, keepdims)
     zero = equal(total, 0)
     return converted(where(zero, 0, arithmetic.pow(where(zero, 1, total), 1 / power)), sizes.dtype)
 
@@ -85,8 +86,8 @@ def norm(x: TensorLike, ord: float | str = "euclidean", axis: Axes = None, keepd
 def _matrix_norm(x: Tensor, power: float, axes: list[int], keepdims: bool) -> Tensor:
     if power not in (1, math.inf, -math.inf):
         raise ValueError(f"ord must be 1, inf, -inf, 'fro' or 'euclidean' for matrices, got {power:g}")
-    sums = reduce.sum(unary.abs(x), axes[0] if power == 1 else axes[1], keepdims=True)
-    return (reduce.max if power > 0 else reduce.min)(sums, axes, keepdims)
+    sums = reductions.sum(unary.abs(x), axes[0] if power == 1 else axes[1], keepdims=True)
+    return (reductions.max if power > 0 else reductions.min)(sums, axes, keepdims)
 
 
 @composed

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT32
-from tensorkit.engine import run_kernel
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import composition, gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
-from tensorkit.ops import winners
-from tensorkit.plan import Plan, Spec
-from tensorkit.registry import composition, gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.ops.morphology import argmax
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[Sequence[int]]
@@ -172,7 +172,7 @@ def _declare_maximum(name: str, op: str, rank: int) -> None:
 @plan("MaxPoolWinners", "max_pool", "x")
 def _plan_winners(x: Spec, **attrs: Any) -> Plan[Window]:
     checks.floating(x, "x")
-    geometry = winners.resolve(x, **attrs)
+    geometry = argmax.resolve(x, **attrs)
     return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 3 * geometry.cost)
 
 

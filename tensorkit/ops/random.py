@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit import checks, limits
-from tensorkit.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
-from tensorkit.engine import run_kernel
-from tensorkit.ops.composing import composed, floats, inexact, operand
-from tensorkit.ops.logic import where
-from tensorkit.plan import Plan, Shape, Spec, spec_of
-from tensorkit.registry import plan
-from tensorkit.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.core import checks, limits
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
+from tensorkit.core.plan import Plan, Shape, Spec, spec_of
+from tensorkit.core.registry import plan
+from tensorkit.core.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.ops.arguments import composed, floats, inexact, operand
+from tensorkit.ops.elementwise.logic import where
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 

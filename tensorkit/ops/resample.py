@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.checks import named_errors
-from tensorkit.dtypes import UINT8
-from tensorkit.engine import freeze, run_kernel
+from tensorkit.core import checks
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dispatch import freeze, run_kernel
+from tensorkit.core.dtypes import UINT8
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.resample import METHODS, UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.ops.images import split_axes, with_channels
 from tensorkit.ops.resize import image_size, resize_bilinear, resize_nearest_neighbor
-from tensorkit.plan import Plan, Shape, Spec
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, as_tensor
 
 MAX_SIDE = 2**24  # bounds the tables of weights, which hold a few numbers per pixel of a side
 MAX_SIGMA = 500

@@ -6,15 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkit import checks
-from tensorkit.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
-from tensorkit.engine import run_kernel
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.resize import MAX_SIDE, Resize, Scale
-from tensorkit.ops import arithmetic, unary
-from tensorkit.plan import Plan, Shape, Spec
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.ops.elementwise import arithmetic, unary
 
 
 def resize_bilinear(

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit import checks
-from tensorkit.dtypes import Array
-from tensorkit.engine import run_kernel
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import plan
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.axes import one_axis
-from tensorkit.ops import reduce
-from tensorkit.ops.basic import expand_dims, reshape
-from tensorkit.ops.composing import as_indices, composed, index_dtype, operand
+from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand
+from tensorkit.ops.elementwise.logic import equal
 from tensorkit.ops.gather import gather
-from tensorkit.ops.logic import equal
-from tensorkit.plan import Plan, Spec
-from tensorkit.registry import plan
-from tensorkit.tensor import Tensor, TensorLike
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.shape import expand_dims, reshape
 
 
 class Selection(NamedTuple):
@@ -61,7 +61,7 @@ def in_top_k(predictions: TensorLike, targets: TensorLike, k: int = 1) -> Tensor
     predictions, targets = operand(predictions, "predictions", least_rank=2), operand(targets, "targets")
     checks.shape_is(targets._spec, "targets", predictions.shape[:-1])
     best = run_kernel("TopKIndices", {"x": predictions}, {"k": k})
-    return reduce.any(equal(best, expand_dims(targets, -1)), -1)
+    return reductions.any(equal(best, expand_dims(targets, -1)), -1)
 
 
 @composed

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit import checks, limits
-from tensorkit.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64
-from tensorkit.engine import run_kernel
-from tensorkit.ops.composing import as_indices, composed, floats, operand
+from tensorkit.core import checks, limits
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.ops.arguments import as_indices, composed, floats, operand
 from tensorkit.ops.gather import gather
-from tensorkit.ops.layout import pad
-from tensorkit.plan import Plan, Spec, spec_of
-from tensorkit.registry import gradient, plan
-from tensorkit.tape import Saved
-from tensorkit.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.ops.layout.rearrange import pad
 
 
 @composed

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 
 MODELS = ("translation", "rigid", "affine", "homography")
 

@@ -11,13 +11,13 @@ import functools
 
 import numpy as np
 
-from tensorkit.dtypes import FLOAT32, Array
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.tensor import Tensor, wrap
 from tensorkit.ops.images import viewed
 from tensorkit.ops.matmul import matmul
-from tensorkit.ops.transform import transform
+from tensorkit.ops.warp.transform import transform
 from tensorkit.registration.models import scale_and_shift, step_matrix
 from tensorkit.registration.pyramid import Level
-from tensorkit.tensor import Tensor, wrap
 
 _LEAST_SHARE = 0.1  # of the smaller image
 _LEAST_SIDE = 4

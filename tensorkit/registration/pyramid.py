@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.dtypes import FLOAT32, Array
-from tensorkit.ops.basic import converted
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.tensor import Tensor
 from tensorkit.ops.images import viewed
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.resample import gaussian_blur, resize
+from tensorkit.ops.shape import converted
 from tensorkit.registration.models import scale_and_shift
-from tensorkit.tensor import Tensor
 
 _COARSEST_SIDE = 24
 # Smoothing makes differences true slopes, and hides how much an interpolation blurs.

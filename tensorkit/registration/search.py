@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit import checks, context
-from tensorkit.checks import named_errors
-from tensorkit.dtypes import FLOAT32, FLOAT64, Array, to_array
+from tensorkit.core import checks, context
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.ops.images import split_axes, viewed
 from tensorkit.registration import pyramid, verdict
 from tensorkit.registration.models import MODELS, scale_and_shift
 from tensorkit.registration.overlap import Lost, Overlap
 from tensorkit.registration.pyramid import Level
 from tensorkit.registration.solvers import Loss, gauss_newton, quasi_newton
-from tensorkit.tensor import Tensor, TensorLike, as_tensor, wrap
 
 LOSSES = ("ncc", "mse")
 MIN_SIDE = 32

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensorkit.autodiff import value_and_grad
-from tensorkit.dtypes import FLOAT32, Array
+from tensorkit.core.autodiff import value_and_grad
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.tensor import Tensor
 from tensorkit.ops.resample import gaussian_blur
 from tensorkit.registration.models import step_derivatives
 from tensorkit.registration.overlap import Lost, Overlap
 from tensorkit.registration.terms import GAINS, IMAGE, Terms
-from tensorkit.tensor import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Fit = Callable[[Array], Array]  # from a warp to the step that would best improve it

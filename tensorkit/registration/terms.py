@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
+from tensorkit.core.tensor import Tensor
 from tensorkit.registration.models import flows
 from tensorkit.registration.overlap import Lost, Overlap
-from tensorkit.tensor import Tensor
 
 _FIELD, _I, _J = np.unravel_index(np.arange(27), (3, 3, 3))
 IMAGE = np.eye(27)[18]  # the image itself, in terms

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
 from tensorkit.registration.overlap import Overlap
 from tensorkit.registration.terms import Terms
 

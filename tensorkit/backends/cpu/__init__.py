@@ -1,7 +1,6 @@
 """The SIMD C kernels: each module turns a family's plans into C parameters and tables."""
 
 from tensorkit.backends.cpu import conv as conv
-from tensorkit.backends.cpu import dilation as dilation
 from tensorkit.backends.cpu import elementwise as elementwise
 from tensorkit.backends.cpu import gather as gather
 from tensorkit.backends.cpu import layout as layout
@@ -11,6 +10,5 @@ from tensorkit.backends.cpu import pool as pool
 from tensorkit.backends.cpu import reduce as reduce
 from tensorkit.backends.cpu import resample as resample
 from tensorkit.backends.cpu import resize as resize
-from tensorkit.backends.cpu import transform as transform
-from tensorkit.backends.cpu import winners as winners
+from tensorkit.backends.cpu import warp as warp
 from tensorkit.backends.cpu.backend import BACKEND as BACKEND

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.cpu import extension
-from tensorkit.backends.cpu.extension import native
-from tensorkit.dtypes import FLOAT32, INT32, UINT8, UINT16, Array, DType
-from tensorkit.plan import AnyPlan, Shape, Spec, spec_of
-from tensorkit.registry import Backend, Run
+from tensorkit.backends.cpu import instruction_set
+from tensorkit.backends.cpu.instruction_set import native
+from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, UINT16, Array, DType
+from tensorkit.core.plan import AnyPlan, Shape, Spec, spec_of
+from tensorkit.core.registry import Backend, Run
 
 DTYPE_CODES = {FLOAT32: 0, UINT8: 1, UINT16: 2, INT32: 3}  # as in src_c/common.h
 PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
@@ -22,7 +22,7 @@ class CpuBackend(Backend):
     fallbacks = ("numpy",)
 
     def why_unavailable(self) -> str | None:
-        return extension.failure
+        return instruction_set.failure
 
     def pooled_bytes(self) -> int:
         return native.pooled_bytes() if native else 0
@@ -33,7 +33,7 @@ class CpuBackend(Backend):
 
     def describe(self) -> dict[str, Any]:
         return {
-            "instruction set": f"{extension.isa} (of {', '.join(extension.ISAS)})",
+            "instruction set": f"{instruction_set.isa} (of {', '.join(instruction_set.ISAS)})",
             "threads": f"{native.get_num_threads()} ({native.threading()})",
         }
 
@@ -54,7 +54,7 @@ def launch(
     }
     run: Run = native.Launch(
         name,
-        extension.ISAS.index(extension.isa),
+        instruction_set.ISAS.index(instruction_set.isa),
         values,
         tuple(spec.nbytes for spec in inputs),
         tuple(np.ascontiguousarray(table) for table in tables),

@@ -9,11 +9,11 @@ import numpy as np
 
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed
-from tensorkit.dtypes import FLOAT32, INT64
-from tensorkit.geometry.convolution import FORWARD, TO_FILTER, TO_INPUT, Convolution, sweep_table
-from tensorkit.geometry.product import Product
-from tensorkit.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
+from tensorkit.core.dtypes import FLOAT32, INT64
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution, sweep_table
+from tensorkit.geometry.matmul import Product
 
 
 @binder("cpu", *FORWARD)

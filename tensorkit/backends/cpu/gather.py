@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkit.backends.cpu.backend import launch
-from tensorkit.dtypes import FLOAT32, INT16, Array
+from tensorkit.core.dtypes import FLOAT32, INT16, Array
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.axes import Lookup
-from tensorkit.plan import Plan
-from tensorkit.registry import Run, binder
 
 
 def _lookup(kernel: str, plan: Plan[Lookup]) -> Run | None:

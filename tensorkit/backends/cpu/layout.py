@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit import registry
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.elementwise import STREAM_FROM
-from tensorkit.geometry.strided import COPY_KERNELS, FILL, Copies, Copy
-from tensorkit.plan import Plan
-from tensorkit.registry import Run, binder
+from tensorkit.core import registry
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy
 
 _MAX_INPUTS = 20  # a launch holds only so many buffers
 _LINE = 64  # bytes

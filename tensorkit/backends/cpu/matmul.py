@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorkit.backends.cpu.backend import launch
-from tensorkit.dtypes import FLOAT32, INT64
-from tensorkit.geometry.convolution import Sweep, plain_sweeps, sweep_table
-from tensorkit.geometry.product import Product
-from tensorkit.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
+from tensorkit.core.dtypes import FLOAT32, INT64
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.conv import Sweep, plain_sweeps, sweep_table
+from tensorkit.geometry.matmul import Product
 
 _SMALL = 256  # multiplications in a product that is cheaper to do than to set up
 

@@ -7,11 +7,11 @@ import math
 import numpy as np
 
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
-from tensorkit.backends.cpu.winners import window_fields
-from tensorkit.dtypes import FLOAT32, Array
+from tensorkit.backends.cpu.morphology.argmax import window_fields
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.window import Axis, Window
-from tensorkit.plan import Plan
-from tensorkit.registry import Run, binder
 
 
 def _inputs_read(axis: Axis) -> tuple[Array, int]:

@@ -8,10 +8,10 @@ from functools import partial
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.elementwise import STREAM_FROM, TYPE_CODES
 from tensorkit.backends.passes import chain
-from tensorkit.dtypes import FLOAT32, INT32, INT64, DType
+from tensorkit.core.dtypes import FLOAT32, INT32, INT64, DType
+from tensorkit.core.plan import Plan, spec_of
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.axes import Along, Reduction, Scan
-from tensorkit.plan import Plan, spec_of
-from tensorkit.registry import Run, binder
 
 _SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
 _OPS = {"Sum": _SUM, "Mean": _SUM, "Prod": _PRODUCT, "Max": _MAXIMUM, "Min": _MINIMUM}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
-from tensorkit.dtypes import FLOAT32, UINT8
+from tensorkit.core.dtypes import FLOAT32, UINT8
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.band import Band, Runs
 from tensorkit.geometry.resample import UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.geometry.resize import Resize
-from tensorkit.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
 
 _LONG_RUN = 1024  # a float32 sum of more terms than this can be off in its fifth digit
 _SHORT_ROW = 64  # the specialised kernels take this many values at a time on the widest target

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit.backends.cpu import extension
+from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
-from tensorkit.dtypes import FLOAT32, INT32, UINT8, Array, DType
+from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.resize import Resize
-from tensorkit.plan import Plan
-from tensorkit.registry import Run, binder
 
 _WIDEST_VECTOR = 16  # the C loops read their tables a whole vector at a time
 
@@ -29,7 +29,7 @@ def _padded(table: Array) -> Array:
 
 
 def _shuffles_bytes() -> bool:
-    return extension.isa not in ("scalar", "sse2")
+    return instruction_set.isa not in ("scalar", "sse2")
 
 
 def _halves(g: Resize, dtype: DType) -> bool:

@@ -1,7 +1,6 @@
 """Short vectorised versions of every kernel: the reference in tests, and the last fallback."""
 
 from tensorkit.backends.numpy import conv as conv
-from tensorkit.backends.numpy import dilation as dilation
 from tensorkit.backends.numpy import elementwise as elementwise
 from tensorkit.backends.numpy import gather as gather
 from tensorkit.backends.numpy import layout as layout
@@ -15,6 +14,5 @@ from tensorkit.backends.numpy import resample as resample
 from tensorkit.backends.numpy import resize as resize
 from tensorkit.backends.numpy import sorting as sorting
 from tensorkit.backends.numpy import spectral as spectral
-from tensorkit.backends.numpy import transform as transform
-from tensorkit.backends.numpy import winners as winners
+from tensorkit.backends.numpy import warp as warp
 from tensorkit.backends.numpy.backend import BACKEND as BACKEND

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.dtypes import Array
-from tensorkit.plan import AnyPlan
-from tensorkit.registry import Backend, Function, binder
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import AnyPlan
+from tensorkit.core.registry import Backend, Function, binder
 
 
 class NumpyBackend(Backend):

@@ -6,9 +6,9 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.windows import window_taps
-from tensorkit.dtypes import FLOAT32, Array
-from tensorkit.geometry.convolution import FORWARD, TO_FILTER, TO_INPUT, Convolution
-from tensorkit.plan import Plan, Shape
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.plan import Plan, Shape
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 
 
 @kernel(*FORWARD)

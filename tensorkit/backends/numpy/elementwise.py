@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import Array, saturate
-from tensorkit.geometry.elementwise import ROWS, Map, Row
-from tensorkit.plan import Plan
+from tensorkit.core.dtypes import Array, saturate
+from tensorkit.core.plan import Plan
+from tensorkit.geometry.op_table import ROWS, Map, Row
 
 
 def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.reduce import wide
-from tensorkit.dtypes import Array
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan, Shape
 from tensorkit.geometry.axes import Lookup
-from tensorkit.plan import Plan, Shape
 
 
 def _checked(g: Lookup, indices: Array) -> Array:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import Array
-from tensorkit.geometry.strided import COPY_KERNELS, FILL, Copies, Walk
-from tensorkit.plan import Plan, Shape
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan, Shape
+from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Walk
 
 
 def _view(array: Array, shape: Shape, walk: Walk) -> Array:

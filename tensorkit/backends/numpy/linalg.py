@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import FLOAT64, Array
-from tensorkit.plan import Plan
+from tensorkit.core.dtypes import FLOAT64, Array
+from tensorkit.core.plan import Plan
 
 
 @kernel("QRBasis")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import FLOAT16, FLOAT32, Array
-from tensorkit.geometry.product import Product
-from tensorkit.plan import Plan
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, Array
+from tensorkit.core.plan import Plan
+from tensorkit.geometry.matmul import Product
 
 
 @kernel("BatchMatMul")

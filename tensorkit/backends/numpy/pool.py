@@ -6,9 +6,9 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.windows import axis_taps, window_taps
-from tensorkit.dtypes import FLOAT64, Array, DType
+from tensorkit.core.dtypes import FLOAT64, Array, DType
+from tensorkit.core.plan import Plan
 from tensorkit.geometry.window import Axis, Window
-from tensorkit.plan import Plan
 
 
 def lowest(dtype: DType) -> float:

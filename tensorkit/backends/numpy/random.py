@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import Array
-from tensorkit.plan import Plan
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan
 
 
 @kernel("RandomMask")

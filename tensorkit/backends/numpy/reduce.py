@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import Array, DType
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.plan import Plan
 from tensorkit.geometry.axes import Along, Reduction, Scan
-from tensorkit.plan import Plan
 
 
 def wide(dtype: DType) -> Any:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.resize import apply_band
-from tensorkit.dtypes import Array, saturate
+from tensorkit.core.dtypes import Array, saturate
+from tensorkit.core.plan import Plan
 from tensorkit.geometry.resample import Resample
-from tensorkit.plan import Plan
 
 
 @kernel("Resample", "ResampleGrad", "GaussianBlur")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import Array, saturate
+from tensorkit.core.dtypes import Array, saturate
+from tensorkit.core.plan import Plan
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resize import Resize
-from tensorkit.plan import Plan
 
 
 def apply_band(x: Array, band: Band, axis: int) -> Array:

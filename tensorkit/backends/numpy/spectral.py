@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.dtypes import FLOAT16, FLOAT32, Array
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, Array
 
 
 def _widened(x: Array) -> Array:

@@ -4,7 +4,6 @@ Importing this package touches no driver. `launch.py` shows how to add a kernel.
 """
 
 from tensorkit.backends.opencl import conv as conv
-from tensorkit.backends.opencl import dilation as dilation
 from tensorkit.backends.opencl import elementwise as elementwise
 from tensorkit.backends.opencl import gather as gather
 from tensorkit.backends.opencl import layout as layout
@@ -15,6 +14,5 @@ from tensorkit.backends.opencl import random as random
 from tensorkit.backends.opencl import reduce as reduce
 from tensorkit.backends.opencl import resample as resample
 from tensorkit.backends.opencl import resize as resize
-from tensorkit.backends.opencl import transform as transform
-from tensorkit.backends.opencl import winners as winners
+from tensorkit.backends.opencl import warp as warp
 from tensorkit.backends.opencl.backend import BACKEND as BACKEND

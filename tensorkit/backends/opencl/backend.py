@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl import costs, device, drivers
-from tensorkit.backends.opencl.memory import Buffer, is_out_of_memory, wait_for
-from tensorkit.dtypes import Array
-from tensorkit.loader import native
-from tensorkit.plan import Spec
-from tensorkit.registry import Backend, note_transfer
+from tensorkit.backends.opencl import costs
+from tensorkit.backends.opencl.runtime import device, drivers
+from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, wait_for
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Spec
+from tensorkit.core.registry import Backend, note_transfer
+from tensorkit.system.extension import native
 
 
 class OpenCLBackend(Backend):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorkit.backends.opencl.launch import launch
 from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, summed
-from tensorkit.dtypes import FLOAT32
-from tensorkit.geometry.convolution import FORWARD, TO_FILTER, TO_INPUT, Convolution
-from tensorkit.plan import Plan, Spec
-from tensorkit.registry import Run, binder
+from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 
 
 @binder("opencl", *FORWARD)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tensorkit import registry, threads
-from tensorkit.backends.opencl import device, transfer
-from tensorkit.backends.opencl.dilation import is_flat
-from tensorkit.dtypes import Array
-from tensorkit.plan import AnyPlan, Spec
+from tensorkit.backends.opencl.morphology.dilation import is_flat
+from tensorkit.backends.opencl.runtime import device, transfer
+from tensorkit.core import registry, threads
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import AnyPlan, Spec
 
 _TRIP_SECONDS = 1.5e-4  # an upload, a launch and a read-back of nothing
 _COPY_RATE = 6.2e9  # bytes a second that one thread moves to or from the device

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from tensorkit.backends.opencl.elements import TYPE_CODES, axes_table
-from tensorkit.backends.opencl.launch import launch
-from tensorkit.dtypes import FLOAT32
-from tensorkit.geometry.elementwise import ROWS, Map
-from tensorkit.geometry.strided import strides_of
-from tensorkit.plan import Plan, Shape
-from tensorkit.registry import Run, binder
+from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.backends.opencl.shared.elements import TYPE_CODES, axes_table
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan, Shape
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.layout import strides_of
+from tensorkit.geometry.op_table import ROWS, Map
 
 _CONTIGUOUS, _ONE_VALUE, _ALIGNED_RUNS, _REPEATED, _SCATTERED = range(5)
 # Their code is long and takes many registers, which would slow the building and running of the rest.

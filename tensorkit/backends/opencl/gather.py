@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.opencl.backend import BACKEND
-from tensorkit.backends.opencl.elements import TYPE_CODES, widest_unit
-from tensorkit.backends.opencl.launch import Launch, group_size, launch
-from tensorkit.backends.opencl.memory import Buffer
 from tensorkit.backends.opencl.reduce import reduction
-from tensorkit.backends.opencl.transfer import MIRRORED_BYTES
-from tensorkit.dtypes import INT64, Array
+from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.runtime.transfer import MIRRORED_BYTES
+from tensorkit.backends.opencl.shared.elements import TYPE_CODES, widest_unit
+from tensorkit.core.dtypes import INT64, Array
+from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.axes import Lookup, Reduction
-from tensorkit.plan import AnyPlan, Plan, Shape, Spec, spec_of
-from tensorkit.registry import Run, binder
 
 
 def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: Any) -> Launch:

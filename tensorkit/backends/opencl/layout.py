@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl import device
-from tensorkit.backends.opencl.elements import axes_table, widest_unit
-from tensorkit.backends.opencl.launch import Launch, group_size, launch
-from tensorkit.backends.opencl.memory import Buffer
-from tensorkit.geometry.strided import COPY_KERNELS, FILL, Copies, Copy, Walk
-from tensorkit.plan import Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.shared.elements import axes_table, widest_unit
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy, Walk
 
 _UNITS_PER_ITEM, _TILE = 4, 32
 

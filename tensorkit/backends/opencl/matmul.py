@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl import device
-from tensorkit.backends.opencl.launch import group_size, launch
-from tensorkit.dtypes import FLOAT32, INT32, INT64, Array
-from tensorkit.geometry.convolution import Sweep, plain_sweeps
-from tensorkit.geometry.product import Product
-from tensorkit.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import group_size, launch
+from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.conv import Sweep, plain_sweeps
+from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
 _TILE, _STEP, _ITEMS = 64, 16, 128  # as in opencl/gemm.cl

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl import device, flat, windows
-from tensorkit.backends.opencl.lanes import blocks_of, channel_lanes, specialising
-from tensorkit.backends.opencl.launch import PIXEL_DTYPES, group_size, launch
-from tensorkit.dtypes import FLOAT32, Array, DType
+from tensorkit.backends.opencl.morphology import rectangle
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
+from tensorkit.backends.opencl.shared import windows
+from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, specialising
+from tensorkit.core.dtypes import FLOAT32, Array, DType
+from tensorkit.core.plan import Plan, spec_of
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.window import Axis, Window
-from tensorkit.plan import Plan, spec_of
-from tensorkit.registry import Run, binder
 
 _MAX_BOX_TAPS = 7  # along one axis; more would not fit in registers
 _ITEMS_PER_UNIT = 8192  # that keep a compute unit busy to the end of a launch
@@ -115,7 +117,7 @@ binder("opencl", "AvgPoolGrad", "AvgPool3DGrad")(lambda plan: _average(plan, adj
 def _maximum(plan: Plan[Window]) -> Run | None:
     if plan.dtype not in PIXEL_DTYPES or not windows.fits_tables(plan.geometry):
         return None
-    return flat.extremum(plan.geometry, plan.dtype)
+    return rectangle.extremum(plan.geometry, plan.dtype)
 
 
 @binder("opencl", "MaxPoolWinners")

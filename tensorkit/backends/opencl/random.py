@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorkit.backends.opencl.launch import launch
-from tensorkit.plan import Plan
-from tensorkit.registry import Run, binder
+from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
 
 
 @binder("opencl", "RandomMask")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from tensorkit.backends.opencl.elements import TYPE_CODES
-from tensorkit.backends.opencl.launch import Launch, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
+from tensorkit.backends.opencl.shared.elements import TYPE_CODES
 from tensorkit.backends.passes import chain
-from tensorkit.dtypes import FLOAT32, INT32, INT64
+from tensorkit.core.dtypes import FLOAT32, INT32, INT64
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.axes import Along, Reduction, Scan
-from tensorkit.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.registry import Run, binder
 
 _SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
 _SCALARS, _ROW_VECTORS, _COLUMN_VECTORS = range(3)

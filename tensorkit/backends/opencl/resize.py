@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorkit.backends.opencl import band
-from tensorkit.backends.opencl.lanes import blocks_of, pixel_lanes, rows_per_item
-from tensorkit.backends.opencl.launch import PIXEL_DTYPES, group_size, launch
-from tensorkit.dtypes import FLOAT32, Array
+from tensorkit.backends.opencl.resample import band
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
+from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, rows_per_item
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.plan import AnyPlan, Plan
+from tensorkit.core.registry import Run, binder
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resize import Resize, Scale
-from tensorkit.plan import AnyPlan, Plan
-from tensorkit.registry import Run, binder
 
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 16: "uint4"}
 

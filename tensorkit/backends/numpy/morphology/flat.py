@@ -1,0 +1,35 @@
+"""Maximum and minimum filters with a flat footprint."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkit.backends.numpy.backend import kernel
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan
+from tensorkit.geometry.morphology import Flat
+
+
+def _sliding(best: np.ufunc, x: Array, length: int, axis: int) -> Array:
+    """The best of each `length` neighbours along an axis, by doubling the span."""
+    x, span = np.moveaxis(x, axis, 0), 1
+    while span < length:
+        step = min(span, length - span)
+        x, span = best(x[:-step], x[step:]), span + step
+    return np.moveaxis(x, 0, axis)
+
+
+@kernel("FlatMorphology")
+def _flat(plan: Plan[Flat], x: Array) -> Array:
+    flat, window = plan.geometry, plan.geometry.window
+    best, loser = np.minimum if flat.minimum else np.maximum, flat.loser(plan.dtype)
+    padded = np.pad(x.reshape(window.output_shape), flat.pad, constant_values=np.asarray(loser, plan.dtype))
+    if flat.taps is None:
+        return _sliding(best, _sliding(best, padded, flat.size[0], 1), flat.size[1], 2)
+    out = np.full(window.output_shape, loser, plan.dtype)
+    rows, starts, lengths = flat.chords().T
+    for length in np.unique(lengths):
+        chords = _sliding(best, padded, length, 2)
+        for y, left in zip(rows[lengths == length], starts[lengths == length], strict=True):
+            best(out, chords[:, y : y + window.height.size, left : left + window.width.size], out=out)
+    return out

@@ -1,0 +1,71 @@
+"""The projective warp and its two gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorkit.backends.numpy.backend import kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, saturate
+from tensorkit.core.plan import Plan
+from tensorkit.geometry.warp import Located, Warp, locate, taps
+
+
+def _locate(plan: Plan[Warp], transforms: Array) -> Located:
+    wide = FLOAT64 in (plan.dtype, *(spec.dtype for spec in plan.inputs))
+    return locate(plan.geometry, transforms.astype(FLOAT64 if wide else FLOAT32))
+
+
+def _weights(warp: Warp, at: Located) -> Iterator[Array]:
+    """The weight of each of `taps`."""
+    if warp.interpolation == "nearest":
+        yield np.ones((*at.k.shape, 1))
+        return
+    fx, fy = at.x.fraction.astype(FLOAT64)[..., None], at.y.fraction.astype(FLOAT64)[..., None]
+    yield from ((1 - fy) * (1 - fx), (1 - fy) * fx, fy * (1 - fx), fy * fx)
+
+
+def _values(warp: Warp, at: Located, image: Array) -> Iterator[Array]:
+    pixels = image.reshape(-1, warp.channels)
+    for index, inside in taps(warp, at):
+        yield np.where(inside[..., None], pixels[index].astype(FLOAT64), warp.fill_value)
+
+
+@kernel("Transform")
+def _transform(plan: Plan[Warp], image: Array, transforms: Array) -> Array:
+    warp, at = plan.geometry, _locate(plan, transforms)
+    terms = zip(_weights(warp, at), _values(warp, at, image), strict=True)
+    return saturate(np.asarray(sum(np.where(w == 0, 0, w * value) for w, value in terms)), plan.dtype)
+
+
+@kernel("TransformImageGrad")
+def _image_gradient(plan: Plan[Warp], dy: Array, transforms: Array) -> Array:
+    warp, at = plan.geometry, _locate(plan, transforms)
+    dy = dy.reshape(warp.batch, warp.out_height, warp.out_width, warp.channels)
+    dx = np.zeros((warp.batch * warp.height * warp.width, warp.channels))
+    for weight, (index, inside) in zip(_weights(warp, at), taps(warp, at), strict=True):
+        used = inside & (weight[..., 0] != 0)
+        np.add.at(dx, index[used], (weight * dy)[used])
+    return dx
+
+
+@kernel("TransformMatrixGrad")
+def _matrix_gradient(plan: Plan[Warp], dy: Array, image: Array, transforms: Array) -> Array:
+    warp = plan.geometry
+    if dy.size == 0:
+        return np.zeros(plan.shape)
+    at = _locate(plan, transforms)
+    dy = dy.reshape(warp.batch, warp.out_height, warp.out_width, warp.channels)
+    v00, v01, v10, v11 = _values(warp, at, image)
+    fx, fy = at.x.fraction[..., None], at.y.fraction[..., None]
+    along_x = (dy * ((1 - fy) * (v01 - v00) + fy * (v11 - v10))).sum(-1)
+    along_y = (dy * ((1 - fx) * (v10 - v00) + fx * (v11 - v01))).sum(-1)
+    gx = np.where(at.live, along_x * at.x.slope / at.k, 0)
+    gy = np.where(at.live, along_y * at.y.slope / at.k, 0)
+    gk = -(gx * at.x.raw + gy * at.y.raw)
+    x, y = np.arange(warp.out_width), np.arange(warp.out_height)[:, None]
+    rows = np.stack(
+        [term.sum((1, 2)) for term in (gx * x, gx * y, gx, gy * x, gy * y, gy, gk * x, gk * y)], 1
+    )
+    return rows.sum(0) if warp.matrices == 1 else rows

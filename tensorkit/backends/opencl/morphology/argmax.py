@@ -1,0 +1,89 @@
+"""Moving gradients by the taps that won."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkit.backends.opencl.runtime.launch import group_size, launch
+from tensorkit.backends.opencl.shared import windows
+from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, specialising
+from tensorkit.backends.opencl.shared.partials import add_partials
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.window import UNIT_AXIS, Window
+
+
+def _scatter_at_stride_1(plan: Plan[Window]) -> Run:
+    window = plan.geometry
+    height, width, lanes = window.height, window.width, channel_lanes(window.channels)
+    piece, rows = windows.filter_piece(window), 4 if lanes.size == 4 else 8
+    count = window.batch * blocks_of(height.size, rows) * width.size * lanes.chunks
+    return launch(
+        "stencil_scatter.scatter",
+        plan,
+        plan.inputs[:2],
+        items=count,
+        group=group_size(128),
+        defines={
+            "WINNER": window.tap_dtype,
+            "WHOLE": piece == (height.taps, width.taps),
+            "TAPS_Y": piece[0],
+            "TAPS_X": piece[1],
+            "ROWS": rows,
+            "LANES": lanes.size,
+            "CHANNELS": window.channels,
+        },
+        count=count,
+        chunks=lanes.chunks,
+        width=width.size,
+        blocks=blocks_of(height.size, rows),
+        height=height.size,
+        sizes=(height.out, width.out),
+        taps=(height.taps, width.taps),
+        before=(height.before, width.before),
+    )
+
+
+@binder("opencl", "WindowScatter")
+def _scatter(plan: Plan[Window]) -> Run | None:
+    window = plan.geometry
+    if plan.dtype != FLOAT32 or not windows.fits_tables(window):
+        return None
+    planar = window.depth == UNIT_AXIS and window.height.dilation == window.width.dilation == 1
+    if specialising() and planar and windows.is_compact(window):
+        return _scatter_at_stride_1(plan)
+    return windows.walk("window_scatter", window, FLOAT32, window.tap_dtype, FLOAT32, {}, backward=True)
+
+
+@binder("opencl", "WindowTapSum")
+def _tap_sum(plan: Plan[Window]) -> Run | None:
+    window, channels, group = plan.geometry, plan.geometry.channels, group_size()
+    if plan.dtype != FLOAT32 or channels >= 2**30:
+        return None
+    pixels = math.prod(window.output_5d[:4])
+    slots = 9 if window.taps <= 9 and specialising() else 28  # 28 KB of the 32 that every device has
+    channel_blocks, tap_blocks = blocks_of(channels, group), blocks_of(window.taps, slots)
+    width = blocks_of(channels, channel_blocks)
+    depth = group // width
+    # Longer blocks for a larger filter keep the partial sums smaller than dy.
+    steps = 8 * min(max(8, blocks_of(window.taps, depth)), blocks_of(pixels, 8 * depth))
+    blocks = blocks_of(pixels, steps * depth)
+    sums = launch(
+        "tap_sum.block_sums",
+        spec_of((blocks, window.taps, channels), FLOAT32),
+        plan.inputs[:2],
+        items=blocks * tap_blocks * channel_blocks * group,
+        group=group,
+        defines={"WINNER": window.tap_dtype, "SLOTS": slots, "GROUP": group},
+        pixels=pixels,
+        channels=channels,
+        taps=window.taps,
+        steps=steps,
+        depth=depth,
+        width=width,
+        channel_blocks=channel_blocks,
+        tap_blocks=tap_blocks,
+    )
+    total = add_partials(1, blocks, window.taps * channels)
+    return lambda dy, winners: total(sums(dy, winners))

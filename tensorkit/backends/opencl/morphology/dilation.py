@@ -1,0 +1,138 @@
+"""Grey dilation."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tensorkit.backends.opencl.morphology import rectangle
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, Launch, allocate, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.shared import windows
+from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
+from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
+from tensorkit.core.dtypes import FLOAT32, DType
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.window import Window
+
+_WORTH_ASKING = 25  # taps above which it pays to have the device find out whether a filter is flat
+
+
+def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Launch:
+    window, (x, filter) = plan.geometry, plan.inputs
+    height, width, channels = window.height, window.width, window.channels
+    piece = windows.filter_piece(window)
+    whole = piece == (height.taps, width.taps)
+    rows = 8 if not whole else 16 if window.taps <= 9 else 12
+    blocks = blocks_of(height.out, rows * height.dilation)
+    phases = min(height.dilation, height.out)
+    count = window.batch * blocks * phases * width.out * channels
+    return launch(
+        "stencil.stencil",
+        plan,
+        plan.inputs,
+        items=count,
+        group=group_size(128),
+        defines={
+            "T": x.dtype,
+            "FILTER": filter.dtype,
+            "OUT": plan.dtype,
+            "WINNERS": winners,
+            "WHOLE": whole,
+            "TAPS_Y": piece[0],
+            "TAPS_X": piece[1],
+            "ROWS": rows,
+            "STEP": channels if width.dilation == 1 else 0,
+            "CHANNELS": channels,
+        },
+        count=count,
+        width=width.out,
+        phases=phases,
+        blocks=blocks,
+        height=height.out,
+        sizes=(height.size, width.size),
+        taps=(height.taps, width.taps),
+        gaps=(height.dilation, width.dilation),
+        before=(height.before, width.before),
+        gate=gate,
+    )
+
+
+def _any_filter(plan: Plan[Window], winners: bool = False, gate: Gate = NO_GATE) -> Launch:
+    window, (x, filter) = plan.geometry, plan.inputs
+    if specialising() and windows.is_compact(window):
+        return _stencil(plan, winners, gate)
+    return windows.walk_maximum(window, x.dtype, filter.dtype, plan.dtype, winners=winners, gate=gate)
+
+
+def is_flat(values: bytes, dtype: DType) -> bool:
+    """Whether a filter's entries are one finite value."""
+    first = values[: dtype.itemsize]
+    if values != first * (len(values) // len(first)):
+        # Zeros of both signs are equal, and their bytes are not.
+        return dtype.kind == "f" and not any(first[:-1]) and not np.frombuffer(values, dtype).any()
+    return not any(first) or bool(np.isfinite(np.frombuffer(first, dtype)[0]))
+
+
+def _asking_the_device(plan: Plan[Window], filter: Spec) -> Run:
+    """Launch the kernels for a flat filter and for any other. The device runs the right ones."""
+    group = group_size()
+    classify = launch(
+        "flat_filter.classify",
+        spec_of((filter.size + 1,), filter.dtype),
+        [filter],
+        items=group,
+        group=group,
+        defines={"T": filter.dtype, "GROUP": group},
+        count=filter.size,
+    )
+    if_uneven = _any_filter(plan, gate=(filter.size, 0))
+    if_flat = rectangle.dilation(plan.geometry, plan.dtype, (filter.size, 1))
+
+    def run(x: Buffer, filter: Buffer) -> Buffer:
+        flagged = classify(filter)
+        out = if_uneven(x, flagged)
+        if_flat(out, x, flagged)
+        return out
+
+    return run
+
+
+@binder("opencl", "Dilation2D")
+def _dilation(plan: Plan[Window]) -> Run | None:
+    window, (x, filter) = plan.geometry, plan.inputs
+    if x.dtype not in PIXEL_DTYPES or filter.dtype not in PIXEL_DTYPES or not windows.fits_tables(window):
+        return None
+    # On floats a small window runs at the speed of memory whatever its filter.
+    small = window.taps <= (9 if x.dtype == FLOAT32 else 1)
+    if small or x.dtype != filter.dtype or filter.size >= 2**30 or not rectangle.saves_work(window, x.dtype):
+        return _any_filter(plan)
+    nbytes = spec_of(plan.shape, plan.dtype).nbytes
+    # Which kernels are needed depends on the filter's values, so each is built when first met.
+    if_flat = functools.cache(lambda: rectangle.dilation(window, plan.dtype))
+    if_uneven = functools.cache(lambda: _any_filter(plan))
+    if_unseen = functools.cache(
+        lambda: _asking_the_device(plan, filter) if window.taps > _WORTH_ASKING else if_uneven()
+    )
+
+    def run(x: Buffer, values: Buffer) -> Buffer:
+        if values is None or values.mirror is None:
+            out: Buffer = if_unseen()(x, values)
+        elif is_flat(values.mirror, filter.dtype):
+            out = allocate(nbytes)
+            if_flat()(out, x, values)
+        else:
+            out = if_uneven()(x, values)
+        return out
+
+    return run
+
+
+@binder("opencl", "Dilation2DWinners")
+def _winners(plan: Plan[Window]) -> Run | None:
+    x, filter = plan.inputs
+    if x.dtype not in PIXEL_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
+        return None
+    return _any_filter(plan, winners=True)

@@ -1,0 +1,93 @@
+"""The maximum or minimum over a rectangle, in time that grows with its sides and not its area."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import Launch, launch
+from tensorkit.backends.opencl.shared import windows
+from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
+from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
+from tensorkit.core.dtypes import FLOAT32, DType
+from tensorkit.core.plan import spec_of
+from tensorkit.core.registry import Run
+from tensorkit.geometry.window import Window
+
+# As in opencl/flat.cl.
+_COLUMNS, _ROWS, _GROUP, _RUN, _MAX_CHANNELS = 256, 8, 64, 7, 16
+
+
+def extremum(window: Window, dtype: DType, minimum: bool = False) -> Run:
+    """Bind the maximum, or minimum, of each window of x. The dtype is a pixel dtype."""
+    if _tile_width(window):
+        return _tiled(window, dtype, minimum, None)
+    steps = windows.passes(window)
+    return windows.chained(
+        [windows.walk_maximum(step, dtype, None, dtype, minimum=minimum) for step in steps]
+    )
+
+
+def saves_work(window: Window, dtype: DType) -> bool:
+    """Whether `dilation` takes this window, and beats visiting every tap."""
+    if _tile_width(window):
+        return True
+    # An empty window leaves an integer's 0, to which a later pass would add the filter.
+    exact = dtype == FLOAT32 or all(axis.valid_taps()[1].all() for axis in window.axes)
+    return exact and window.taps > 25 and len(windows.passes(window)) > 1
+
+
+def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Run:
+    """Bind `run(out, x, filter)` for a filter whose entries are one finite value."""
+    if _tile_width(window):
+        return _tiled(window, dtype, False, gate).into
+    *first, last = windows.passes(window)
+    # Rounding is monotonic, so adding the constant in the last pass alone gives the same maximum.
+    head = windows.chained([windows.walk_maximum(step, dtype, None, dtype) for step in first])
+    tail = windows.walk_maximum(last, dtype, dtype, dtype, gate=gate)
+    return lambda out, x, filter: tail.into(out, head(x), filter)
+
+
+def _tile_width(window: Window) -> int:
+    """The elements of a row that one group of opencl/flat.cl makes, or 0 if it cannot take the window."""
+    gpu, channels = device.current(), window.channels
+    planar = window.depth.taps == 1 and window.depth.size == window.depth.out
+    if not (specialising() and planar and channels <= _MAX_CHANNELS and gpu.max_group >= _GROUP):
+        return 0
+    if not (windows.is_compact(window) and windows.always_touches(window)):
+        return 0
+    whole_runs = _COLUMNS // (_RUN * channels) * _RUN * channels
+    width = min(_COLUMNS - 3 - (window.width.taps - 1) * channels, whole_runs) // 4 * 4
+    return width if width >= _COLUMNS // 4 else 0
+
+
+def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Launch:
+    """With a gate, even NO_GATE, the filter is a second input."""
+    height, width, channels = window.height, window.width, window.channels
+    across = blocks_of(width.out * channels, _tile_width(window))
+    tile_width = blocks_of(width.out * channels, across * 4) * 4
+    down = blocks_of(height.out, _ROWS)
+    x = spec_of(window.input_5d, dtype)
+    return launch(
+        "flat.flat",
+        spec_of(window.output_5d, dtype),
+        [x] if gate is None else [x, spec_of((1,), dtype)],
+        [np.zeros(1, dtype)] if gate is None else [],
+        items=window.batch * window.depth.size * down * across * _GROUP,
+        group=_GROUP,
+        defines={
+            "T": dtype,
+            "BITS": 8 * dtype.itemsize,
+            "MINIMUM": minimum,
+            "CHANNELS": channels if channels <= 4 else 0,
+        },
+        sizes=(height.size, width.size * channels, height.out, width.out * channels),
+        taps=(height.taps, width.taps),
+        before=(height.before, width.before * channels),
+        channels=channels,
+        runs=blocks_of(tile_width, _RUN * channels) * channels,
+        tile_width=tile_width,
+        tiles_across=across,
+        tiles_down=down,
+        gate=gate or NO_GATE,
+    )

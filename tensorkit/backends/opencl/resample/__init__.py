@@ -1,0 +1,3 @@
+"""Separable filters."""
+
+from tensorkit.backends.opencl.resample import separable as separable

@@ -1,0 +1,85 @@
+"""Resampling images by a banded linear map along each axis."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, specialising
+from tensorkit.core.dtypes import FLOAT32, Array, DType
+from tensorkit.core.plan import spec_of
+from tensorkit.core.registry import Run
+from tensorkit.geometry.band import Band, Runs
+
+_BLOCK = 4  # output rows to an item, as in opencl/band.cl
+_LONG_SUM = 1024  # terms from which a sum is compensated
+_PASS_COST = 12  # of writing an element and reading it again, in taps
+_ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
+
+
+def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Run:
+    """Bind the map for NHWC images. The dtypes are pixel dtypes, and integer results round and saturate."""
+    same_height, same_width = Band.identity(height.size).packed(), Band.identity(width.size).packed()
+    new_height, new_width = Band.identity(height.out).packed(), Band.identity(width.out).packed()
+    routes = [
+        [(height, width)],
+        [(height, same_width), (new_height, width)],
+        [(same_height, width), (height, new_width)],
+    ]
+    route = min(routes, key=lambda route: sum(_cost(batch * channels, *maps) for maps in route))
+    if len(route) == 1:
+        return _one_pass(batch, height, width, channels, dtype, out_dtype)
+    first = _one_pass(batch, *route[0], channels, dtype, FLOAT32)
+    second = _one_pass(batch, *route[1], channels, FLOAT32, out_dtype)
+    return lambda images: second(first(images))
+
+
+def _cost(planes: int, height: Runs, width: Runs) -> float:
+    rows = height.longest + (_BLOCK - 1) * height.size / height.out
+    items: float = planes * blocks_of(height.out, _BLOCK) * width.out
+    items = max(items, _ENOUGH_ITEMS + items / 8)  # few items are not free, above all on a CPU
+    return items * (min(rows, height.size) * (width.longest + 2) + _BLOCK * _PASS_COST)
+
+
+def _weights_from(runs: Runs, starts: Array, count: int) -> Array:
+    """[out, count]: each output's weights for the inputs from its entry of `starts` on."""
+    first, length, offset = runs.table.T[:, :, None]
+    tap = starts[:, None] + np.arange(count) - first
+    inside = (tap >= 0) & (tap < length)
+    return np.where(inside, runs.weights[np.where(inside, offset + tap, 0)], np.float32(0))
+
+
+def _row_tables(height: Runs, depth: int) -> tuple[Array, Array]:
+    """The `spans` and `row_weights` of the kernel."""
+    first, length, _ = height.table.T
+    blocks = np.arange(0, height.out, _BLOCK)
+    starts = np.minimum.reduceat(np.where(length > 0, first, height.size - 1), blocks)
+    counts = np.maximum(np.maximum.reduceat(np.where(length > 0, first + length, 0), blocks) - starts, 0)
+    most = max(blocks_of(int(counts.max()), depth), 1) * depth
+    weights = np.zeros((len(blocks) * _BLOCK, most), np.float32)
+    weights[: height.out] = _weights_from(height, starts.repeat(_BLOCK)[: height.out], most)
+    spans = np.stack([starts, counts, np.arange(len(blocks)) * most, counts], axis=1).astype(np.int32)
+    return spans, weights.reshape(-1, _BLOCK, most).transpose(0, 2, 1)
+
+
+def _one_pass(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Run:
+    lanes = pixel_lanes(channels)
+    at_once, depth = (1, 1) if not specialising() else (4, 2) if lanes.size == 4 else (6, 2)
+    taps = max(blocks_of(width.longest, at_once), 1) * at_once
+    starts = width.table[:, 0]
+    blocks = blocks_of(height.out, _BLOCK)
+    count = batch * blocks * width.out * lanes.chunks
+    long_sums = height.longest * taps // at_once >= _LONG_SUM
+    return launch(
+        "band.resample_long" if long_sums else "band.resample",
+        spec_of((batch, height.out, width.out, channels), out_dtype),
+        [spec_of((batch, height.size, width.size, channels), dtype)],
+        [starts.astype(np.int32), _weights_from(width, starts, taps).T, *_row_tables(height, depth)],
+        items=count,
+        defines={"T": dtype, "OUT": out_dtype, **lanes.defines, "TAPS": at_once, "DEPTH": depth},
+        count=count,
+        chunks=lanes.chunks,
+        out_width=width.out,
+        blocks=blocks,
+        sizes=(height.size, width.size, height.out, taps),
+    )

@@ -1,0 +1,53 @@
+"""Separable filters: resizing, its adjoint and the Gaussian blur."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkit.backends.opencl.resample import band
+from tensorkit.backends.opencl.resize import copy_pixels
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES
+from tensorkit.backends.opencl.shared import windows
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.band import Band
+from tensorkit.geometry.resample import UNCHANGED, Resample
+
+
+@binder("opencl", "Resample", "ResampleGrad", "GaussianBlur")
+def _separable(plan: Plan[Resample]) -> Run | None:
+    g = plan.geometry
+    if all(axis.copies for axis in g.axes):
+        return _copy_pixels(plan)
+    if plan.dtype not in PIXEL_DTYPES:
+        return None
+    if g.depth == UNCHANGED:
+        return band.resample(g.batch, g.height.packed(), g.width.packed(), g.channels, plan.dtype, plan.dtype)
+    return _axis_by_axis(plan)
+
+
+def _axis_by_axis(plan: Plan[Resample]) -> Run:
+    """A pass for each axis that changes, in an order that is the same for every block of a volume."""
+    g, single = plan.geometry, Band.identity(1).packed()
+    axes = [axis.packed() for axis in g.axes]
+    sizes = [g.batch, *(runs.size for runs in axes), g.channels]
+    changing = [i for i, runs in enumerate(axes, 1) if not runs.is_identity] or [1]
+    order = sorted(changing, key=lambda i: axes[i - 1].extent.out / axes[i - 1].extent.size)
+    passes = []
+    for i in order:
+        source, result = (plan.dtype if i == end else FLOAT32 for end in (order[0], order[-1]))
+        outer, inner = math.prod(sizes[:i]), math.prod(sizes[i + 1 :])
+        passes.append(band.resample(outer, axes[i - 1], single, inner, source, result))
+        sizes[i] = axes[i - 1].out
+    return windows.chained(passes)
+
+
+def _copy_pixels(plan: Plan[Resample]) -> Run:
+    """Nearest-neighbour resizing of any dtype. A volume is one tall image."""
+    g = plan.geometry
+    depth, height, width = (axis.packed() for axis in g.axes)
+    rows = depth.table[:, :1] * height.size + height.table[:, 0]
+    return copy_pixels(
+        plan, rows.ravel(), width.table[:, 0], depth.size * height.size, width.size, g.channels
+    )

@@ -1,0 +1,1 @@
+"""The driver, the device, its memory and its programs: all that the kernel families stand on."""

@@ -1,0 +1,1 @@
+"""What several kernel families use: the host's side of opencl/shared."""

@@ -1,0 +1,27 @@
+"""The host's side of opencl/elements.cl."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorkit.backends.opencl.runtime.launch import divisor_bytes
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, UINT8, UINT16, Array
+
+TYPE_CODES = {dtype: code for code, dtype in enumerate((FLOAT32, UINT8, UINT16, INT32, BOOL, INT16, INT64))}
+
+
+def axes_table(shape: Sequence[int], *strides: Sequence[int]) -> Array:
+    """What `offsets_of` reads, for up to four tensors' strides along `shape`."""
+    table = np.zeros((len(shape) or 1, 6), np.int64)
+    for row, axis in enumerate(reversed(range(len(shape)))):
+        table[row, :2] = np.frombuffer(divisor_bytes(shape[axis]), np.int64)
+        table[row, 2 : 2 + len(strides)] = [steps[axis] for steps in strides]
+    return table
+
+
+def widest_unit(*byte_counts: int) -> int:
+    """The largest power of two up to 16 that divides them all."""
+    return math.gcd(16, *byte_counts)

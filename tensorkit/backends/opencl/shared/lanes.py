@@ -1,0 +1,47 @@
+"""How the image kernels split their work into items (see opencl/lanes.cl)."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorkit.backends.opencl.runtime import device
+
+
+class Lanes(NamedTuple):
+    """An item has `size` adjacent channels, and a pixel is `chunks` items."""
+
+    size: int
+    chunks: int
+    channels: int  # the channel count to build in, or 0 to pass it at run time
+
+    @property
+    def defines(self) -> dict[str, int]:
+        return {"LANES": self.size, "CHANNELS": self.channels}
+
+
+def specialising() -> bool:
+    return device.current().specialises
+
+
+def channel_lanes(channels: int) -> Lanes:
+    """Four channels to an item where they divide evenly, and else one."""
+    if not specialising():
+        return Lanes(1, channels, 0)
+    count = 4 if channels % 4 == 0 else 1
+    return Lanes(count, channels // count, channels if channels <= 4 else 0)
+
+
+def pixel_lanes(channels: int) -> Lanes:
+    """A small pixel goes whole, which shares the work of finding it."""
+    if specialising() and channels <= 4:
+        return Lanes(channels, 1, channels)
+    return channel_lanes(channels)._replace(channels=0)
+
+
+def rows_per_item(rows: int) -> int:
+    """A GPU needs several reads in flight from each item to keep its memory busy."""
+    return rows if specialising() else 1
+
+
+def blocks_of(count: int, size: int) -> int:
+    return -(-count // size)

@@ -1,0 +1,95 @@
+"""The projective warp and its gradients."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.shared.lanes import Lanes, blocks_of, pixel_lanes, rows_per_item
+from tensorkit.backends.opencl.shared.partials import add_partials
+from tensorkit.core.dtypes import FLOAT32, DType
+from tensorkit.core.plan import Plan, spec_of
+from tensorkit.core.registry import Run, binder
+from tensorkit.geometry.warp import FILL_MODES, Warp
+
+
+def _tiling(
+    g: Warp, lanes: Lanes, rows: int, dtype: DType, out_dtype: DType, narrowest: int = 32
+) -> dict[str, Any]:
+    """The arguments of `launch` that every kernel on opencl/locate.cl takes."""
+    group = group_size(128)
+    # Square tiles keep a rotated image's reads together. Wide pixels need more items across for that.
+    tile_width = min(group, 128 if lanes.chunks > 16 else narrowest)
+    across = blocks_of(g.out_width * lanes.chunks, tile_width)
+    down = blocks_of(g.out_height, group // tile_width * rows)
+    return {
+        "items": g.batch * down * across * group,
+        "group": group,
+        "defines": {
+            "T": dtype,
+            "OUT": out_dtype,
+            "BILINEAR": g.interpolation == "bilinear",
+            "GROUP": group,
+            "TILE_WIDTH": tile_width,
+            "ROWS": rows,
+            **lanes.defines,
+        },
+        "sizes": (g.height, g.width, g.out_height, g.out_width),
+        "chunks": lanes.chunks,
+        "tiles_across": across,
+        "tiles_down": down,
+        "matrix_step": int(g.matrices > 1),
+        "fill_mode": FILL_MODES.index(g.fill_mode),
+    }
+
+
+@binder("opencl", "Transform")
+def _transform(plan: Plan[Warp]) -> Run | None:
+    g, (image, transforms) = plan.geometry, plan.inputs
+    if image.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
+        return None
+    lanes = pixel_lanes(g.channels)
+    pixel_bytes = lanes.size * image.dtype.itemsize
+    rows = rows_per_item(8 if lanes.size == 1 else 6 if pixel_bytes <= 4 else 4)
+    tiling = _tiling(
+        g, lanes, rows, image.dtype, plan.dtype, 16 if pixel_bytes > 8 and lanes.channels else 32
+    )
+    return launch("warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
+
+
+@binder("opencl", "TransformImageGrad")
+def _image_gradient(plan: Plan[Warp]) -> Run | None:
+    g, (dy, _, transforms) = plan.geometry, plan.inputs
+    if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
+        return None
+    tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
+    scatter = launch("warp_image_gradient.scatter", plan, [dy, transforms], **tiling)
+    count = blocks_of(math.prod(plan.shape), 4)
+    zeros = launch("warp_image_gradient.clear", plan, [], items=count, defines=tiling["defines"], count=count)
+
+    def run(dy: Buffer, transforms: Buffer) -> Buffer:
+        dx = zeros()
+        scatter.into(dx, dy, transforms)
+        return dx
+
+    return run
+
+
+@binder("opencl", "TransformMatrixGrad")
+def _matrix_gradient(plan: Plan[Warp]) -> Run | None:
+    g, (dy, image, transforms) = plan.geometry, plan.inputs
+    if dy.dtype != FLOAT32 or image.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
+        return None
+    tiling = _tiling(g, pixel_lanes(g.channels), 8, image.dtype, FLOAT32)
+    tiles = tiling["items"] // tiling["group"]
+    sums = launch(
+        "warp_matrix_gradient.tile_sums",
+        spec_of((tiles, 8), FLOAT32),
+        plan.inputs,
+        **tiling,
+        fill_value=g.fill_value,
+    )
+    total = add_partials(g.matrices, tiles // g.matrices, 8)
+    return lambda dy, image, transforms: total(sums(dy, image, transforms))

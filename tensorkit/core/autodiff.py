@@ -1,0 +1,162 @@
+"""The public ways to take a gradient, and to change or stop one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from tensorkit.core import context
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import is_differentiable
+from tensorkit.core.tape import Tape
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+
+class OfOne(Protocol[Result_co]):
+    def __call__(self, x: TensorLike, dy: TensorLike | None = None) -> Result_co: ...
+
+
+class OfMany(Protocol[Result_co]):
+    def __call__(self, xs: Sequence[TensorLike], dy: TensorLike | None = None) -> Result_co: ...
+
+
+def differentiate(
+    op: str, f: Callable[[], Any], watched: Sequence[Tensor], dy: TensorLike | None
+) -> tuple[Tensor, list[Tensor]]:
+    """Call `f` and return its value, with the gradient for each tensor in `watched`."""
+    for x in watched:
+        if not is_differentiable(x.dtype):
+            raise TypeError(
+                f"{op}: inputs must have a float or complex dtype, got {x.dtype}: cast them first"
+            )
+    tape = Tape(watched)
+    try:
+        y = context.call_recorded(f, tape)
+        if not isinstance(y, Tensor):
+            raise TypeError(f"{op}: f must return a Tensor, got {type(y).__name__}")
+        # The outer tapes are still recording, which is what gives gradients of gradients.
+        return y, tape.gradients(y, _seed(op, y, dy))
+    finally:
+        tape.close()
+
+
+def _seed(op: str, y: Tensor, dy: TensorLike | None) -> Tensor:
+    if dy is None:
+        return run_kernel("OnesLike", {"x": y})
+    seed = as_tensor(dy, op)._keep()
+    if seed.shape != y.shape:
+        raise ValueError(f"{op}: dy must have the shape of f's result, {y.shape}, got {seed.shape}")
+    return seed if seed.dtype is y.dtype else run_kernel("Cast", {"x": seed}, {"dtype": y.dtype})
+
+
+def _of_arguments(
+    op: str, f: Callable[..., Tensor], xs: Sequence[TensorLike], dy: TensorLike | None
+) -> tuple[Tensor, list[Tensor]]:
+    if not callable(f):
+        raise TypeError(f"{op}: f must be a function, got {type(f).__name__}")
+    if not isinstance(xs, list | tuple):
+        raise TypeError(f"{op}: the inputs must be a list or a tuple, got {type(xs).__name__}")
+    # A fresh identity per argument keeps it apart from the same tensor met in a closure.
+    arguments = [run_kernel("Identity", {"x": as_tensor(x, op)}) for x in xs]
+    return differentiate(op, lambda: f(*arguments), arguments, dy)
+
+
+def grad(f: Callable[[Tensor], Tensor]) -> OfOne[Tensor]:
+    """The function `(x, dy=None)` that gives the gradient of `sum(f(x) * dy)`. `dy` defaults to ones.
+
+    >>> tk.grad(lambda x: x * x)([1.0, 2.0]).tolist()
+    [2.0, 4.0]
+    >>> tk.grad(tk.grad(lambda x: x * x * x))(2.0).item()
+    12.0
+    """
+    return lambda x, dy=None: _of_arguments("grad", f, [x], dy)[1][0]
+
+
+def grads(f: Callable[..., Tensor]) -> OfMany[list[Tensor]]:
+    """Like `grad`, for a function of several tensors, which are passed as a list.
+
+    >>> [g.item() for g in tk.grads(lambda a, b: a * b)([2.0, 3.0])]
+    [3.0, 2.0]
+    """
+    return lambda xs, dy=None: _of_arguments("grads", f, xs, dy)[1]
+
+
+def value_and_grad(f: Callable[[Tensor], Tensor]) -> OfOne[tuple[Tensor, Tensor]]:
+    """Like `grad`, but gives `f(x)` as well.
+
+    >>> [t.item() for t in tk.value_and_grad(lambda x: x * x)(3.0)]
+    [9.0, 6.0]
+    """
+
+    def both(x: TensorLike, dy: TensorLike | None = None) -> tuple[Tensor, Tensor]:
+        value, (dx,) = _of_arguments("value_and_grad", f, [x], dy)
+        return value, dx
+
+    return both
+
+
+def value_and_grads(f: Callable[..., Tensor]) -> OfMany[tuple[Tensor, list[Tensor]]]:
+    """Like `grads`, but gives `f(*xs)` as well.
+
+    >>> value, (da, db) = tk.value_and_grads(lambda a, b: a * b)([2.0, 3.0])
+    >>> value.item(), da.item(), db.item()
+    (6.0, 3.0, 2.0)
+    """
+    return lambda xs, dy=None: _of_arguments("value_and_grads", f, xs, dy)
+
+
+def stop_gradient(x: TensorLike) -> Tensor:
+    """The same values, which no gradient passes through.
+
+    >>> tk.grad(lambda x: x * tk.stop_gradient(x))(3.0).item()
+    3.0
+    """
+    kept = as_tensor(x, "stop_gradient")._keep()
+    return Tensor(kept._data, kept._spec)
+
+
+def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) -> Callable[..., Tensor]:
+    """Give a function a gradient of your own.
+
+    `f(*tensors, **options)` returns its value and a function from `dy` to the gradient of each
+    positional argument: one tensor, or a sequence in which None means zeros. Tensors that `f`
+    reaches in any other way get no gradient through it.
+
+    >>> @tk.custom_grad
+    ... def halved_gradient(x):
+    ...     return x, lambda dy: dy * 0.5
+    >>> tk.grad(halved_gradient)(1.0).item()
+    0.5
+    """
+    op = getattr(f, "__name__", "custom_grad")
+
+    @functools.wraps(f)
+    def wrapped(*arguments: TensorLike, **options: Any) -> Tensor:
+        xs = [as_tensor(x, op)._keep() for x in arguments]
+        # The tapes stay on, so that a higher gradient can pass through what the rule closed over.
+        result = f(*xs, **options)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
+            raise TypeError(f"{op}: a custom_grad function must return (value, gradient function)")
+        out = stop_gradient(result[0])
+        for tape in context.current.get().tapes:
+            wanted = [i for i, x in enumerate(xs) if tape.follows(x)]
+            if wanted and is_differentiable(out.dtype):
+                backward = functools.partial(_custom_backward, op, result[1], len(xs), wanted)
+                tape.add(op, [xs[i] for i in wanted], out, backward)
+        return out
+
+    return wrapped
+
+
+def _custom_backward(
+    op: str, rule: Callable[[Tensor], Any], count: int, wanted: list[int], dy: Tensor
+) -> list[Any]:
+    parts = rule(dy)
+    if not isinstance(parts, list | tuple):
+        parts = [parts]
+    if len(parts) != count:
+        raise ValueError(f"{op}: the gradient function must give {count} gradients, got {len(parts)}")
+    return [parts[i] for i in wanted]

@@ -1,0 +1,150 @@
+"""The dispatcher: every op's call is planned, bound to a backend, run and recorded here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core import context, limits, registry
+from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
+from tensorkit.core.plan import spec_of
+from tensorkit.core.selection import Call, select
+from tensorkit.core.tensor import Tensor, as_tensor
+
+_MAX_CALLS = 2048
+_PLAIN = frozenset([int, bool, str, type(None)])
+_ARRAYS = (Tensor, np.ndarray, np.generic)
+_SEQUENCES = (list, tuple, range)
+_MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
+_ndarray, _new = np.ndarray, object.__new__
+_calls = registry.calls
+_state = context.current.get
+
+
+def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> Tensor:
+    """Check a call, run it on the selected backend and record it for any gradient being taken.
+
+    `inputs` maps the kernel's input names to tensors or arrays, and `attrs` holds its options.
+
+    >>> tk.engine.run_kernel("Add", {"a": [1.0, 2.0], "b": [10.0, 20.0]}).tolist()
+    [11.0, 22.0]
+    """
+    state = _state()
+    key: list[Any] = [name, state.backend or context.default_backend]
+    buffers = []
+    call: Call | None
+    try:
+        for label, x in inputs.items():
+            if type(x) is _ndarray and name in registry.kernels:
+                x = as_tensor(x, registry.kernels[name].op)
+                inputs = {**inputs, label: x}
+            key += (label, x._spec)
+            buffers.append(x._data)
+        if attrs:
+            key += attrs.items()
+        call = _calls.get(tuple(key))
+    except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
+        call = None
+    if call is None:
+        inputs, attrs = _normalise(name, inputs, attrs)
+        if name in registry.compositions:
+            return _compose(name, inputs, attrs)
+        call = _resolve(name, inputs, attrs)
+        buffers = [x._data for x in inputs.values()]
+
+    try:
+        if call.backend is None:
+            data = call.run(*[x._keep()._data for x in inputs.values()] if call.kernel.is_view else ())
+        elif state.profiles:
+            data = state.profiles[-1]._time(call, buffers, state.profiles)
+        else:
+            data = call.run(*buffers)
+    except PUBLIC_ERRORS as error:
+        with named_errors(call.kernel.op):
+            if not (call.on_host and isinstance(error, MemoryError)):
+                raise
+            call = call.on_host()
+            profiles = state.profiles
+            data = profiles[-1]._time(call, buffers, profiles) if profiles else call.run(*buffers)
+    out = _new(Tensor)  # without __init__, whose frame shows on small tensors
+    out._data, out._spec, out._id = data, call.output, 0
+    if state.tapes:
+        for tape in state.tapes:
+            tape.record(call, inputs, attrs, out)
+    return out
+
+
+def freeze(value: Any) -> Any:
+    """An attr in a form that can be hashed and that cannot change under the tape."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, _ARRAYS):
+        value = value.tolist()
+    if isinstance(value, _SEQUENCES):
+        return tuple(map(freeze, value))
+    if isinstance(value, float) and math.isnan(value):
+        return math.nan  # NaNs only match as one object
+    return value
+
+
+def _normalise(name: Any, inputs: Any, attrs: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not isinstance(name, str) or not registry.is_declared(name):
+        raise ValueError(f"run_kernel: there is no kernel named {name!r}")
+    if not isinstance(inputs, _MAPPINGS) or not (attrs is None or isinstance(attrs, _MAPPINGS)):
+        raise TypeError("run_kernel: inputs and attrs must be dicts")
+    op = registry.kernels[name].op if name in registry.kernels else name
+    tensors = {label: as_tensor(x, op) for label, x in inputs.items()}
+    if attrs and _state().tapes:
+        with named_errors(op):
+            for label, value in attrs.items():
+                not_followed(value, label)
+    return tensors, {label: freeze(value) for label, value in (attrs or {}).items()}
+
+
+def _compose(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Tensor:
+    with named_errors(name):
+        out: Tensor = registry.compositions[name](**inputs, **attrs)
+    return out
+
+
+def _resolve(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Call:
+    choice = context.chosen_backend()
+    parts: list[Any] = [name, choice]
+    for label, x in inputs.items():
+        parts += (label, x._spec)
+    key = (*parts, *attrs.items())
+    try:
+        call: Call | None = _calls.get(key)
+        if call is None:
+            call = _plan_and_select(registry.kernels[name], inputs, attrs, choice)
+            if len(_calls) >= _MAX_CALLS:
+                _calls.clear()
+            _calls[key] = call
+    except PUBLIC_ERRORS:
+        with named_errors(registry.kernels[name].op):
+            raise
+    return call
+
+
+def _plan_and_select(
+    kernel: registry.Kernel, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any], choice: str
+) -> Call:
+    given = list(inputs)
+    names = given if registry.ANY_INPUT in kernel.inputs else list(kernel.inputs)
+    if set(given) != set(names):
+        raise ValueError(f"kernel {kernel.name} takes the inputs {names}, got {given}")
+    specs = tuple(inputs[label]._spec for label in names)
+    try:
+        plan = kernel.plan(*specs, **attrs)._replace(inputs=specs)
+    except TypeError as error:
+        # A missing or unknown attr is reported in the kernel's name, not in that of a plan's function.
+        function, called, complaint = str(error).partition("() ")
+        if called and " " not in function and complaint.startswith(("missing", "got ")):
+            raise TypeError(f"kernel {kernel.name} {complaint.replace('positional ', '')}") from None
+        raise
+    limits.check_output(spec_of(plan.shape, plan.dtype))
+    place = {label: i for i, label in enumerate(given)}
+    return select(kernel, plan, [place[label] for label in names if label not in kernel.shape_only], choice)

@@ -1,0 +1,126 @@
+"""How a Tensor meets NumPy's functions, DLPack, pickle and copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from tensorkit.core.checks import integers, named_errors
+from tensorkit.core.dtypes import Array, as_dtype
+from tensorkit.core.plan import HOST
+from tensorkit.core.tensor import Tensor, from_numpy, is_followed, move, wrap
+
+DLPACK_CPU = (1, 0)
+_PICKLE_VERSION = 1
+# Their results do not depend on the tensor's values, so they have no gradient to lose.
+_SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
+
+
+def from_dlpack(x: Any) -> Tensor:
+    """A tensor that shares the host memory of a PyTorch, JAX, NumPy or other DLPack array.
+
+    As with `from_numpy`, the dtype is kept, later edits show in the tensor, and an array that is
+    not C-contiguous is copied.
+
+    >>> tk.from_dlpack(np.arange(3.0))
+    Tensor([0., 1., 2.], dtype=float64)
+    """
+    if isinstance(x, Tensor):
+        return x._keep()
+    with named_errors("from_dlpack"):
+        if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
+            return from_numpy(x)
+        if not hasattr(x, "__dlpack__"):
+            raise TypeError(f"x must have a __dlpack__ method, got {type(x).__name__}")
+        try:
+            return from_numpy(np.from_dlpack(x))
+        except (BufferError, RuntimeError) as error:
+            raise ValueError(f"x must be in host memory, with a dtype that NumPy has: {error}") from None
+
+
+def to_dlpack(
+    x: Tensor, stream: Any, max_version: tuple[int, int] | None, dl_device: Any, copy: bool | None
+) -> Any:
+    if dl_device is not None and tuple(dl_device) != DLPACK_CPU:
+        raise BufferError(f"a tensor can only be exported to the host, not to DLPack device {dl_device}")
+    values: Array = move(x._data, x._spec, HOST)
+    # DLPack can say "read-only" from version 1, which NumPy speaks from 2.1.
+    versioned = max_version is not None and max_version[0] >= 1 and _numpy_marks_read_only()
+    if copy is False and (x.device != HOST or not (versioned or values.flags.writeable)):
+        raise BufferError("this tensor cannot be exported without a copy")
+    if copy or not (versioned or values.flags.writeable):
+        values = values.copy()
+    elif versioned:
+        values = values.view()
+        values.flags.writeable = False
+    if versioned:
+        return values.__dlpack__(stream=stream, max_version=max_version)
+    return values.__dlpack__(stream=stream)
+
+
+def _numpy_marks_read_only() -> bool:
+    return tuple(map(int, np.__version__.split(".")[:2])) >= (2, 1)
+
+
+def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a NumPy function with arrays in place of tensors. It must not drop a gradient unseen."""
+    followed = name not in _SHAPE_ONLY and is_followed([args, list(kwargs.values())])
+    result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
+    if followed and _has_floats(result):
+        raise TypeError(
+            f"numpy.{name} would lose the gradient: use a tensorkit op, or pass x.numpy() if that is meant"
+        )
+    return result
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_as_arrays(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_has_floats, result))
+    return isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fc"
+
+
+def pickled(x: Tensor, protocol: SupportsIndex) -> tuple[Any, ...]:
+    """What `__reduce_ex__` gives: only built-in types, and a function named from the package's top."""
+    values = x.numpy().astype(x.dtype.newbyteorder("<"), copy=False)
+    if int(protocol) >= 5:
+        from pickle import PickleBuffer
+
+        data: Any = PickleBuffer(values.reshape(-1).view(np.uint8).data)
+    else:
+        data = values.tobytes()
+    return _restore_tensor, (_PICKLE_VERSION, x.dtype.name, x.shape, x.device, data)
+
+
+def _restore_tensor(version: int, *fields: Any) -> Tensor:
+    """Stored pickles call this as `tensorkit._restore_tensor`, so that name stays for good."""
+    with named_errors("unpickling a tensor"):
+        if version != _PICKLE_VERSION:
+            raise ValueError(f"format {version} is newer than this release reads: upgrade tensorkit")
+        name, shape, device, data = fields
+        dtype = as_dtype(name)
+        values = np.frombuffer(data, dtype.newbyteorder("<")).reshape(integers(shape, "shape", least=0))
+        # Only bytes are sure not to change: an out-of-band buffer is still its sender's.
+        x = wrap(values.astype(dtype, copy=not (isinstance(data, bytes) and values.flags.aligned)))
+    try:
+        return x.to(device)
+    except ValueError:  # this machine or process has no such device, and the values are what matters
+        return x
+
+
+_restore_tensor.__module__ = "tensorkit"
+
+
+def copied(x: Tensor, deep: bool) -> Tensor:
+    """The same values and gradient. Only host memory can be shared with an array, and so need a copy."""
+    twin = Tensor(x._data.copy() if deep and x.device == HOST else x._data, x._spec)
+    twin._id = x._id
+    return twin

@@ -1,0 +1,63 @@
+"""What is known about a kernel call before any data is touched."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tensorkit.core.dtypes import DType, as_dtype
+
+HOST = "cpu"
+_MAX_SPECS = 4096
+
+Shape = tuple[int, ...]
+Geometry = TypeVar("Geometry")
+
+
+class Spec:
+    """A tensor's shape, dtype and device.
+
+    `spec_of` shares them and they hash by identity, which makes the engine's cache cheap to ask.
+    """
+
+    __slots__ = ("device", "dtype", "nbytes", "ndim", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType, device: str) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
+        self.ndim = len(shape)
+        self.size = math.prod(shape)
+        self.nbytes: int = self.size * dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype}, {self.device!r})"
+
+
+_specs: dict[tuple[Shape, DType, str], Spec] = {}
+
+
+def spec_of(shape: Shape, dtype: DType, device: str = HOST) -> Spec:
+    key = (shape, dtype, device)
+    spec = _specs.get(key)
+    if spec is None:
+        if len(_specs) >= _MAX_SPECS:
+            _specs.clear()  # an equal spec made later only costs one more planning
+        spec = _specs[key] = Spec(shape, as_dtype(dtype), device)
+    return spec
+
+
+class Plan(NamedTuple, Generic[Geometry]):
+    """A checked kernel call. Backends trust it, so it is what keeps them inside their buffers.
+
+    Planning allocates nothing large: the engine has yet to refuse an impossible output.
+    """
+
+    shape: Shape
+    dtype: DType
+    geometry: Geometry
+    cost: int = 0  # rough count of arithmetic operations, apart from moving the data
+    inputs: tuple[Spec, ...] = ()  # filled in by the engine, in the kernel's order
+
+
+AnyPlan = Plan[Any]

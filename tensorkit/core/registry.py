@@ -1,0 +1,227 @@
+"""The kernel, gradient and backend registries."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tensorkit.core import context
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import HOST, AnyPlan, Shape, Spec
+
+Run = Callable[..., Any]  # input buffers in, the output buffer out
+Binder = Callable[[AnyPlan], Run | None]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ANY_INPUT = "*"  # stands for every input of a kernel that takes any number
+
+
+class Kernel(NamedTuple):
+    """What all backends' versions of one kernel share."""
+
+    name: str
+    op: str  # the public name that its errors start with
+    inputs: tuple[str, ...]  # (ANY_INPUT,) takes any names, in the caller's order
+    plan: Callable[..., AnyPlan]
+    shape_only: tuple[str, ...] = ()  # inputs whose values are neither moved nor passed on
+    is_view: bool = False  # the output is the input's memory, so no backend has any work
+
+
+class Gradient(NamedTuple):
+    """How to differentiate a kernel for some of its inputs, and what that needs kept."""
+
+    wrt: tuple[str, ...]
+    save: tuple[str, ...]
+    rule: Callable[..., Any]
+
+
+class Backend:
+    """A place where kernels run. Subclass it and pass an instance to `register_backend`.
+
+    A backend on the host only needs a name. One with memory of its own also names its `device`
+    and implements `upload` and `download`.
+    """
+
+    name: str
+    device: str = HOST
+    fallbacks: tuple[str, ...] = ("cpu", "numpy")
+
+    def why_unavailable(self) -> str | None:
+        """None if kernels can run here, or else the reason and the remedy."""
+        return None
+
+    def upload(self, array: Array) -> Any:
+        """A buffer holding the values of a C-contiguous array, which may change afterwards."""
+        raise NotImplementedError(f"backend {self.name} has no memory of its own")
+
+    def download(self, buffer: Any, spec: Spec) -> Array:
+        """The values of a buffer, as an array with the spec's shape and dtype."""
+        raise NotImplementedError(f"backend {self.name} has no memory of its own")
+
+    def reshape(self, buffer: Any, shape: Shape) -> Any:
+        """The same memory under another shape."""
+        return buffer
+
+    def synchronize(self) -> None:
+        """Wait for the kernels that were launched."""
+
+    def pooled_bytes(self) -> int:
+        """Free memory kept for reuse."""
+        return 0
+
+    def empty_pool(self) -> None:
+        """Give the free memory back."""
+
+    def describe(self) -> dict[str, Any]:
+        """Facts for `show_config`."""
+        return {}
+
+
+kernels: dict[str, Kernel] = {}
+compositions: dict[str, Callable[..., Any]] = {}
+gradients: dict[str, dict[str, Gradient]] = {}
+binders: dict[tuple[str, str], Binder] = {}
+# The engine's resolved calls. They depend on all of the above, so every registration drops them.
+calls: dict[tuple[Any, ...], Any] = {}
+
+# Imported on first use, so that importing tensorkit stays quick and loads no driver.
+_BUILT_IN = {name: f"tensorkit.backends.{name}" for name in ("cpu", "opencl", "numpy")}
+_backends: dict[str, Backend] = {}
+_replacements: dict[tuple[str, str], Binder] = {}
+
+
+def declare_all() -> None:
+    """Import the namespaces that load on first use and declare kernels, for a lookup by name."""
+    for name in ("image", "linalg", "random", "spectral"):
+        importlib.import_module(f"tensorkit.{name}")
+
+
+def is_declared(name: str) -> bool:
+    if name not in kernels and name not in compositions:
+        declare_all()
+    return name in kernels or name in compositions
+
+
+def _names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def plan(
+    name: str,
+    op: str,
+    inputs: str | Sequence[str],
+    *,
+    shape_only: str | Sequence[str] = (),
+    is_view: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare a kernel. The function takes the inputs' specs and the attrs, and gives a Plan."""
+
+    def register(function: Function) -> Function:
+        kernels[name] = Kernel(name, op, _names(inputs), function, _names(shape_only), is_view)
+        calls.clear()
+        return function
+
+    return register
+
+
+def composition(name: str) -> Callable[[Function], Function]:
+    """Let `run_kernel` answer to a name with other kernels. Inputs and attrs come by keyword."""
+
+    def register(function: Function) -> Function:
+        compositions[name] = function
+        return function
+
+    return register
+
+
+def gradient(
+    name: str, wrt: str | Sequence[str], save: str | Sequence[str] = ()
+) -> Callable[[Function], Function]:
+    """Declare a gradient rule: see `register_gradient`."""
+
+    def register(rule: Function) -> Function:
+        entry = Gradient(_names(wrt), _names(save), rule)
+        gradients.setdefault(name, {}).update(dict.fromkeys(entry.wrt, entry))
+        return rule
+
+    return register
+
+
+def binder(backend: str, *names: str) -> Callable[[Function], Function]:
+    """Declare a backend's version of some kernels.
+
+    The function is called once per plan and returns what runs on the buffers, or None to pass
+    the plan on to the next backend. It never meets an empty input or output, except on NumPy.
+    """
+
+    def register(bind: Function) -> Function:
+        binders.update({(name, backend): bind for name in names})
+        calls.clear()
+        return bind
+
+    return register
+
+
+def replace_binder(name: str, backend: str, bind: Binder) -> None:
+    """Put another package's kernel ahead of a built-in one, which may not be imported yet."""
+    _replacements[name, backend] = bind
+    calls.clear()
+
+
+def bind(name: str, backend: str, checked: AnyPlan) -> Run | None:
+    for table in (_replacements, binders):
+        function = table.get((name, backend))
+        if function and (run := function(checked)):
+            return run
+    return None
+
+
+def add_backend(backend: Backend) -> None:
+    _backends[backend.name] = backend
+    calls.clear()
+
+
+def backend_names() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *_backends]))
+
+
+def loaded_backends() -> list[Backend]:
+    return list(_backends.values())
+
+
+def backend(name: str) -> Backend:
+    found = _backends.get(name) if isinstance(name, str) else None
+    if found is None:
+        if name not in backend_names():
+            raise ValueError(f"backend must be one of {['auto', *backend_names()]}, got {name!r}")
+        found = _backends[name] = importlib.import_module(_BUILT_IN[name]).BACKEND
+    return found
+
+
+def note_transfer(direction: str, nbytes: int) -> None:
+    """Tell the open profiles of a copy to or from a device."""
+    for profile in context.current.get().profiles:
+        profile._transferred(direction, nbytes)
+
+
+def opencl() -> Any:
+    """The built-in OpenCL backend, with the methods that only it has."""
+    return importlib.import_module(_BUILT_IN["opencl"]).BACKEND
+
+
+def available_backend(name: str) -> Backend:
+    found = backend(name)
+    if reason := found.why_unavailable():
+        raise ValueError(f"backend {name!r} is not available: {reason}")
+    return found
+
+
+def device_owner(device: str) -> Backend:
+    """The backend that holds the memory of a device other than the host."""
+    names = [name for name in backend_names() if name not in (HOST, "numpy")]
+    for name in sorted(names, key=lambda name: name != device):
+        if backend(name).device == device:
+            return available_backend(name)
+    devices = list(dict.fromkeys([HOST, *(backend(name).device for name in names)]))
+    raise ValueError(f"device must be one of {devices}, got {device!r}")

@@ -1,0 +1,108 @@
+"""Named tensors in safetensors files."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dtypes import BOOL, Array, to_array
+from tensorkit.core.tensor import Tensor, TensorLike, default_device, wrap
+from tensorkit.system import extras
+from tensorkit.system.atomic import PathLike, atomic_file
+
+_VERSION_KEY, _VERSION = "tensorkit_format", "1"
+_DTYPES = ("BOOL", "U8", "U16", "I16", "I32", "I64", "F16", "F32", "F64", "C64")
+
+
+def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
+    """Write a dict of tensors, variables or arrays as a safetensors file. Needs the `safetensors` extra.
+
+    The file appears whole or not at all, so a crash never costs the one that it replaces.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.safetensors")
+    ...     tk.save_tensors(path, {"bias": tk.tensor([1.0, 2.0])})
+    ...     tk.load_tensors(path)["bias"].tolist()
+    [1.0, 2.0]
+    """
+    library = extras.require("safetensors.numpy", "save_tensors", "safetensors")
+    with named_errors("save_tensors"):
+        _check_path(path)
+        if not isinstance(tensors, Mapping):
+            raise TypeError(f"tensors must be a dict with names as its keys, got {type(tensors).__name__}")
+        arrays = {name: _to_store(name, values) for name, values in tensors.items()}
+    data = library.save(arrays, metadata={_VERSION_KEY: _VERSION})
+    with atomic_file(path) as file:
+        file.write(data)
+
+
+def load_tensors(path: PathLike, *, device: str | None = None) -> dict[str, Tensor]:
+    """Read a safetensors file, whichever program wrote it. Needs the `safetensors` extra.
+
+    Dtypes are kept, float64 included, and `device` defaults to the chosen backend's. A file that
+    is cut off or of another kind raises ValueError. Nothing in a file is ever executed.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.safetensors")
+    ...     tk.save_tensors(path, {"scale": 2.0})
+    ...     w = tk.Variable(tk.load_tensors(path)["scale"])
+    >>> w.item()
+    2.0
+    """
+    library = extras.require("safetensors", "load_tensors", "safetensors")
+    with named_errors("load_tensors"):
+        _check_path(path)
+        name = os.fsdecode(path)
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ValueError(f"{name!r} is not a regular file")
+        with open(path, "rb") as file:  # also gives Python's own error for a file that cannot be read
+            start = file.read(9)
+        try:
+            with library.safe_open(name, framework="np") as stored:
+                arrays = _read(stored, name)
+        except library.SafetensorError as error:
+            # The format is the header's length in 8 bytes, and then the header as a JSON object.
+            cause = "is cut off or damaged" if start[8:] in (b"{", b"") else "is not a safetensors file"
+            raise ValueError(f"{name!r} {cause} ({error})") from None
+        return {key: wrap(array).to(device or default_device()) for key, array in arrays.items()}
+
+
+def _check_path(path: Any) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the first argument must be a path, got {type(path).__name__}")
+
+
+def _to_store(name: Any, values: TensorLike) -> Array:
+    if not isinstance(name, str):
+        raise TypeError(f"names must be strings, got {name!r}")
+    if name == "__metadata__":
+        raise ValueError("the format keeps the name '__metadata__' for itself")
+    name.encode()  # a lone surrogate has no UTF-8
+    try:
+        return to_array(values, getattr(values, "dtype", None))  # a float64 array must lose no digits
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{name!r}: {error}") from None
+
+
+def _read(stored: Any, name: str) -> dict[str, Array]:
+    version = (stored.metadata() or {}).get(_VERSION_KEY, _VERSION)
+    if version != _VERSION:
+        raise ValueError(
+            f"{name!r} has format {version!r}, which this release cannot read: upgrade tensorkit"
+        )
+    arrays = {}
+    for key in stored.keys():  # noqa: SIM118  (it is no dict)
+        dtype = stored.get_slice(key).get_dtype()
+        if dtype not in _DTYPES:
+            raise ValueError(f"{key!r} in {name!r} has dtype {dtype}, and tensors hold {', '.join(_DTYPES)}")
+        array = stored.get_tensor(key)
+        # The kernels take a bool to be 0 or 1, and a file may hold any byte.
+        arrays[key] = to_array(array.view(np.uint8) != 0 if array.dtype == BOOL else array, array.dtype)
+    return arrays

@@ -1,0 +1,265 @@
+"""The Tensor, and the ways that values become one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+
+from tensorkit.core import context, registry
+from tensorkit.core.checks import named_errors, resolve_shape
+from tensorkit.core.dtypes import KEPT, Array, DType, DTypeLike, to_array
+from tensorkit.core.plan import HOST, Shape, Spec, spec_of
+
+if TYPE_CHECKING:
+    # The core names no op: `tensorkit.methods` attaches these members, and editors see them as inherited.
+    from tensorkit.ops.methods import Methods as _Attached
+else:
+    _Attached = object
+
+TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[Any]]
+
+_ids = itertools.count(1)
+
+
+class Tensor(_Attached):
+    """An immutable, C-contiguous array on the host or on a device. Make one with `tk.tensor`."""
+
+    __slots__ = ("__weakref__", "_data", "_id", "_spec")
+
+    def __init__(self, data: Any = None, spec: Spec = ..., /) -> None:  # type: ignore[assignment]
+        if type(spec) is not Spec:
+            raise TypeError("Tensor: make a tensor with tk.tensor(values) or tk.from_numpy(array)")
+        self._data = data  # an array of the spec's shape on the host, or else the backend's buffer
+        self._spec = spec
+        self._id = 0  # set once a tape follows this tensor
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._spec.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._spec.size
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements together, in bytes."""
+        return self._spec.nbytes
+
+    @property
+    def device(self) -> str:
+        """Where the values are: "cpu" or "opencl"."""
+        return self._spec.device
+
+    def numpy(self) -> Array:
+        """The values as a read-only array. On the host it is a view, not a copy."""
+        view: Array = move(self._data, self._spec, HOST).view()
+        view.flags.writeable = False
+        return view
+
+    def item(self) -> Any:
+        """The only value, as a Python number."""
+        return self._only("item")
+
+    def tolist(self) -> Any:
+        """The values as nested Python lists."""
+        return self.numpy().tolist()
+
+    def to(self, device: str) -> Tensor:
+        """The same values on `device`. Gradients pass through."""
+        source = self._keep()
+        if device == source.device:
+            return source
+        with named_errors("to"):
+            moved = Tensor(move(source._data, source._spec, device), spec_of(self.shape, self.dtype, device))
+        moved._id = self._id
+        return moved
+
+    def _keep(self) -> Tensor:
+        """This tensor in a form that cannot change later, for a tape or a result to hold."""
+        return self
+
+    def _only(self, op: str) -> Any:
+        if self.size != 1:
+            raise ValueError(f"{op}: the tensor must have one element, got shape {self.shape}")
+        return self.numpy().item()
+
+    def _identify(self) -> int:
+        self._id = self._id or next(_ids)
+        return self._id
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        values = self.numpy()
+        if copy is False and (self.device != HOST or (dtype is not None and dtype != values.dtype)):
+            raise ValueError("this tensor cannot become such an array without a copy")
+        return values.astype(dtype or values.dtype, copy=bool(copy))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len: a tensor of shape () has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"bool: a tensor of shape {self.shape} has no truth value: use any() or all()")
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self._only("int"))
+
+    def __float__(self) -> float:
+        return float(self._only("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only("complex"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._only("round"), ndigits)
+
+    def __index__(self) -> int:
+        # Only shape (): NumPy asks this first, and would take `array[tensor([1])]` for `array[1]`.
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(
+                f"an index must be an integer of shape (), got {self.dtype} of shape {self.shape}"
+            )
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only("format"), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        if self._data is None:
+            return f"Tensor(<not saved>, shape={self.shape}, dtype={self.dtype})"
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        shape = f", shape={self.shape}" if "..." in values or (self.size == 0 and self.ndim > 1) else ""
+        device = "" if self.device == HOST else f", device={self.device!r}"
+        return f"Tensor({values}{shape}, dtype={self.dtype}{device})"
+
+
+class Borrowed(Tensor):
+    """A caller's array for the length of one op. The caller may edit it afterwards."""
+
+    __slots__ = ()
+
+    def _keep(self) -> Tensor:
+        return Tensor(self._data.copy(), self._spec)
+
+
+def placeholder(spec: Spec) -> Tensor:
+    """A tensor with a shape and a dtype but no values: an input that a gradient did not save."""
+    return Tensor(None, spec)
+
+
+def move(buffer: Any, spec: Spec, device: str) -> Any:
+    """The values of `buffer` as a buffer on `device`."""
+    if buffer is None:
+        raise ValueError("a gradient read a tensor that it did not declare in `save`")
+    if spec.device == device:
+        return buffer
+    if spec.device != HOST:
+        buffer = registry.device_owner(spec.device).download(buffer, spec)
+    return buffer if device == HOST else registry.device_owner(device).upload(buffer)
+
+
+def wrap(array: Array) -> Tensor:
+    """A tensor over a fresh C-contiguous array that nothing else will write to."""
+    return Tensor(array, spec_of(array.shape, array.dtype))
+
+
+def is_followed(values: Any) -> bool:
+    """Whether a gradient is being taken through a tensor, or through any in nested lists."""
+    if isinstance(values, list | tuple):
+        return any(map(is_followed, values))
+    return isinstance(values, Tensor) and any(tape.follows(values) for tape in context.current.get().tapes)
+
+
+def refuse_followed_list(values: TensorLike) -> None:
+    """Call this before making an array of an op's argument, which would cut off the tensors in a list."""
+    if isinstance(values, list | tuple) and context.current.get().tapes and is_followed(values):
+        raise TypeError("a list of tensors would lose their gradients here: join them with tk.stack")
+
+
+def as_tensor(values: TensorLike, op: str) -> Tensor:
+    """An op's argument as a tensor. An array is borrowed: `_keep` it before returning it."""
+    if isinstance(values, Tensor):
+        return values
+    if (
+        type(values) is np.ndarray
+        and values.dtype in KEPT
+        and (flags := values.flags).c_contiguous
+        and flags.aligned
+    ):
+        return Borrowed(values, spec_of(values.shape, values.dtype))  # the common case, quickly
+    try:
+        refuse_followed_list(values)
+        array = to_array(values)
+    except (TypeError, ValueError):
+        with named_errors(op):
+            raise
+    fresh = isinstance(values, int | float | list | tuple) or (
+        type(values) is np.ndarray and array is not values
+    )
+    return (Tensor if fresh else Borrowed)(array, spec_of(array.shape, array.dtype))
+
+
+def default_device() -> str:
+    name = context.chosen_backend()
+    return HOST if name in ("auto", "cpu", "numpy") else registry.backend(name).device
+
+
+def tensor(
+    values: TensorLike,
+    shape: int | Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> Tensor:
+    """Copy numbers, nested lists or an array into a new tensor.
+
+    Python ints give int32 (int64 if they do not fit) and floats give float32. Arrays keep their
+    dtype, except that float64 and complex128 narrow unless `dtype` asks for float64. `device`
+    defaults to the chosen backend's. No gradient passes through.
+
+    >>> tk.tensor([1, 2, 3, 4], shape=(2, 2)).tolist()
+    [[1, 2], [3, 4]]
+    """
+    with named_errors("tensor"):
+        if isinstance(values, Tensor):
+            dtype, device = dtype or values.dtype, device or values.device
+        array = to_array(values, dtype)
+        if shape is not None:
+            array = array.reshape(resolve_shape(shape, array.shape))
+        device = device or default_device()
+        data = array.copy() if device == HOST else registry.device_owner(device).upload(array)
+        return Tensor(data, spec_of(array.shape, array.dtype, device))
+
+
+def from_numpy(a: Array) -> Tensor:
+    """A tensor that shares an array's memory and keeps its dtype, float64 included.
+
+    Editing the array afterwards changes the tensor, and any gradient that saved it. An array that
+    is not C-contiguous, aligned and in native byte order is copied.
+
+    >>> tk.from_numpy(np.arange(3.0)).dtype
+    dtype('float64')
+    """
+    with named_errors("from_numpy"):
+        if not isinstance(a, np.ndarray):
+            raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
+        # A view of its own keeps its shape when the caller reshapes the array in place.
+        return wrap(to_array(a, a.dtype).view())

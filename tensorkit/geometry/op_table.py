@@ -1,0 +1,156 @@
+"""The table of elementwise kernels, which the plans and all backends are made from.
+
+A row's `floats` and `integers` are OpenCL C expressions in the operands a, b and c. They serve
+scalars and vectors alike: `T` is the operands' type, and a test gives any non-zero value for true.
+The C backend finds its version in src_c/kernels/elementwise.c under the row's name.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.plan import Shape
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+class Map(NamedTuple):
+    """An elementwise call. Its operands are the inputs and then the constants."""
+
+    shape: Shape  # the output's, with axes merged where every input allows it
+    strides: tuple[Shape, ...]  # each input's along that shape, 0 where it is broadcast
+    dtype: DType  # what the operands are converted to first
+    constants: tuple[Array, ...]
+
+
+class Row(NamedTuple):
+    op: str
+    inputs: tuple[str, ...]
+    rule: str  # how the dtypes follow from the inputs': see ops/elementwise.py
+    numpy: Callable[..., Any]
+    floats: str | None = None
+    integers: str | None = None
+    takes_complex: bool = False
+    attrs: tuple[tuple[str, float], ...] = ()  # numbers that become constants, with their defaults
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind != "i":
+        return np.power(a, b)
+    # A negative power of an integer drops its fraction, as a cast would.
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
+
+
+def _whole(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    return lambda a: function(a) if a.dtype.kind == "f" else a
+
+
+def _sigmoid(a: Array) -> Any:
+    small = np.exp(-np.abs(a))
+    return np.where(a < 0, small, 1) / (1 + small)
+
+
+def _complex(a: Array, b: Array) -> Array:
+    out = np.empty(np.broadcast_shapes(a.shape, b.shape), np.complex64)
+    out.real, out.imag = a, b  # a + 1j * b would turn an infinite b into a NaN real part
+    return out
+
+
+_X, _AB = ("x",), ("a", "b")
+
+# fmt: off
+ROWS = {
+    "Add": Row("add", _AB, "number", np.add, "a + b", "WRAP(a, +, b)", True),
+    "Sub": Row("sub", _AB, "number", np.subtract, "a - b", "WRAP(a, -, b)", True),
+    "Multiply": Row("mul", _AB, "same", np.multiply, "a * b", "WRAP(a, *, b)", True),
+    "RealDiv": Row("div", _AB, "float", np.divide, "a / b", None, True),
+    "DivNoNan": Row("div_no_nan", _AB, "float", lambda a, b: np.where(b == 0, 0, a / b),
+                    "b == 0 ? (T)0 : a / b", None, True),
+    "FloorDiv": Row("floor_div", _AB, "number", np.floor_divide, "floor_div(a, b)", "floor_div(a, b)"),
+    "Mod": Row("mod", _AB, "number", np.mod, "floor_mod(a, b)", "floor_mod(a, b)"),
+    "Pow": Row("pow", _AB, "number", _power, "b == 2 ? a * a : pow(a, b)", "power(a, b)", True),
+    "SquaredDifference": Row("squared_difference", _AB, "number", lambda a, b: np.square(a - b),
+                             "(a - b) * (a - b)", "WRAP(WRAP(a, -, b), *, WRAP(a, -, b))"),
+    "Maximum": Row("maximum", _AB, "same", np.maximum, "a > b || a != a ? a : b", "max(a, b)"),
+    "Minimum": Row("minimum", _AB, "same", np.minimum, "a < b || a != a ? a : b", "min(a, b)"),
+    "Atan2": Row("atan2", _AB, "float", np.arctan2, "atan2(a, b)"),
+    "BitwiseAnd": Row("bitwise_and", _AB, "bits", np.bitwise_and, None, "a & b"),
+
+    "Equal": Row("equal", _AB, "test", np.equal, "a == b", "a == b", True),
+    "NotEqual": Row("not_equal", _AB, "test", np.not_equal, "a != b", "a != b", True),
+    "Less": Row("less", _AB, "test", np.less, "a < b", "a < b"),
+    "LessEqual": Row("less_equal", _AB, "test", np.less_equal, "a <= b", "a <= b"),
+    "Greater": Row("greater", _AB, "test", np.greater, "a > b", "a > b"),
+    "GreaterEqual": Row("greater_equal", _AB, "test", np.greater_equal, "a >= b", "a >= b"),
+    "IsNan": Row("isnan", _X, "test", np.isnan, "a != a", "(T)0", True),
+    "IsInf": Row("isinf", _X, "test", np.isinf, "fabs(a) == INFINITY", "(T)0", True),
+    "IsFinite": Row("isfinite", _X, "test", np.isfinite, "fabs(a) < INFINITY", "(T)1", True),
+    "LogicalAnd": Row("logical_and", _AB, "logic", np.logical_and, None, "a && b"),
+    "LogicalOr": Row("logical_or", _AB, "logic", np.logical_or, None, "a || b"),
+    "LogicalXor": Row("logical_xor", _AB, "logic", np.logical_xor, None, "(a == 0) != (b == 0)"),
+    "LogicalNot": Row("logical_not", _X, "logic", np.logical_not, None, "a == 0"),
+    "Select": Row("where", ("condition", "t", "e"), "select", lambda a, b, c: np.where(a != 0, b, c),
+                  "a != 0 ? b : c", "a != 0 ? b : c", True),
+
+    "Neg": Row("neg", _X, "number", np.negative, "-a", "WRAP((T)0, -, a)", True),
+    "Abs": Row("abs", _X, "part", np.abs, "fabs(a)", "a < 0 ? WRAP((T)0, -, a) : a", True),
+    "Sign": Row("sign", _X, "number", lambda a: (a > 0).astype(a.dtype) - (a < 0),
+                "a > 0 ? (T)1 : a < 0 ? (T)-1 : (T)0", "clamp(a, (T)-1, (T)1)"),
+    "Square": Row("square", _X, "number", np.square, "a * a", "WRAP(a, *, a)", True),
+    "Floor": Row("floor", _X, "same", _whole(np.floor), "floor(a)", "a"),
+    "Ceil": Row("ceil", _X, "same", _whole(np.ceil), "ceil(a)", "a"),
+    "Round": Row("round", _X, "same", _whole(np.rint), "rint(a)", "a"),
+    "Reciprocal": Row("reciprocal", _X, "float", np.reciprocal, "1 / a", None, True),
+    "Sqrt": Row("sqrt", _X, "float", np.sqrt, "sqrt(a)", None, True),
+    "Rsqrt": Row("rsqrt", _X, "float", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", None, True),
+    "Exp": Row("exp", _X, "float", np.exp, "exp(a)", None, True),
+    "Expm1": Row("expm1", _X, "float", np.expm1, "expm1(a)", None, True),
+    "Log": Row("log", _X, "float", np.log, "log(a)", None, True),
+    "Log1p": Row("log1p", _X, "float", np.log1p, "log1p(a)", None, True),
+    "Sin": Row("sin", _X, "float", np.sin, "sin(a)", None, True),
+    "Cos": Row("cos", _X, "float", np.cos, "cos(a)", None, True),
+    "Tan": Row("tan", _X, "float", np.tan, "tan(a)", None, True),
+    "Asin": Row("asin", _X, "float", np.arcsin, "asin(a)"),
+    "Acos": Row("acos", _X, "float", np.arccos, "acos(a)"),
+    "Atan": Row("atan", _X, "float", np.arctan, "atan(a)"),
+    "Sinh": Row("sinh", _X, "float", np.sinh, "sinh(a)", None, True),
+    "Cosh": Row("cosh", _X, "float", np.cosh, "cosh(a)", None, True),
+    "Tanh": Row("tanh", _X, "float", np.tanh, "tanh(a)", None, True),
+    "Asinh": Row("asinh", _X, "float", np.arcsinh, "asinh(a)"),
+    "Acosh": Row("acosh", _X, "float", np.arccosh, "acosh(a)"),
+    "Atanh": Row("atanh", _X, "float", np.arctanh, "atanh(a)"),
+    "Erf": Row("erf", _X, "float", np.frompyfunc(math.erf, 1, 1), "erf(a)"),
+
+    "Relu": Row("relu", _X, "number", lambda a: np.maximum(a, 0), "a < 0 ? (T)0 : a", "max(a, (T)0)"),
+    "Relu6": Row("relu6", _X, "number", lambda a: np.clip(a, 0, 6),
+                 "a < 0 ? (T)0 : a > 6 ? (T)6 : a", "clamp(a, (T)0, (T)6)"),
+    "LeakyRelu": Row("leaky_relu", _X, "float", lambda a, b: np.where(a < 0, a * b, a),
+                     "a < 0 ? a * b : a", attrs=(("alpha", 0.2),)),
+    "Prelu": Row("prelu", ("x", "alpha"), "float", lambda a, b: np.where(a < 0, a * b, a),
+                 "a < 0 ? a * b : a"),
+    "Elu": Row("elu", _X, "float", lambda a: np.where(a < 0, np.expm1(a), a), "a < 0 ? expm1(a) : a"),
+    "Selu": Row("selu", _X, "float", lambda a: SELU_SCALE * np.where(a < 0, SELU_ALPHA * np.expm1(a), a),
+                f"{SELU_SCALE}f * (a < 0 ? {SELU_ALPHA}f * expm1(a) : a)"),
+    "Sigmoid": Row("sigmoid", _X, "float", _sigmoid, "sigmoid(a)"),
+    "Softplus": Row("softplus", _X, "float", lambda a: np.logaddexp(a, 0), "softplus(a)"),
+    "LogSigmoid": Row("log_sigmoid", _X, "float", lambda a: -np.logaddexp(-a, 0), "-softplus(-a)"),
+    "Step": Row("step", _X, "number", lambda a, b: np.where(a > 0, 1, np.where(a != a, a, b)),
+                "a > 0 ? (T)1 : a != a ? a : b", "a > 0 ? (T)1 : b", attrs=(("alpha", 0),)),
+    "ClipByValue": Row("clip_by_value", _X, "number", np.clip, "a < b ? b : a > c ? c : a", "clamp(a, b, c)",
+                       attrs=(("clip_value_min", -math.inf), ("clip_value_max", math.inf))),
+    "ReluGrad": Row("relu", ("dy", "x"), "float", lambda a, b: np.where(b > 0, a, 0), "b > 0 ? a : (T)0"),
+    "SigmoidGrad": Row("sigmoid", ("dy", "y"), "float", lambda a, b: a * b * (1 - b), "a * b * (1 - b)"),
+    "TanhGrad": Row("tanh", ("dy", "y"), "float", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
+                    None, True),
+
+    "Complex": Row("complex", ("real", "imag"), "pair", _complex),
+    "Real": Row("real", ("input",), "part", np.real, "a", "a", True),
+    "Imag": Row("imag", ("input",), "part", np.imag, "(T)0", "(T)0", True),
+    "Conj": Row("conj", _X, "same", np.conj, "a", "a", True),
+}
+# fmt: on

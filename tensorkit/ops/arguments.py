@@ -1,0 +1,72 @@
+"""What the ops that are made of other ops share."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, cast
+
+import numpy as np
+
+from tensorkit.core import checks
+from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array, DType
+from tensorkit.core.plan import HOST
+from tensorkit.core.registry import Function
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.ops.shape import converted
+
+
+def composed(op: Function) -> Function:
+    """Start every error with the name of this op, which the user called, and not of one inside it."""
+
+    @functools.wraps(op)
+    def named(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return op(*args, **kwargs)
+        except checks.PUBLIC_ERRORS:
+            with checks.named_errors(op.__name__):
+                raise
+
+    return cast(Function, named)
+
+
+def operand(x: TensorLike, name: str, *ranks: int, least_rank: int = 0) -> Tensor:
+    """An argument of a `composed` op as a tensor, which may be borrowed."""
+    x = as_tensor(x, name)
+    if ranks:
+        checks.rank(x._spec, name, *ranks)
+    if x.ndim < least_rank:
+        raise ValueError(f"{name} must have rank {least_rank} or more, got shape {x.shape}")
+    return x
+
+
+def inexact(x: Tensor) -> Tensor:
+    """Integers and booleans as float32, so that no step of a formula wraps."""
+    return x if x.dtype.kind in "fc" else converted(x, FLOAT32)
+
+
+def floats(x: TensorLike, name: str, *ranks: int, least_rank: int = 0) -> Tensor:
+    """`operand`, for a formula on real numbers."""
+    x = operand(x, name, *ranks, least_rank=least_rank)
+    checks.real(x._spec, name)
+    return inexact(x)
+
+
+def like(x: TensorLike, name: str, other: Tensor) -> Tensor:
+    """`floats`, for use beside `other`: it joins it on a device, and a Python number takes its dtype."""
+    x = wrap(np.array(x, other.dtype)) if isinstance(x, int | float) else floats(x, name)
+    return x if other.device in (HOST, x.device) else x.to(other.device)
+
+
+def same_shape(**tensors: Tensor) -> None:
+    if len({x.shape for x in tensors.values()}) > 1:
+        shapes = " and ".join(str(x.shape) for x in tensors.values())
+        raise ValueError(f"{' and '.join(tensors)} must have the same shape, got {shapes}")
+
+
+def index_dtype(size: int) -> DType:
+    """What holds any index into `size` elements."""
+    return INT32 if size < 2**31 else INT64
+
+
+def as_indices(indices: Array, size: int) -> Tensor:
+    return wrap(np.array(indices, index_dtype(size), order="C"))

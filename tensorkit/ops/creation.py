@@ -1,0 +1,194 @@
+"""Tensors made from a rule: ranges, identities, diagonals and grids."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core import checks, limits
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DTypeLike, as_dtype, to_array
+from tensorkit.core.plan import spec_of
+from tensorkit.core.tensor import Tensor, TensorLike, tensor
+from tensorkit.ops.arguments import composed, like, operand
+from tensorkit.ops.layout import slicing
+from tensorkit.ops.layout.rearrange import broadcast_to, pad
+from tensorkit.ops.shape import converted, reshape
+
+
+@composed
+def scalar(value: TensorLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
+    """A tensor of shape () that holds one number.
+
+    >>> tk.scalar(3)
+    Tensor(3, dtype=int32)
+    """
+    x = tensor(value, dtype=dtype, device=device)
+    if x.ndim:
+        raise ValueError(f"value must be one number, got shape {x.shape}")
+    return x
+
+
+@composed
+def range(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> Tensor:
+    """The numbers from `start` up to but without `stop`, or from 0 to `start` if that is alone.
+
+    Integers give int32 (int64 if they do not fit), and any float gives float32. A step that leads
+    away from `stop` gives an empty tensor.
+
+    >>> tk.range(4).tolist(), tk.range(1.0, 0.0, -0.5).tolist()
+    ([0, 1, 2, 3], [1.0, 0.5])
+    """
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = _finite(start, "start"), _finite(stop, "stop"), _finite(step, "step")
+    if step == 0:
+        raise ValueError("step must not be 0")
+    whole = all(isinstance(value, int) for value in (start, stop, step))
+    steps = -((start - stop) // step) if whole else (stop - start) / step
+    count = math.ceil(min(max(steps, 0), 2**63))
+    limits.check_output(spec_of((count,), INT64))
+    # The ends choose the dtype, and are refused if they do not fit the one that was asked for.
+    ends = [start, start + max(count - 1, 0) * step]
+    dtype = to_array(ends if whole else [float(end) for end in ends], dtype).dtype
+    values = start + np.arange(count, dtype=INT64 if whole else FLOAT64) * (step if count > 1 else 0)
+    return tensor(values, dtype=dtype, device=device)
+
+
+def _finite(value: Any, name: str) -> float:
+    """A Python int or float."""
+    checks.not_followed(value, name)
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, int):
+        return checks.integer(value, name, -(2**63), 2**63 - 1)
+    if not math.isfinite(number := checks.number(value, name)):
+        raise ValueError(f"{name} must be finite, got {value}")
+    return number
+
+
+@composed
+def linspace(
+    start: float | Tensor,
+    stop: float | Tensor,
+    num: int,
+    *,
+    dtype: DTypeLike = "float32",
+    device: str | None = None,
+) -> Tensor:
+    """`num` evenly spaced numbers, both ends included. Ends that are tensors have a gradient.
+
+    >>> tk.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    count = checks.integer(num, "num", 1)
+    limits.check_output(spec_of((count,), FLOAT64))
+    if isinstance(start, Tensor) or isinstance(stop, Tensor):
+        shares = tensor(np.linspace(0, 1, count), dtype=FLOAT64, device=device)
+        low, high = (like(end, "each end", shares) for end in (start, stop))
+        if low.ndim or high.ndim:
+            raise ValueError(
+                f"start and stop must be single numbers, got shapes {low.shape} and {high.shape}"
+            )
+        return converted(low * (1 - shares) + high * shares, dtype).to(shares.device)
+    values = np.linspace(float(_finite(start, "start")), float(_finite(stop, "stop")), count)
+    return tensor(values, dtype=dtype, device=device)
+
+
+@composed
+def eye(
+    num_rows: int,
+    num_columns: int | None = None,
+    batch_shape: Sequence[int] | None = None,
+    dtype: DTypeLike = "float32",
+    *,
+    device: str | None = None,
+) -> Tensor:
+    """A matrix with ones on its diagonal, repeated along `batch_shape`.
+
+    >>> tk.eye(2, 3, dtype="int32").tolist()
+    [[1, 0, 0], [0, 1, 0]]
+    """
+    rows = checks.integer(num_rows, "num_rows", 0)
+    columns = rows if num_columns is None else checks.integer(num_columns, "num_columns", 0)
+    batch = () if batch_shape is None else checks.integers(batch_shape, "batch_shape", least=0)
+    spec = spec_of((*batch, rows, columns), as_dtype(dtype))
+    limits.check_output(spec)
+    values = np.zeros(spec.shape, spec.dtype)
+    diagonal = np.arange(min(rows, columns) if spec.size else 0)
+    values[..., diagonal, diagonal] = 1
+    return tensor(values, dtype=spec.dtype, device=device)
+
+
+@composed
+def diag(x: TensorLike) -> Tensor:
+    """A tensor of shape `x.shape + x.shape` with `x` on its diagonal and zeros elsewhere.
+
+    >>> tk.diag([1, 2]).tolist()
+    [[1, 0], [0, 2]]
+    """
+    x = operand(x, "x")
+    # In the flattened matrix, `size` zeros follow each element of the diagonal.
+    spaced = pad(reshape(x, (x.size, 1)), [[0, 0], [0, x.size]])
+    return reshape(slicing.slice(reshape(spaced, spaced.size), [0], [x.size**2]), x.shape * 2)
+
+
+@composed
+def meshgrid(x: TensorLike | None = None, y: TensorLike | None = None, indexing: str = "xy") -> list[Tensor]:
+    """The grids that pair every element of `x` with every element of `y`.
+
+    They have shape `(y.size, x.size)`, or `(x.size, y.size)` if `indexing` is "ij". A lone `x`
+    comes back as it is.
+
+    >>> [grid.tolist() for grid in tk.meshgrid([1, 2, 3], [4, 5])]
+    [[[1, 2, 3], [1, 2, 3]], [[4, 4, 4], [5, 5, 5]]]
+    """
+    checks.choice(indexing, "indexing", ("xy", "ij"))
+    if x is None or y is None:
+        return [operand(given, "x")._keep() for given in (x, y) if given is not None]
+    x, y = operand(x, "x"), operand(y, "y")
+    if indexing == "xy":
+        shape, lines = (y.size, x.size), [reshape(x, (1, x.size)), reshape(y, (y.size, 1))]
+    else:
+        shape, lines = (x.size, y.size), [reshape(x, (x.size, 1)), reshape(y, (1, y.size))]
+    return [broadcast_to(line, shape) for line in lines]
+
+
+@composed
+def broadcast_args(s0: TensorLike, s1: TensorLike) -> Tensor:
+    """The shape that tensors of the shapes `s0` and `s1` broadcast to.
+
+    >>> tk.broadcast_args([3, 1], [4]).tolist()
+    [3, 4]
+    """
+    a = checks.integers(operand(s0, "s0", 1), "s0", least=0)
+    b = checks.integers(operand(s1, "s1", 1), "s1", least=0)
+    pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
+    if any(m != n and 1 not in (m, n) for m, n in pairs):
+        raise ValueError(f"shapes {a} and {b} do not broadcast")
+    return tensor([n if m == 1 else m for m, n in pairs], dtype=None if pairs else INT32)
+
+
+@composed
+def ensure_shape(x: TensorLike, shape: Sequence[int | None]) -> Tensor:
+    """`x`, after a check that it has `shape`, in which None or -1 stands for any size.
+
+    >>> tk.ensure_shape([[1, 2]], [None, 2]).shape
+    (1, 2)
+    """
+    x = operand(x, "x")
+    if isinstance(shape, list | tuple):
+        shape = [-1 if size is None else size for size in shape]
+    sizes = checks.integers(shape, "shape", least=-1)
+    if len(sizes) != x.ndim or any(size not in (-1, got) for size, got in zip(sizes, x.shape, strict=True)):
+        raise ValueError(f"x must have shape {sizes}, got {x.shape}")
+    return x._keep()

@@ -1,0 +1,1 @@
+"""The ops of geometry/op_table.py, and casts."""

@@ -1,0 +1,156 @@
+"""Comparisons, logic and choosing by a condition."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import BOOL, INT32, INT64
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.ops.elementwise.operands import binary, operands
+
+
+def truth(x: TensorLike, op: str) -> Tensor:
+    """An argument that must be bool. Python numbers and lists have no dtype, so they count as Python's do."""
+    given = as_tensor(x, op)
+    return wrap(given.numpy().astype(BOOL)) if isinstance(x, int | float | list | tuple) else given
+
+
+def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a == b`, element by element.
+
+    >>> tk.equal([1, 2, 3], 2).tolist()
+    [False, True, False]
+    """
+    return binary("Equal", a, b)
+
+
+def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a != b`, element by element.
+
+    >>> tk.not_equal([1, 2, 3], 2).tolist()
+    [True, False, True]
+    """
+    return binary("NotEqual", a, b)
+
+
+def less(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a < b`, element by element.
+
+    >>> tk.less([1, 2, 3], 2).tolist()
+    [True, False, False]
+    """
+    return binary("Less", a, b)
+
+
+def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a <= b`, element by element.
+
+    >>> tk.less_equal([1, 2, 3], 2).tolist()
+    [True, True, False]
+    """
+    return binary("LessEqual", a, b)
+
+
+def greater(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a > b`, element by element.
+
+    >>> tk.greater([1, 2, 3], 2).tolist()
+    [False, False, True]
+    """
+    return binary("Greater", a, b)
+
+
+def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a >= b`, element by element.
+
+    >>> tk.greater_equal([1, 2, 3], 2).tolist()
+    [False, True, True]
+    """
+    return binary("GreaterEqual", a, b)
+
+
+def isnan(x: TensorLike) -> Tensor:
+    """Whether each element is NaN.
+
+    >>> tk.isnan([1.0, np.inf, np.nan]).tolist()
+    [False, False, True]
+    """
+    return run_kernel("IsNan", {"x": x})
+
+
+def isinf(x: TensorLike) -> Tensor:
+    """Whether each element is infinite.
+
+    >>> tk.isinf([1.0, np.inf, np.nan]).tolist()
+    [False, True, False]
+    """
+    return run_kernel("IsInf", {"x": x})
+
+
+def isfinite(x: TensorLike) -> Tensor:
+    """Whether each element is neither infinite nor NaN.
+
+    >>> tk.isfinite([1.0, np.inf, np.nan]).tolist()
+    [True, False, False]
+    """
+    return run_kernel("IsFinite", {"x": x})
+
+
+def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether both of two bools are true.
+
+    >>> tk.logical_and([True, False], True).tolist()
+    [True, False]
+    """
+    return binary("LogicalAnd", truth(a, "logical_and"), truth(b, "logical_and"))
+
+
+def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether either of two bools is true.
+
+    >>> tk.logical_or([True, False], False).tolist()
+    [True, False]
+    """
+    return binary("LogicalOr", truth(a, "logical_or"), truth(b, "logical_or"))
+
+
+def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether exactly one of two bools is true.
+
+    >>> tk.logical_xor([True, False], True).tolist()
+    [False, True]
+    """
+    return binary("LogicalXor", truth(a, "logical_xor"), truth(b, "logical_xor"))
+
+
+def logical_not(x: TensorLike) -> Tensor:
+    """The opposite of each bool.
+
+    >>> tk.logical_not([True, False]).tolist()
+    [False, True]
+    """
+    return run_kernel("LogicalNot", {"x": truth(x, "logical_not")})
+
+
+def where(condition: TensorLike, a: TensorLike | None = None, b: TensorLike | None = None) -> Tensor:
+    """`a` where the bool `condition` is true and `b` elsewhere. All three broadcast.
+
+    With the condition alone, the result has a row of coordinates for each true element.
+
+    >>> tk.where([True, False], [1, 2], 0).tolist()
+    [1, 0]
+    >>> tk.where([[False, True], [True, False]]).tolist()
+    [[0, 1], [1, 0]]
+    """
+    mask = truth(condition, "where")
+    if a is not None and b is not None:
+        a, b = operands("Select", a, b)
+        return run_kernel("Select", {"condition": mask, "t": a, "e": b})
+    if a is not None or b is not None:
+        raise TypeError("where: give both a and b, or neither")
+    if mask.dtype is not BOOL:
+        raise TypeError(f"where: condition must be bool, got {mask.dtype}")
+    # The result's shape depends on the values, so no plan can describe it.
+    dtype = INT32 if max(mask.shape, default=0) < 2**31 else INT64
+    return wrap(np.argwhere(mask.numpy()).astype(dtype, order="C")).to(mask.device)

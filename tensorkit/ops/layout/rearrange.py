@@ -1,0 +1,241 @@
+"""Ops that reorder, repeat, join or pad. Each plan is a list of strided copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import COMPLEX64, constant, promote
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import ANY_INPUT, composition, gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.geometry.axes import one_axis, some_axes
+from tensorkit.geometry.layout import FILL, Copies, Walk, broadcast_strides, copy, strides_of
+from tensorkit.ops.elementwise.unary import conj
+from tensorkit.ops.layout.slicing import along, slice
+from tensorkit.ops.reduce.reductions import sum, sum_to
+from tensorkit.ops.shape import converted, expand_dims, reshape, tensor_list
+
+
+def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:
+    """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`. By default they are reversed.
+
+    >>> tk.transpose([[1, 2, 3], [4, 5, 6]]).tolist()
+    [[1, 4], [2, 5], [3, 6]]
+    """
+    out = run_kernel("Transpose", {"x": x}, {"perm": perm})
+    return conj(out) if conjugate and out.dtype is COMPLEX64 else out
+
+
+def _permutation(perm: Any, rank: int) -> tuple[int, ...]:
+    order = tuple(range(rank))[::-1] if perm is None else some_axes(perm, rank, "perm")
+    if len(order) != rank:
+        raise ValueError(f"perm must have {rank} entries, got {perm}")
+    return order
+
+
+@plan("Transpose", "transpose", "x")
+def _plan_transpose(x: Spec, perm: Any = None) -> Plan[Copies]:
+    order, strides = _permutation(perm, x.ndim), strides_of(x.shape)
+    shape = tuple(x.shape[axis] for axis in order)
+    return Plan(shape, x.dtype, Copies(copy(0, shape, Walk(0, tuple(strides[axis] for axis in order)))))
+
+
+@gradient("Transpose", "x")
+def _transpose_gradient(dy: Tensor, call: Saved) -> Tensor:
+    order = _permutation(call.attrs.get("perm"), dy.ndim)
+    return transpose(dy, tuple(order.index(axis) for axis in range(dy.ndim)))
+
+
+def reverse(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
+    """Reverse the order along some axes, or along all.
+
+    >>> tk.reverse([[1, 2], [3, 4]], 1).tolist()
+    [[2, 1], [4, 3]]
+    """
+    return run_kernel("Reverse", {"x": x}, {"axis": axis})
+
+
+@plan("Reverse", "reverse", "x")
+def _plan_reverse(x: Spec, axis: Any = None) -> Plan[Copies]:
+    offset, strides = 0, list(strides_of(x.shape))
+    for at in some_axes(axis, x.ndim):
+        offset += (x.shape[at] - 1) * strides[at]
+        strides[at] *= -1
+    return Plan(x.shape, x.dtype, Copies(copy(0, x.shape, Walk(offset, tuple(strides)))))
+
+
+gradient("Reverse", "x")(lambda dy, call: reverse(dy, **call.attrs))
+
+
+def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    """Repeat `x` along new leading axes and along those of size 1.
+
+    >>> tk.broadcast_to([1, 2], (2, 2)).tolist()
+    [[1, 2], [1, 2]]
+    """
+    return run_kernel("BroadcastTo", {"x": x}, {"shape": shape})
+
+
+@plan("BroadcastTo", "broadcast_to", "x")
+def _plan_broadcast(x: Spec, shape: Any) -> Plan[Copies]:
+    sizes = checks.integers(shape, "shape", least=0)
+    if x.ndim > len(sizes) or any(n not in (1, m) for n, m in zip(x.shape[::-1], sizes[::-1], strict=False)):
+        raise ValueError(f"shape {x.shape} does not broadcast to {sizes}")
+    return Plan(sizes, x.dtype, Copies(copy(0, sizes, Walk(0, broadcast_strides(x.shape, len(sizes))))))
+
+
+gradient("BroadcastTo", "x")(lambda dy, call: sum_to(dy, call.x.shape))
+
+
+def tile(x: TensorLike, reps: Sequence[int]) -> Tensor:
+    """Repeat the whole of `x`, `reps[i]` times along axis `i`.
+
+    >>> tk.tile([[1, 2]], (2, 2)).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
+    return run_kernel("Tile", {"x": x}, {"reps": reps})
+
+
+def _interleave(first: Shape, second: Shape) -> Shape:
+    return tuple(n for pair in zip(first, second, strict=True) for n in pair)
+
+
+@plan("Tile", "tile", "x")
+def _plan_tile(x: Spec, reps: Any) -> Plan[Copies]:
+    counts = checks.integers(reps, "reps", x.ndim, 0)
+    read = Walk(0, _interleave((0,) * x.ndim, strides_of(x.shape)))
+    shape = tuple(count * n for count, n in zip(counts, x.shape, strict=True))
+    return Plan(shape, x.dtype, Copies(copy(0, _interleave(counts, x.shape), read)))
+
+
+@gradient("Tile", "x")
+def _tile_gradient(dy: Tensor, call: Saved) -> Tensor:
+    for axis, count in enumerate(checks.integers(call.attrs["reps"], "reps", dy.ndim)):
+        if count != 1:
+            before, after = dy.shape[:axis], (call.x.shape[axis], *dy.shape[axis + 1 :])
+            dy = reshape(sum(reshape(dy, (math.prod(before), count, math.prod(after))), 1), before + after)
+    return dy
+
+
+def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    """Join tensors along an axis. Their other axes must match, and they meet in the widest dtype.
+
+    >>> tk.concat([[1, 2], [3]]).tolist()
+    [1, 2, 3]
+    """
+    xs = tensor_list(tensors, "concat")
+    if any(x.dtype is not xs[0].dtype for x in xs):
+        dtype = promote(*(x.dtype for x in xs))
+        xs = [converted(x, dtype) for x in xs]
+    return run_kernel("Concat", {f"x{i}": x for i, x in enumerate(xs)}, {"axis": axis})
+
+
+@plan("Concat", "concat", ANY_INPUT)
+def _plan_concat(*xs: Spec, axis: Any = 0) -> Plan[Copies]:
+    if not xs:
+        raise ValueError("tensors must not be empty")
+    first, at = xs[0], one_axis(axis, xs[0].ndim)
+    before, after, total = first.shape[:at], first.shape[at + 1 :], 0
+    for x in xs:
+        if (x.ndim, x.shape[:at], x.shape[at + 1 :]) != (first.ndim, before, after):
+            raise ValueError(f"shapes must match but for axis {axis}, got {first.shape} and {x.shape}")
+        if x.dtype is not first.dtype:
+            raise TypeError(f"tensors must have one dtype, got {first.dtype} and {x.dtype}")
+        total += x.shape[at]
+    outer, inner, start = math.prod(before), math.prod(after), 0
+    copies: list[Any] = []
+    for i, x in enumerate(xs):
+        copies += copy(i, (outer, x.shape[at] * inner), write=Walk(start, (total * inner, 1)))
+        start += x.shape[at] * inner
+    return Plan((*before, total, *after), first.dtype, Copies(tuple(copies)))
+
+
+@gradient("Concat", ANY_INPUT)
+def _concat_gradient(dy: Tensor, call: Saved) -> Tensor:
+    axis, start = one_axis(call.attrs.get("axis", 0), dy.ndim), 0
+    for name, x in call.inputs.items():
+        if name in call.wanted:
+            break
+        start += x.shape[axis]
+    return slice(dy, (*(0,) * axis, start), x.shape)
+
+
+def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis.
+
+    >>> tk.stack([[1, 2], [3, 4]], 1).tolist()
+    [[1, 3], [2, 4]]
+    """
+    xs = tensor_list(tensors, "stack")
+    with checks.named_errors("stack"):
+        for x in xs:
+            if x.shape != xs[0].shape:
+                raise ValueError(f"tensors must have one shape, got {xs[0].shape} and {x.shape}")
+        return concat([expand_dims(x, axis) for x in xs], axis)
+
+
+composition("Pack")(lambda axis=0, **inputs: stack(list(inputs.values()), axis))
+
+
+def pad(x: TensorLike, paddings: Sequence[Sequence[int]], constant_value: complex = 0) -> Tensor:
+    """Surround `x` with a constant. `paddings` has a (before, after) pair for each axis.
+
+    >>> tk.pad([1, 2], [(1, 2)]).tolist()
+    [0, 1, 2, 0, 0]
+    """
+    return run_kernel("PadV2", {"x": x}, {"paddings": paddings, "constant_value": constant_value})
+
+
+def _pairs(paddings: Any, rank: int) -> list[tuple[int, ...]]:
+    rows = paddings.tolist() if hasattr(paddings, "tolist") else paddings
+    sequence = (tuple, list)
+    if not isinstance(rows, sequence) or len(rows) != rank or not all(isinstance(r, sequence) for r in rows):
+        raise ValueError(f"paddings must be {rank} (before, after) pairs, one per axis, got {paddings!r}")
+    return [checks.integers(row, "a pair of paddings", 2, 0) for row in rows]
+
+
+@plan("PadV2", "pad", "x")
+def _plan_pad(x: Spec, paddings: Any, constant_value: Any = 0) -> Plan[Copies]:
+    pairs = _pairs(paddings, x.ndim)
+    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, pairs, strict=True))
+    strides, offset = strides_of(shape), 0
+    borders: list[Any] = []
+    for axis, (before, after) in enumerate(pairs):
+        for start, width in ((0, before), (before + x.shape[axis], after)):
+            block = (*x.shape[:axis], width, *shape[axis + 1 :])
+            borders += copy(FILL, block, write=Walk(offset + start * strides[axis], strides))
+        offset += before * strides[axis]
+    value = constant(0 if constant_value == 0 else constant_value, x.dtype, "constant_value")
+    return Plan(shape, x.dtype, Copies((*borders, *copy(0, x.shape, write=Walk(offset, strides))), value))
+
+
+@gradient("PadV2", "x")
+def _pad_gradient(dy: Tensor, call: Saved) -> Tensor:
+    return slice(dy, tuple(before for before, _ in call.attrs["paddings"]), call.x.shape)
+
+
+@composition("MirrorPad")
+def mirror_pad(x: TensorLike, paddings: Sequence[Sequence[int]], mode: str) -> Tensor:
+    """Surround `x` with its mirror image. "symmetric" repeats the edge and "reflect" does not.
+
+    A padding is at most the axis's size, or one less for "reflect".
+
+    >>> tk.mirror_pad([1, 2, 3], [(2, 1)], "reflect").tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
+    out = as_tensor(x, "mirror_pad")
+    with checks.named_errors("mirror_pad"):
+        skip = int(checks.choice(mode, "mode", ("reflect", "symmetric")) == "reflect")
+        for axis, (before, after) in reversed(list(enumerate(_pairs(paddings, out.ndim)))):
+            size = out.shape[axis]
+            if max(before, after) > max(size - skip, 0):
+                raise ValueError(f"paddings {(before, after)} are too wide to {mode} an axis of size {size}")
+            head = [reverse(along(out, axis, skip, before), axis)] if before else []
+            tail = [reverse(along(out, axis, size - skip - after, after), axis)] if after else []
+            out = concat([*head, out, *tail], axis) if head or tail else out
+    return out._keep()

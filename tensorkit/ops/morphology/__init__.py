@@ -1,0 +1,1 @@
+"""Sliding maxima and minima: dilation, erosion, and their gradients."""

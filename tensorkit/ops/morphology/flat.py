@@ -1,0 +1,208 @@
+"""Grey erosion, and morphology with a flat footprint."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorkit.core import checks
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.geometry.morphology import Flat
+from tensorkit.geometry.window import MAX_EXTENT, UNIT_AXIS, Axis, Window
+from tensorkit.ops.images import split_axes, viewed, with_channels
+from tensorkit.ops.morphology.dilation import dilation2d, sum_dtype
+from tensorkit.ops.pool import Padding
+from tensorkit.ops.shape import converted, reshape
+
+Footprint: TypeAlias = "int | Sequence[int] | TensorLike"
+
+MAX_DISK_RADIUS = 4096
+
+
+def erosion2d(
+    x: TensorLike,
+    filter: TensorLike,
+    strides: int | Sequence[int],
+    pad: Padding,
+    dilations: int | Sequence[int] = (1, 1),
+    data_format: str = "NHWC",
+) -> Tensor:
+    """The minimum of `x - filter` over each window, with the filter mirrored, as in TensorFlow.
+
+    It is `-dilation2d(-x, filter[::-1, ::-1])`, and takes the same options. `x` may also be HW,
+    and `filter` then `[height, width]`.
+
+    >>> tk.erosion2d([[9, 9, 0, 9, 9]], [[1, 2, 3]], 1, "same").tolist()
+    [[7, -1, -2, -3, 6]]
+    """
+    with named_errors("erosion2d"):
+        x, filter = as_tensor(x, "erosion2d"), as_tensor(filter, "erosion2d")
+        checks.rank(x._spec, "x", 2, 3, 4)
+        if x.ndim == filter.ndim == 2:
+            filter = viewed(filter, (*filter.shape, 1))
+        checks.rank(filter._spec, "filter", 3)
+        x = converted(x, sum_dtype(x.dtype, filter.dtype))
+        if x.dtype.kind == "b":
+            raise TypeError("x and filter cannot both be bool: cast them to uint8")
+        mirrored = run_kernel("Reverse", {"x": filter}, {"axis": (0, 1)})
+        dilated = with_channels(
+            lambda x: dilation2d(x, mirrored, strides, pad, dilations, data_format), _inverted(x)
+        )
+        return _inverted(dilated)
+
+
+def _inverted(x: Tensor) -> Tensor:
+    """The values in the opposite order. For integers that is the complement, which cannot overflow."""
+    if x.dtype.kind not in "iu":
+        return run_kernel("Neg", {"x": x})
+    return run_kernel("Sub", {"a": wrap(np.asarray(~x.dtype.type(0))), "b": x})
+
+
+def dilate(images: TensorLike, footprint: Footprint) -> Tensor:
+    """The maximum under a footprint, at each pixel of HW, HWC or NHWC images. The dtype stays.
+
+    `footprint` is a size, (height, width), or a 2-D array of booleans such as `disk(3)`. It is not
+    mirrored, and its entry (height // 2, width // 2) lies on the pixel, as in OpenCV and SciPy's
+    `maximum_filter`. Pixels outside the image never win and NaN always does. At a tie the gradient
+    goes to the first pixel.
+
+    >>> tk.image.dilate([[0, 0, 9, 0, 0]], 3).tolist()
+    [[0, 9, 9, 9, 0]]
+    """
+    with named_errors("dilate"):
+        return _filter(images, _frozen(footprint), minimum=False)
+
+
+def erode(images: TensorLike, footprint: Footprint) -> Tensor:
+    """The minimum under a footprint: see `dilate`.
+
+    >>> tk.image.erode([[9, 9, 0, 9, 9]], 3).tolist()
+    [[9, 0, 0, 0, 9]]
+    """
+    with named_errors("erode"):
+        return _filter(images, _frozen(footprint), minimum=True)
+
+
+def opening(images: TensorLike, footprint: Footprint) -> Tensor:
+    """Remove bright details that the footprint does not fit into: `erode`, then `dilate`.
+
+    The second step mirrors the footprint, so that nothing shifts and no pixel gets brighter.
+
+    >>> tk.image.opening([[0, 9, 0, 9, 9, 0]], (1, 2)).tolist()
+    [[0, 0, 0, 9, 9, 0]]
+    """
+    with named_errors("opening"):
+        frozen = _frozen(footprint)
+        return _filter(_filter(images, frozen, minimum=True), frozen, minimum=False, mirrored=True)
+
+
+def closing(images: TensorLike, footprint: Footprint) -> Tensor:
+    """Fill dark details that the footprint does not fit into: `dilate`, then `erode`.
+
+    The second step mirrors the footprint, so that nothing shifts and no pixel gets darker.
+
+    >>> tk.image.closing([[9, 0, 9, 0, 0, 9]], (1, 2)).tolist()
+    [[9, 9, 9, 0, 0, 9]]
+    """
+    with named_errors("closing"):
+        frozen = _frozen(footprint)
+        return _filter(_filter(images, frozen, minimum=False), frozen, minimum=True, mirrored=True)
+
+
+def disk(radius: float) -> Array:
+    """A footprint of the pixels within `radius` of its centre, as a NumPy array. At most 4096.
+
+    >>> tk.image.disk(1).astype(int).tolist()
+    [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
+    """
+    with named_errors("disk"):
+        radius = checks.number(radius, "radius")
+        if not 0 <= radius <= MAX_DISK_RADIUS:
+            raise ValueError(f"radius must be from 0 to {MAX_DISK_RADIUS}, got {radius}")
+    squares = np.arange(-int(radius), int(radius) + 1, dtype=np.int32) ** 2
+    return squares[:, None] + squares <= radius * radius
+
+
+def _frozen(footprint: Any) -> dict[str, Any]:
+    """A footprint as the kernel's attrs."""
+    if isinstance(footprint, int):
+        return {"size": footprint}
+    array = np.asarray(footprint)
+    if array.ndim < 2 and array.dtype.kind in "iuf":
+        return {"size": array.tolist() if array.ndim == 0 else tuple(array.tolist())}
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"footprint must be a size or a 2-D boolean array, got {array.dtype} of shape {array.shape}"
+        )
+    mask = array != 0
+    if array.dtype.kind != "b" and not np.array_equal(mask, array):
+        raise ValueError("footprint must hold only 0 and 1: dilation2d and erosion2d take a grey filter")
+    return {"size": mask.shape, "taps": mask.tobytes()}
+
+
+def _filter(images: TensorLike, footprint: dict[str, Any], **options: bool) -> Tensor:
+    return run_kernel("FlatMorphology", {"x": images}, {**footprint, **options})
+
+
+@plan("FlatMorphology", "dilate", "x")
+def _plan(x: Spec, size: Any, minimum: Any, taps: Any = None, mirrored: Any = False) -> Plan[Flat]:
+    batch, sides, channels = split_axes(x, 2, "images")
+    checks.integers(sides, "the height and width of images", 2, 0, MAX_EXTENT // 2)
+    size = checks.integers(size, "the footprint's size", 2, 1)
+    mirrored = checks.flag(mirrored, "mirrored")
+    axes, kept = [], []
+    for side, count in zip(sides, size, strict=True):
+        # Taps further off than the image is long never land on it.
+        centre, reach = (count - mirrored) // 2, max(side - 1, 0)
+        first, end = max(centre - reach, 0), min(centre + reach + 1, count)
+        axes.append(Axis(side, side, end - first, 1, 1, centre - first))
+        kept.append(slice(first, end))
+    if taps is not None:
+        mask = _mask(taps, size)
+        mask = (mask[::-1, ::-1] if mirrored else mask)[tuple(kept)]
+        taps = None if mask.all() else mask.tobytes()
+    window = Window(math.prod(batch), UNIT_AXIS, axes[0], axes[1], math.prod(channels), 2, True)
+    cost = x.size * (8 if taps is None else 4 + axes[0].taps)
+    return Plan(x.shape, x.dtype, Flat(window, taps, checks.flag(minimum, "minimum")), cost)
+
+
+def _mask(taps: Any, size: tuple[int, ...]) -> Array:
+    if not isinstance(taps, bytes) or len(taps) != math.prod(size):
+        raise ValueError(f"taps must be {math.prod(size)} bytes, one for each tap")
+    mask: Array = np.frombuffer(taps, np.uint8).reshape(size) != 0
+    if not mask.any():
+        raise ValueError("footprint must have a true entry")
+    return mask
+
+
+@gradient("FlatMorphology", "x", save="x")
+def _to_winners(dy: Tensor, call: Saved) -> Tensor:
+    flat: Flat = call.plan.geometry
+    if dy.size == 0:
+        return dy
+    window = flat.window
+    x, dy = reshape(call.x, window.output_shape), reshape(dy, window.output_shape)
+    if flat.minimum:
+        x = _inverted(x)
+    (height, width), (none, vertical, horizontal, _) = flat.size, flat.pad
+    if flat.taps is not None:
+        heights = np.repeat(np.where(flat.mask(), 0, -np.inf).astype(x.dtype)[..., None], window.channels, 2)
+        attrs = {"strides": 1, "pad": flat.pad}
+        dx = run_kernel("Dilation2DBackpropInput", {"x": x, "filter": wrap(heights), "dy": dy}, attrs)
+    else:
+        # A rectangle is a pass along the rows and then one down the columns, and so is its gradient.
+        along = {"filter_size": (1, width), "strides": 1, "pad": (none, none, horizontal, none)}
+        down = {"filter_size": (height, 1), "strides": 1, "pad": (none, vertical, none, none)}
+        rows = _filter(x, {"size": (1, width)}, minimum=False, mirrored=horizontal[0] < horizontal[1])
+        dy = run_kernel("MaxPoolGrad", {"dy": dy, "input": rows}, down)
+        dx = run_kernel("MaxPoolGrad", {"dy": dy, "input": x}, along)
+    return reshape(dx, call.x.shape)

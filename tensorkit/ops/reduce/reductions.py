@@ -1,0 +1,176 @@
+"""Reductions. `axis` is one axis, several, or None for all; `keepdims` leaves them with size 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tensorkit.core import checks, dtypes
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import BOOL, INT32, INT64, DType
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.geometry.axes import Reduction, one_axis, some_axes
+from tensorkit.ops.elementwise.arithmetic import div
+from tensorkit.ops.elementwise.logic import equal, truth, where
+from tensorkit.ops.shape import reshape
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum. Bools give int32 and integers below 32 bits give int64. Floats are added in blocks.
+
+    >>> tk.sum([[1, 2], [3, 4]], axis=0).tolist()
+    [4, 6]
+    """
+    return run_kernel("Sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The average. Integers give float32, and no values give NaN.
+
+    >>> tk.mean([[1, 2], [3, 4]]).item()
+    2.5
+    """
+    return run_kernel("Mean", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The product, in the dtype that `sum` would give.
+
+    >>> tk.prod([[1, 2], [3, 4]], axis=1).tolist()
+    [2, 12]
+    """
+    return run_kernel("Prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest value, or NaN if there is one. Ties share the gradient equally.
+
+    >>> tk.max([[1, 5], [3, 4]], axis=1).tolist()
+    [5, 4]
+    """
+    return run_kernel("Max", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smallest value, or NaN if there is one. Ties share the gradient equally.
+
+    >>> tk.min([[1, 5], [3, 4]], axis=1).tolist()
+    [1, 3]
+    """
+    return run_kernel("Min", {"x": x}, {"axis": axis, "keepdims": keepdims})
+
+
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every bool is true.
+
+    >>> tk.all([[True, False], [True, True]], axis=1).tolist()
+    [False, True]
+    """
+    return run_kernel("All", {"x": truth(x, "all")}, {"axis": axis, "keepdims": keepdims})
+
+
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some bool is true.
+
+    >>> tk.any([[True, False], [False, False]], axis=1).tolist()
+    [True, False]
+    """
+    return run_kernel("Any", {"x": truth(x, "any")}, {"axis": axis, "keepdims": keepdims})
+
+
+def argmax(x: TensorLike, axis: int | None = None) -> Tensor:
+    """The int32 index of the first largest value, or of the first NaN. No axis means the flat index.
+
+    >>> tk.argmax([[1, 5], [4, 4]], axis=1).tolist()
+    [1, 0]
+    """
+    return run_kernel("ArgMax", {"x": x}, {"axis": axis})
+
+
+def argmin(x: TensorLike, axis: int | None = None) -> Tensor:
+    """The int32 index of the first smallest value, or of the first NaN. No axis means the flat index.
+
+    >>> tk.argmin([[3, 5], [1, 4]]).item()
+    2
+    """
+    return run_kernel("ArgMin", {"x": x}, {"axis": axis})
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo a broadcast from `shape`, as its gradient must."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return reshape(sum(x, tuple(axis for axis, n in enumerate(padded) if n != x.shape[axis])), shape)
+
+
+def _ordered(x: Spec, count: int) -> DType:
+    checks.real(x, "x")
+    if count == 0:
+        raise ValueError(f"there are no values to choose from in shape {x.shape}")
+    return x.dtype
+
+
+def _logical(x: Spec, count: int) -> DType:
+    if x.dtype is not BOOL:
+        raise TypeError(f"x must be bool, got {x.dtype}")
+    return BOOL
+
+
+def _declare(name: str, result: Callable[[Spec, int], DType]) -> None:
+    @plan(name, name.lower(), "x")
+    def reduction(x: Spec, axis: Any = None, keepdims: Any = False) -> Plan[Reduction]:
+        geometry, keep = Reduction.of(x.shape, some_axes(axis, x.ndim)), checks.flag(keepdims, "keepdims")
+        axes = geometry.axes
+        shape = tuple(1 if at in axes else n for at, n in enumerate(x.shape) if keep or at not in axes)
+        return Plan(shape, result(x, geometry.size), geometry, x.size)
+
+
+_declare("Sum", lambda x, count: dtypes.summed(x.dtype, count))
+_declare("Prod", lambda x, count: dtypes.summed(x.dtype, count))
+_declare("Mean", lambda x, count: dtypes.floating(x.dtype))
+_declare("Max", _ordered)
+_declare("Min", _ordered)
+_declare("All", _logical)
+_declare("Any", _logical)
+
+
+@plan("ArgMax", "argmax", "x")
+@plan("ArgMin", "argmin", "x")
+def _plan_position(x: Spec, axis: Any = None) -> Plan[Reduction]:
+    geometry = Reduction.of(x.shape, tuple(range(x.ndim)) if axis is None else (one_axis(axis, x.ndim),))
+    _ordered(x, geometry.size)
+    shape = tuple(n for at, n in enumerate(x.shape) if at not in geometry.axes)
+    return Plan(shape, INT32 if geometry.size < 2**31 else INT64, geometry, x.size)
+
+
+def kept(y: Tensor, call: Saved) -> Tensor:
+    """A reduction's result, or its gradient, with the reduced axes put back at size 1."""
+    axes = call.plan.geometry.axes
+    return reshape(y, tuple(1 if at in axes else n for at, n in enumerate(call.x.shape)))
+
+
+@gradient("Sum", "x")
+def _sum_gradient(dy: Tensor, call: Saved) -> Tensor:
+    return run_kernel("BroadcastTo", {"x": kept(dy, call)}, {"shape": call.x.shape})
+
+
+@gradient("Mean", "x")
+def _mean_gradient(dy: Tensor, call: Saved) -> Tensor:
+    count = call.plan.geometry.size
+    if dy.dtype is dtypes.FLOAT16:  # the count may be beyond its range
+        dy = run_kernel("Cast", {"x": dy}, {"dtype": dtypes.FLOAT32})
+    return _sum_gradient(div(dy, count or math.nan), call)
+
+
+@gradient("Max", "x", ("x", "out"))
+@gradient("Min", "x", ("x", "out"))
+def _extreme_gradient(dy: Tensor, call: Saved) -> Tensor:
+    winners = equal(call.x, kept(call.out, call))
+    return where(winners, div(kept(dy, call), sum(winners, call.plan.geometry.axes, True)), 0)

@@ -1,0 +1,91 @@
+"""Running sums and products, and the gradient of a product, which is made of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkit.core import checks, dtypes
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.geometry.axes import Along, Scan, one_axis
+from tensorkit.ops.elementwise.arithmetic import add, mul
+from tensorkit.ops.elementwise.unary import conj
+from tensorkit.ops.layout.rearrange import pad, transpose
+from tensorkit.ops.layout.slicing import along
+from tensorkit.ops.reduce.reductions import kept
+from tensorkit.ops.shape import reshape
+
+
+def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """The running sum along an axis, in the dtype that `sum` would give.
+
+    `exclusive` leaves each element out of its own sum, and `reverse` runs from the end.
+
+    >>> tk.cumsum([1, 2, 3]).tolist(), tk.cumsum([1, 2, 3], exclusive=True).tolist()
+    ([1, 3, 6], [0, 1, 3])
+    """
+    return run_kernel("Cumsum", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
+
+
+def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """The running product along an axis, with the options of `cumsum`.
+
+    >>> tk.cumprod([2, 3, 4], reverse=True).tolist()
+    [24, 12, 4]
+    """
+    return run_kernel("Cumprod", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
+
+
+@plan("Cumsum", "cumsum", "x")
+@plan("Cumprod", "cumprod", "x")
+def _plan(x: Spec, axis: Any = 0, exclusive: Any = False, reverse: Any = False) -> Plan[Scan]:
+    lines = Along.of(x.shape, one_axis(axis, x.ndim))
+    geometry = Scan(lines, checks.flag(exclusive, "exclusive"), checks.flag(reverse, "reverse"))
+    return Plan(x.shape, dtypes.summed(x.dtype, lines.size), geometry, x.size)
+
+
+@gradient("Cumsum", "x")
+def _cumsum_gradient(dy: Tensor, call: Saved) -> Tensor:
+    g = call.plan.geometry
+    return cumsum(dy, call.attrs.get("axis", 0), g.exclusive, not g.reverse)
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    return conj(x) if x.dtype is dtypes.COMPLEX64 else x
+
+
+@gradient("Cumprod", "x", "x")
+def _cumprod_gradient(dy: Tensor, call: Saved) -> Tensor:
+    """The product before each element, times `tail[i] = dy[i] + x[i + 1] * tail[i + 1]`.
+
+    Dividing the result by `x` would be shorter, but fails at a zero.
+    """
+    g: Scan = call.plan.geometry
+    size = g.along.size
+    if call.x.size == 0:
+        return dy
+
+    def later(values: Tensor, distance: int) -> Tensor:
+        rest = along(values, 1, 0 if g.reverse else distance, size - distance)
+        return pad(rest, ((0, 0), (distance, 0) if g.reverse else (0, distance), (0, 0)))
+
+    x, tail = reshape(_conjugate(call.x), g.along), reshape(dy, g.along)
+    tail, link, distance = later(tail, 1) if g.exclusive else tail, later(x, 1), 1
+    while distance < size:  # each round doubles the reach of `tail`
+        tail = add(tail, mul(link, later(tail, distance)))
+        link, distance = mul(link, later(link, distance)), 2 * distance
+    return reshape(mul(cumprod(x, 1, True, g.reverse), tail), call.x.shape)
+
+
+@gradient("Prod", "x", "x")
+def _prod_gradient(dy: Tensor, call: Saved) -> Tensor:
+    """Each element gets the product of the others: those before it times those after it."""
+    g, rank = call.plan.geometry, call.x.ndim
+    order = (*(axis for axis in range(rank) if axis not in g.axes), *g.axes)
+    moved = transpose(_conjugate(call.x), order)
+    rows = reshape(moved, (dy.size, g.size))
+    others = reshape(mul(cumprod(rows, 1, True), cumprod(rows, 1, True, True)), moved.shape)
+    return mul(kept(dy, call), transpose(others, tuple(order.index(axis) for axis in range(rank))))

@@ -1,0 +1,1 @@
+"""The projective warp, its matrices and its gradients."""

@@ -1,0 +1,287 @@
+"""Making and combining the eight numbers that `transform` takes, and rotating images with them.
+
+The eight numbers map a pixel of the *output* to the position that it reads. The helpers are named
+for what happens to the picture, which is the inverse of that map.
+
+The formulas work entry by entry, in float64: on NumPy arrays, or on tensors where a gradient is
+being taken. An entry is a scalar, or has one value per image.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core import checks, context
+from tensorkit.core.checks import named_errors
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
+from tensorkit.core.plan import Shape
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, refuse_followed_list, wrap
+from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS
+from tensorkit.ops.images import split_axes, with_channels
+from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.warp.transform import transform
+
+Entries = list[Any]  # of a 3x3 matrix, row by row
+
+_DEGENERATE = 1e-10  # a determinant this small beside its own terms is only their rounding
+
+
+def rotation_matrix(degrees: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
+    """The eight numbers that turn a picture anticlockwise about `center`, which is (x, y).
+
+    Like every matrix helper, it takes a leading batch axis on any argument, and is differentiable.
+
+    >>> tk.image.rotation_matrix(90, center=(1, 1)).tolist()
+    [0.0, -1.0, 2.0, 1.0, 0.0, 0.0, 0.0, 0.0]
+    """
+    with named_errors("rotation_matrix"):
+        (angle,), (x, y) = _entries(degrees, "degrees", (), center), _entries(center, "center", (2,), degrees)
+        return _packed(_turn(angle, x, y, x, y), degrees, center)
+
+
+def scale_matrix(factor: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
+    """The eight numbers that enlarge a picture about `center` by `factor`: one, or (x, y).
+
+    For one factor per image, give `[batch, 2]`. A negative factor mirrors.
+
+    >>> tk.image.scale_matrix(2).tolist()
+    [0.5, 0.0, 0.0, 0.0, 0.5, 0.0, 0.0, 0.0]
+    """
+    with named_errors("scale_matrix"):
+        lone = as_tensor(factor, "scale_matrix").ndim == 0
+        fx, fy = (_entries(factor, "factor", () if lone else (2,), center) * 2)[:2]
+        if not (np.all(np.asarray(fx)) and np.all(np.asarray(fy))):
+            raise ValueError("factor cannot be 0")
+        x, y = _entries(center, "center", (2,), factor)
+        return _packed([1 / fx, 0, x - x / fx, 0, 1 / fy, y - y / fy, 0, 0], factor, center)
+
+
+def shift_matrix(offset: TensorLike) -> Tensor:
+    """The eight numbers that move a picture by `offset`, which is (right, down).
+
+    >>> tk.image.shift_matrix((3, 0)).tolist()
+    [1.0, 0.0, -3.0, 0.0, 1.0, 0.0, 0.0, 0.0]
+    """
+    with named_errors("shift_matrix"):
+        x, y = _entries(offset, "offset", (2,))
+        return _packed([1, 0, -x, 0, 1, -y, 0, 0], offset)
+
+
+def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
+    """The eight numbers that move four points (x, y) of a picture, `source`, to `target`.
+
+    >>> square = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+    >>> tk.image.homography_matrix(square, 2 * square).tolist()
+    [0.5, 0.0, 0.0, 0.0, 0.5, 0.0, 0.0, 0.0]
+    """
+    with named_errors("homography_matrix"):
+        into = _from_basis(_entries(source, "source", (4, 2), target), "source")
+        out_of = _from_basis(_entries(target, "target", (4, 2), source), "target")
+        return _packed(_normalised(_product(into, _adjugate(out_of))), source, target)
+
+
+def compose_matrices(*matrices: TensorLike) -> Tensor:
+    """The eight numbers of one warp that does what `matrices` do to a picture, first to last.
+
+    >>> tk.image.compose_matrices(tk.image.shift_matrix((3, 0)), tk.image.scale_matrix(2)).tolist()
+    [0.5, 0.0, -3.0, 0.0, 0.5, 0.0, 0.0, 0.0]
+    """
+    with named_errors("compose_matrices"):
+        total: Entries = [1, 0, 0, 0, 1, 0, 0, 0, 1]
+        for matrix in matrices:
+            total = _product(total, [*_entries(matrix, "each matrix", (8,), *matrices), 1])
+        return _packed(_normalised(total), *matrices)
+
+
+def invert_matrix(matrix: TensorLike) -> Tensor:
+    """The eight numbers that undo a warp.
+
+    >>> tk.image.invert_matrix(tk.image.scale_matrix(2)).tolist()
+    [2.0, 0.0, 0.0, 0.0, 2.0, 0.0, 0.0, 0.0]
+    """
+    with named_errors("invert_matrix"):
+        entries = [*_entries(matrix, "matrix", (8,)), 1]
+        if _is_singular(entries):
+            raise ValueError("matrix is singular, so it has no inverse")
+        return _packed(_normalised(_adjugate(entries)), matrix)
+
+
+def matrix_to_3x3(matrix: TensorLike) -> Tensor:
+    """The eight numbers and a final 1, as 3x3. It still maps the output to the input.
+
+    That is what OpenCV's `warpPerspective` takes with `WARP_INVERSE_MAP`, and the inverse of what it
+    takes without.
+
+    >>> tk.image.matrix_to_3x3([1, 0, 5, 0, 1, 0, 0, 0]).tolist()
+    [[1.0, 0.0, 5.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    with named_errors("matrix_to_3x3"):
+        flat = _packed([*_entries(matrix, "matrix", (8,)), 1], matrix)
+        return reshape(flat, (*flat.shape[:-1], 3, 3))
+
+
+def matrix_from_3x3(matrix: TensorLike) -> Tensor:
+    """The eight numbers of a 3x3 matrix, or an affine 2x3 one, that maps the output to the input.
+
+    OpenCV's matrices map the other way: pass the result to `invert_matrix`.
+
+    >>> tk.image.matrix_from_3x3([[2, 0, 10], [0, 2, 0], [0, 0, 2]]).tolist()
+    [1.0, 0.0, 5.0, 0.0, 1.0, 0.0, 0.0, 0.0]
+    """
+    with named_errors("matrix_from_3x3"):
+        if as_tensor(matrix, "matrix_from_3x3").shape[-2:] == (2, 3):
+            return _packed([*_entries(matrix, "matrix", (2, 3)), 0, 0], matrix)
+        return _packed(_normalised(_entries(matrix, "matrix", (3, 3))), matrix)
+
+
+def rotate(
+    images: TensorLike,
+    degrees: TensorLike,
+    *,
+    interpolation: str = "bilinear",
+    fill_mode: str = "constant",
+    fill_value: float = 0,
+    expand: bool = False,
+) -> Tensor:
+    """Turn HW, HWC or NHWC images anticlockwise about their centre. The dtype stays.
+
+    `degrees` is one angle or one per image, and has a gradient too. With `expand` the result grows
+    to hold the whole picture. The other options are those of `transform`.
+
+    >>> tk.image.rotate([[1, 2, 3], [4, 5, 6]], 90, expand=True).tolist()
+    [[3, 6], [2, 5], [1, 4]]
+    """
+    with named_errors("rotate"):
+        x = as_tensor(images, "rotate")
+        batch, (height, width), _ = split_axes(x._spec, 2, "images")
+        checks.choice(fill_mode, "fill_mode", FILL_MODES)
+        if checks.choice(interpolation, "interpolation", INTERPOLATIONS) != "nearest" and x.dtype.kind == "b":
+            raise TypeError('images of dtype bool cannot be blended: pass interpolation="nearest"')
+        (angle,) = _entries(degrees, "degrees", ())
+        if angle.shape not in ((), (1,), batch):
+            raise ValueError(f"degrees must be one angle or one per image, got shape {angle.shape}")
+        out_height, out_width = height, width
+        if checks.flag(expand, "expand"):
+            out_height, out_width = _turned_size(np.asarray(angle), height, width)
+        centres = ((n - 1) / 2 for n in (width, height, out_width, out_height))
+        matrix = _packed(_turn(angle, *centres), x, degrees)
+        options = (interpolation, fill_mode, fill_value, (out_height, out_width))
+        dtype = FLOAT32 if x.dtype.kind == "b" else x.dtype
+        return converted(with_channels(lambda x: transform(x, matrix, *options, dtype=dtype), x), x.dtype)
+
+
+def _turned_size(degrees: Array, height: int, width: int) -> tuple[int, int]:
+    cos, sin = np.abs(_cos_and_sin(degrees))
+    down, across = (np.max(a * cos + b * sin, initial=1) for a, b in ((height, width), (width, height)))
+    return math.ceil(down - 1e-6), math.ceil(across - 1e-6)
+
+
+def _cos_and_sin(degrees: Any) -> list[Any]:
+    """Exact at right angles, so that a quarter turn only moves pixels."""
+    values = np.asarray(degrees)
+    radians = np.radians(values % 360)
+    plain = [np.where(values % 90 == 0, np.rint(f(radians)), f(radians)) for f in (np.cos, np.sin)]
+    if not isinstance(degrees, Tensor):
+        return plain
+    # The sum formulas about the angle's own value keep that exactness, and carry the gradient.
+    rest = (degrees - _constant(values)) * (math.pi / 180)
+    c, s = run_kernel("Cos", {"x": rest}), run_kernel("Sin", {"x": rest})
+    cos, sin = map(_constant, plain)
+    return [cos * c - sin * s, sin * c + cos * s]
+
+
+def _turn(degrees: Any, x: Any, y: Any, out_x: Any, out_y: Any) -> Entries:
+    """A rotation about (x, y), which lands on (out_x, out_y)."""
+    cos, sin = _cos_and_sin(degrees)
+    return [cos, -sin, x - cos * out_x + sin * out_y, sin, cos, y - sin * out_x - cos * out_y, 0, 0]
+
+
+def _product(a: Entries, b: Entries) -> Entries:
+    return [a[i] * b[j] + a[i + 1] * b[j + 3] + a[i + 2] * b[j + 6] for i in (0, 3, 6) for j in range(3)]
+
+
+def _adjugate(m: Entries) -> Entries:
+    """The inverse times the determinant, a scale that means nothing to a projective map."""
+
+    def at(row: int, column: int) -> Any:
+        return m[row % 3 * 3 + column % 3]
+
+    return [
+        at(j + 1, i + 1) * at(j + 2, i + 2) - at(j + 1, i + 2) * at(j + 2, i + 1)
+        for i in range(3)
+        for j in range(3)
+    ]
+
+
+def _is_singular(entries: Entries) -> bool:
+    a, b, c, d, e, f, g, h, i = map(np.asarray, entries)
+    terms = [a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h]
+    return bool(np.any(np.abs(sum(terms)) <= _DEGENERATE * sum(map(np.abs, terms))))
+
+
+def _from_basis(points: Entries, name: str) -> Entries:
+    """The map from (1, 0, 0), (0, 1, 0), (0, 0, 1) and (1, 1, 1) to four points."""
+    xs, ys = points[0::2], points[1::2]
+    for skip in range(4):
+        x, y = ([np.asarray(v) for i, v in enumerate(axis) if i != skip] for axis in (xs, ys))
+        left, right = (x[1] - x[0]) * (y[2] - y[0]), (x[2] - x[0]) * (y[1] - y[0])
+        if np.any(np.abs(left - right) <= _DEGENERATE * (np.abs(left) + np.abs(right))):
+            raise ValueError(f"three points of {name} lie on one line")
+    first = [*xs[:3], *ys[:3], 1, 1, 1]
+    inverse = _adjugate(first)
+    scales = [inverse[i] * xs[3] + inverse[i + 1] * ys[3] + inverse[i + 2] for i in (0, 3, 6)]
+    return [entry * scales[i % 3] for i, entry in enumerate(first)]
+
+
+def _normalised(entries: Entries) -> Entries:
+    if not np.all(np.asarray(entries[8])):
+        raise ValueError("eight numbers cannot hold this warp: it sends the pixel (0, 0) to infinity")
+    return [entry / entries[8] for entry in entries[:8]]
+
+
+def _constant(values: Any) -> Tensor:
+    return wrap(np.array(values, FLOAT64))
+
+
+def _entries(values: TensorLike, name: str, shape: Shape, *others: TensorLike) -> Entries:
+    """The entries of an argument that has `shape`, perhaps after a batch axis.
+
+    They are tensors if it or one of the call's `others` needs a gradient: an array that met a
+    tensor in arithmetic would be narrowed to float32.
+    """
+    refuse_followed_list(values)
+    array = to_array(values, FLOAT64)
+    batch = array.shape[: array.ndim - len(shape)]
+    if len(batch) > 1 or (*batch, *shape) != array.shape:
+        wanted = f"have shape {shape}" if shape else "be a number"
+        raise ValueError(f"{name} must {wanted}, or be a batch of those, got shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {array.tolist()}")
+    flat_shape = (*batch, math.prod(shape))
+    if not (context.current.get().tapes and is_followed((values, *others))):
+        return list(array.reshape(flat_shape).T)
+    flat = reshape(converted(values, FLOAT64) if isinstance(values, Tensor) else _constant(array), flat_shape)
+    return [flat[..., i] for i in range(flat_shape[-1])]
+
+
+def _packed(entries: Sequence[Any], *arguments: TensorLike) -> Tensor:
+    """The entries side by side: float32, unless one of the arguments is a float64 tensor."""
+    dtype = FLOAT64 if any(isinstance(x, Tensor) and x.dtype is FLOAT64 for x in arguments) else FLOAT32
+    batch = np.broadcast_shapes(*(getattr(entry, "shape", ()) for entry in entries))
+    if not any(isinstance(entry, Tensor) for entry in entries):
+        packed = np.empty((*batch, len(entries)))
+        for i, entry in enumerate(entries):
+            packed[..., i] = entry
+        with np.errstate(over="ignore"):
+            return wrap((packed + 0.0).astype(dtype))  # adding 0 clears the sign of -0
+    units = np.eye(len(entries))
+    total: Any = _constant(np.zeros((*batch, len(entries))))
+    for entry, unit in zip(entries, units, strict=True):
+        column = entry if isinstance(entry, Tensor) else _constant(entry)
+        total = total + reshape(column, (*column.shape, 1)) * _constant(unit)
+    return converted(total, dtype)
