@@ -39,7 +39,7 @@ MSVC_FLAGS = ["/std:c11", "/O2", "/GL-", "/fp:precise"]
 
 
 def isas(target: str) -> list[str]:
-    """The same lists as in src_c/dispatch.c."""
+    """The same lists as in src_c/runtime/dispatch.c."""
     if target.endswith(("x86_64", "amd64")):
         return ["scalar", "sse2", "avx2", *(["avx512"] if WITH_AVX512 else [])]
     return ["scalar", "neon"] if target.endswith(("aarch64", "arm64")) else ["scalar"]
@@ -60,7 +60,10 @@ def choose_one_mac_architecture() -> None:
 def included(source: Path) -> set[Path]:
     """A file and the project's headers that it reaches."""
     names = re.findall(r'#include "(.+)"', source.read_text())
-    return {source}.union(*(included((source.parent / name).resolve()) for name in names))
+    headers = [
+        Path("src_c", name) if "/" in name or name == "common.h" else source.with_name(name) for name in names
+    ]
+    return {source}.union(*map(included, headers))
 
 
 class BuildKernels(build_ext):
@@ -73,12 +76,12 @@ class BuildKernels(build_ext):
         openmp = self.openmp_flags(msvc)
         pthreads = [] if self.plat_name.startswith(("win", "mingw")) else ["-pthread"]
         jobs = [
-            (Path("src_c/dispatch.c"), "common", flags + ([] if WITH_AVX512 else ["-DTK_NO_AVX512"])),
-            (Path("src_c/parallel.c"), "common", flags + openmp + pthreads),
+            (Path("src_c/runtime/dispatch.c"), "common", flags + ([] if WITH_AVX512 else ["-DTK_NO_AVX512"])),
+            (Path("src_c/runtime/parallel.c"), "common", flags + openmp + pthreads),
         ]
         if pthreads:
-            jobs.append((Path("src_c/workers.c"), "common", flags + pthreads))
-        for source in sorted(Path("src_c/kernels").glob("*.c")):
+            jobs.append((Path("src_c/runtime/thread_pool.c"), "common", flags + pthreads))
+        for source in sorted(Path("src_c/kernels").glob("*/*.c")):
             for isa in isas(self.plat_name):
                 own = [*targets.get(isa, []), f"-DTK_ISA={isa}", f"-DTK_ISA_{isa}"]
                 jobs.append((source, isa, (quick if isa == "scalar" else flags) + own))
@@ -105,7 +108,9 @@ class BuildKernels(build_ext):
         )
         if self.force or not fresh:
             target.parent.mkdir(parents=True, exist_ok=True)
-            self.compiler.compile([str(source)], output_dir=directory, extra_postargs=flags)
+            self.compiler.compile(
+                [str(source)], output_dir=directory, include_dirs=["src_c"], extra_postargs=flags
+            )
             stamp.write_text(command)
         return str(target)
 

@@ -14,7 +14,7 @@ from libc.stdint cimport int64_t, uintptr_t
 import numpy as np
 
 
-cdef extern from "dispatch.h":
+cdef extern from "runtime/dispatch.h":
     ctypedef struct tk_kernel:
         const char *name
         const char *fields
@@ -24,7 +24,7 @@ cdef extern from "dispatch.h":
     const tk_kernel *tk_find_kernel(int isa, const char *name)
 
 
-cdef extern from "parallel.h":
+cdef extern from "runtime/parallel.h":
     int tk_parallel_init()
     void tk_set_num_threads(int count, int chosen)
     int tk_get_num_threads()

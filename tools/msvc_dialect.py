@@ -49,8 +49,12 @@ def main() -> int:
         (folder / "immintrin.h").write_text(header(folder))
         for other in ("emmintrin.h", "xmmintrin.h", "intrin.h"):
             (folder / other).write_text("#include <immintrin.h>\n")
-        files = [SOURCES / "dispatch.c", SOURCES / "parallel.c", *sorted(SOURCES.glob("kernels/*.c"))]
-        command = ["gcc", *STRICT, *MSVC, "-isystem", folder, *files]
+        files = [
+            SOURCES / "runtime/dispatch.c",
+            SOURCES / "runtime/parallel.c",
+            *sorted(SOURCES.glob("kernels/*/*.c")),
+        ]
+        command = ["gcc", *STRICT, *MSVC, "-isystem", folder, "-I", SOURCES, *files]
         isas = ("scalar", "sse2", "avx2", "avx512")
         return max(subprocess.call([*command, f"-DTK_ISA={isa}", f"-DTK_ISA_{isa}"]) for isa in isas)
 

@@ -13,7 +13,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "../common.h"
+#include "common.h"
 
 TK_INLINE int32_t read_i32(const void *p) {
     int32_t value;

@@ -1,0 +1,275 @@
+/* The rows of tensorkit/geometry/elementwise.py, each a kernel named after its row and its type. */
+#include "map.h"
+#include "kernels/shared/vmath.h"
+
+#define ROW(name) \
+    static void name##_row(void *restrict out, const void *restrict x, const void *restrict y, const void *restrict z, i64 n, int stream)
+#define UNUSED (void)y, (void)z, (void)stream
+
+/* A function in the vector words. a, b and c are read only if the expression names them. */
+#define VECTOR(name, ...)                                       \
+    ROW(name) {                                                 \
+        UNUSED;                                                 \
+        for (i64 i = 0; i < n; i += VL) {                       \
+            const vi value = vf_bits(__VA_ARGS__);              \
+            if (stream) vi_stream((float *)out + i, value);     \
+            else vi_store((float *)out + i, value);             \
+        }                                                       \
+    }
+#define A vf_load((const float *)x + i)
+#define B vf_load((const float *)y + i)
+#define C vf_load((const float *)z + i)
+
+/* A function in plain C, from T to R. The inner loop's fixed length lets compilers vectorise it. */
+#define PLAIN(name, type, R, ...)                                                   \
+    ROW(name) {                                                                     \
+        typedef type T;                                                             \
+        UNUSED;                                                                     \
+        for (i64 i = 0; i < n; i += GRANULE)                                        \
+            for (int j = 0; j < GRANULE; j++) ((R *)out + i)[j] = (R)(__VA_ARGS__); \
+    }
+/* One that does not vectorise, and so stops at n. */
+#define SCALAR(name, type, ...)                                     \
+    ROW(name) {                                                     \
+        typedef type T;                                             \
+        const int j = 0;                                            \
+        UNUSED;                                                     \
+        for (i64 i = 0; i < n; i++) ((T *)out)[i] = (T)(__VA_ARGS__); \
+    }
+#define a ((const T *)x + i)[j]
+#define b ((const T *)y + i)[j]
+#define c ((const T *)z + i)[j]
+
+static float float_mod(float u, float v) {
+    const float rest = fmodf(u, v);
+    return rest == 0 ? copysignf(0, v) : (rest < 0) != (v < 0) ? rest + v : rest;
+}
+
+/* floorf(u / v) would be one too high where the quotient rounds up to a whole number. */
+static float float_div(float u, float v) {
+    if (v == 0) return u / v;
+    const float rest = fmodf(u, v), whole = rintf((u - rest) / v) - (rest != 0 && (rest < 0) != (v < 0));
+    return whole == 0 ? copysignf(0, u / v) : whole;
+}
+
+static int32_t int_mod(int32_t u, int32_t v) {
+    const int32_t rest = v == 0 || v == -1 ? 0 : u % v;
+    return rest && (rest ^ v) < 0 ? rest + v : rest;
+}
+
+static uint32_t int_div(int32_t u, int32_t v) {
+    return v == 0 ? 0 : v == -1 ? 0 - (uint32_t)u : (uint32_t)(u / v - (u % v && (u ^ v) < 0));
+}
+
+static uint32_t int_pow(int32_t base, int32_t exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? int_pow(base, exponent & 1) : 0;
+    uint32_t result = 1;
+    for (uint32_t factor = (uint32_t)base; exponent; exponent >>= 1, factor *= factor)
+        if (exponent & 1) result *= factor;
+    return result;
+}
+
+TK_NOINLINE vf pow_rare(vf result, vm known, vf u, vf v) {
+    float bases[VL], exponents[VL], lanes[VL];
+    vf_store(bases, u), vf_store(exponents, v), vf_store(lanes, result);
+    for (int i = 0; i < VL; i++)
+        if (!(vm_bits(known) >> i & 1)) lanes[i] = powf(bases[i], exponents[i]);
+    return vf_load(lanes);
+}
+
+/* The powers that losses and their gradients use are products, and black pixels need no logarithm. */
+MATH vf vf_pow(vf u, vf v) {
+    const vm one = vf_eq(v, K(1)), three = vf_eq(v, K(3)), whole = vm_or(vm_or(one, three), vf_eq(v, K(2)));
+    const vf product = vf_mul(vf_select(one, u, vf_mul(u, u)), vf_select(three, u, K(1)));
+    if (vm_all(whole)) return product;
+    vm usable;
+    const vf power = pow_positive(u, v, &usable), result = vf_select(whole, product, vf_keep(usable, power));
+    const vm known = vm_or(vm_or(whole, usable), vm_and(vi_eq(vf_bits(u), vi_splat(0)), vf_lt(K(0), v)));
+    return vm_all(known) ? result : pow_rare(result, known, u, v);
+}
+
+TK_INLINE vf below_zero(vf x, vf instead) { return vf_select(vf_lt(x, K(0)), instead, x); }
+TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), low, vf_select(vf_lt(high, x), high, x)); }
+
+#define FLOAT_VECTORS(X)                                                                    \
+    X(Add, vf_add(A, B))                                                                    \
+    X(Sub, vf_sub(A, B))                                                                    \
+    X(Multiply, vf_mul(A, B))                                                               \
+    X(RealDiv, vf_div(A, B))                                                                \
+    X(DivNoNan, vf_keep(vm_not(vf_eq(B, K(0))), vf_div(A, B)))                              \
+    X(Pow, vf_pow(A, B))                                                                    \
+    X(SquaredDifference, vf_mul(vf_sub(A, B), vf_sub(A, B)))                                \
+    X(Maximum, vf_max_nan(A, B))                                                            \
+    X(Minimum, vf_min_nan(A, B))                                                            \
+    X(Atan2, vf_atan2(A, B))                                                                \
+    X(Select, vf_select(vf_eq(A, K(0)), C, B))                                              \
+    X(Neg, vf_neg(A))                                                                       \
+    X(Abs, vf_abs(A))                                                                       \
+    X(Sign, vf_sub(vf_keep(vf_lt(K(0), A), K(1)), vf_keep(vf_lt(A, K(0)), K(1))))           \
+    X(Square, vf_mul(A, A))                                                                 \
+    X(Floor, vf_floor(A))                                                                   \
+    X(Ceil, vf_neg(vf_floor(vf_neg(A))))                                                    \
+    X(Round, vf_round(A))                                                                   \
+    X(Reciprocal, vf_div(K(1), A))                                                          \
+    X(Sqrt, vf_sqrt(A))                                                                     \
+    X(Rsqrt, vf_div(K(1), vf_sqrt(A)))                                                      \
+    X(Exp, vf_exp(A))                                                                       \
+    X(Expm1, vf_expm1(A))                                                                   \
+    X(Log, vf_log(A))                                                                       \
+    X(Log1p, vf_log1p(A))                                                                   \
+    X(Sin, sine(A, 0))                                                                      \
+    X(Cos, sine(A, 1))                                                                      \
+    X(Tan, vf_div(sine(A, 0), sine(A, 1)))                                                  \
+    X(Asin, vf_atan2(A, vf_sqrt(vf_mul(vf_sub(K(1), A), vf_add(K(1), A)))))                 \
+    X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), A), vf_add(K(1), A))), A))                 \
+    X(Atan, vf_atan2(A, K(1)))                                                              \
+    X(Tanh, vf_tanh(A))                                                                     \
+    X(Erf, vf_erf(A))                                                                       \
+    X(Relu, at_least(A, 0))                                                                 \
+    X(Relu6, at_most(at_least(A, 0), 6))                                                    \
+    X(LeakyRelu, below_zero(A, vf_mul(A, B)))                                               \
+    X(Prelu, below_zero(A, vf_mul(A, B)))                                                   \
+    X(Elu, below_zero(A, vf_expm1(A)))                                                      \
+    X(Selu, vf_mul(below_zero(A, vf_mul(vf_expm1(A), K(1.67326324f))), K(1.05070099f)))     \
+    X(Sigmoid, vf_sigmoid(A))                                                               \
+    X(Softplus, vf_softplus(A))                                                             \
+    X(LogSigmoid, vf_neg(vf_softplus(vf_neg(A))))                                           \
+    X(Step, vf_select(vf_lt(K(0), A), K(1), vf_select(vf_isnan(A), A, B)))                  \
+    X(ClipByValue, clipped(A, B, C))                                                        \
+    X(ReluGrad, vf_keep(vf_lt(K(0), B), A))                                                 \
+    X(SigmoidGrad, vf_mul(vf_mul(A, B), vf_sub(K(1), B)))                                   \
+    X(TanhGrad, vf_mul(A, vf_sub(K(1), vf_mul(B, B))))
+
+#define FLOAT_SCALARS(X)            \
+    X(FloorDiv, float_div(a, b))    \
+    X(Mod, float_mod(a, b))         \
+    X(Sinh, sinhf(a))               \
+    X(Cosh, coshf(a))               \
+    X(Asinh, asinhf(a))             \
+    X(Acosh, acoshf(a))             \
+    X(Atanh, atanhf(a))
+
+#define FLOAT_TESTS(X)              \
+    X(IsNan, a != a)                \
+    X(IsInf, fabsf(a) > FLT_MAX)    \
+    X(IsFinite, fabsf(a) <= FLT_MAX)
+
+#define COMPARISONS(X)          \
+    X(Equal, a == b)            \
+    X(NotEqual, a != b)         \
+    X(Less, a < b)              \
+    X(LessEqual, a <= b)        \
+    X(Greater, a > b)           \
+    X(GreaterEqual, a >= b)
+
+/* Arithmetic is unsigned, which wraps where signed overflow would be undefined. */
+#define U(value) (uint32_t)(value)
+#define INTEGERS(X)                                             \
+    X(Add, U(a) + U(b))                                         \
+    X(Sub, U(a) - U(b))                                         \
+    X(Multiply, U(a) * U(b))                                    \
+    X(SquaredDifference, (U(a) - U(b)) * (U(a) - U(b)))         \
+    X(Maximum, a > b ? a : b)                                   \
+    X(Minimum, a < b ? a : b)                                   \
+    X(BitwiseAnd, a & b)                                        \
+    X(Select, (b & -(a != 0)) | (c & -(a == 0)))                \
+    X(Neg, 0 - U(a))                                            \
+    X(Square, U(a) * U(a))                                      \
+    X(ClipByValue, (a > b ? a : b) < c ? (a > b ? a : b) : c)
+
+#define INTEGER_SCALARS(X)      \
+    X(FloorDiv, int_div(a, b))  \
+    X(Mod, int_mod(a, b))       \
+    X(Pow, int_pow(a, b))
+
+#define SIGNED(X)                           \
+    X(Abs, a < 0 ? 0 - U(a) : U(a))         \
+    X(Sign, (a > 0) - (a < 0))              \
+    X(Relu, a > 0 ? a : 0)                  \
+    X(Relu6, a < 0 ? 0 : a > 6 ? 6 : a)
+
+#define LOGIC(X)                            \
+    X(LogicalAnd, (a != 0) & (b != 0))      \
+    X(LogicalOr, (a | b) != 0)              \
+    X(LogicalXor, (a != 0) ^ (b != 0))      \
+    X(LogicalNot, a == 0)
+
+#define F32_VECTOR(name, ...) EACH(VECTOR, name##_float32, __VA_ARGS__)
+#define F32_SCALAR(name, ...) EACH(SCALAR, name##_float32, float, __VA_ARGS__)
+#define F32_TEST(name, ...) EACH(PLAIN, name##_float32, float, uint8_t, __VA_ARGS__)
+#define I32_PLAIN(name, ...) EACH(PLAIN, name##_int32, int32_t, int32_t, __VA_ARGS__)
+#define U8_PLAIN(name, ...) EACH(PLAIN, name##_uint8, uint8_t, uint8_t, __VA_ARGS__)
+#define INTEGER_PLAIN(name, ...) \
+    I32_PLAIN(name, __VA_ARGS__) U8_PLAIN(name, __VA_ARGS__) EACH(PLAIN, name##_uint16, uint16_t, uint16_t, __VA_ARGS__)
+#define INTEGER_SCALAR(name, ...)                       \
+    EACH(SCALAR, name##_int32, int32_t, __VA_ARGS__)    \
+    EACH(SCALAR, name##_uint8, uint8_t, __VA_ARGS__)    \
+    EACH(SCALAR, name##_uint16, uint16_t, __VA_ARGS__)
+#define ANY_TEST(name, ...)                                     \
+    F32_TEST(name, __VA_ARGS__) U8_PLAIN(name, __VA_ARGS__)     \
+    EACH(PLAIN, name##_int32, int32_t, uint8_t, __VA_ARGS__)    \
+    EACH(PLAIN, name##_uint16, uint16_t, uint8_t, __VA_ARGS__)
+#define FUNCTIONS                                                                               \
+    FLOAT_VECTORS(F32_VECTOR) FLOAT_SCALARS(F32_SCALAR) FLOAT_TESTS(F32_TEST) COMPARISONS(ANY_TEST) \
+    INTEGERS(INTEGER_PLAIN) INTEGER_SCALARS(INTEGER_SCALAR) SIGNED(I32_PLAIN) LOGIC(U8_PLAIN)
+
+#define EACH(form, name, ...) \
+    form(name, __VA_ARGS__) static int name(const void *params, void *const *buffers) { return map(name##_row, params, buffers); }
+FUNCTIONS
+#undef EACH
+
+/* Drops the fraction and saturates. NaN gives 0. */
+TK_INLINE vi truncated(vf x, float low, float high) {
+    return vf_trunc_int(vf_keep(vm_not(vf_isnan(x)), vf_min(vf_max(x, K(low)), K(high))));
+}
+
+VECTOR(f32_to_i32, vf_from_bits(vi_select(vf_le(K(2147483648.f), A), vi_splat(INT32_MAX), truncated(A, -2147483648.f, 2147483520.f))))
+VECTOR(u8_to_f32, vf_from_int(vi_load_u8((const uint8_t *)x + i)))
+VECTOR(u16_to_f32, vf_from_int(vi_load_u16((const uint16_t *)x + i)))
+VECTOR(i32_to_f32, vf_from_int(vf_bits(A)))
+VECTOR(bool_to_f32, vf_keep(vi_lt(vi_splat(0), vi_load_u8((const uint8_t *)x + i)), K(1)))
+ROW(f32_to_u8) {
+    UNUSED;
+    for (i64 i = 0; i < n; i += VL) vi_store_u8((uint8_t *)out + i, truncated(A, 0, 255));
+}
+ROW(f32_to_u16) {
+    UNUSED;
+    for (i64 i = 0; i < n; i += VL) vi_store_u16((uint16_t *)out + i, truncated(A, 0, 65535));
+}
+PLAIN(f32_to_bool, float, uint8_t, a != 0)
+PLAIN(u8_to_u16, uint8_t, uint16_t, a)
+PLAIN(u8_to_i32, uint8_t, int32_t, a)
+PLAIN(u8_to_bool, uint8_t, uint8_t, a != 0) /* and back, since any byte but 0 is a true bool */
+PLAIN(u16_to_u8, uint16_t, uint8_t, a)
+PLAIN(u16_to_i32, uint16_t, int32_t, a)
+PLAIN(u16_to_bool, uint16_t, uint8_t, a != 0)
+PLAIN(i32_to_u8, int32_t, uint8_t, a)
+PLAIN(i32_to_u16, int32_t, uint16_t, a)
+PLAIN(i32_to_bool, int32_t, uint8_t, a != 0)
+PLAIN(bool_to_u16, uint8_t, uint16_t, a != 0)
+PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
+
+static row_fn *converter(i64 from, i64 to) {
+    static row_fn *const table[TYPES][TYPES] = {
+        {NULL, f32_to_u8_row, f32_to_u16_row, f32_to_i32_row, f32_to_bool_row},
+        {u8_to_f32_row, NULL, u8_to_u16_row, u8_to_i32_row, u8_to_bool_row},
+        {u16_to_f32_row, u16_to_u8_row, NULL, u16_to_i32_row, u16_to_bool_row},
+        {i32_to_f32_row, i32_to_u8_row, i32_to_u16_row, NULL, i32_to_bool_row},
+        {bool_to_f32_row, u8_to_bool_row, bool_to_u16_row, bool_to_i32_row, NULL},
+    };
+    return table[from][to];
+}
+
+#define CAST(name, to)                                                                  \
+    static int name(const void *params, void *const *buffers) {                         \
+        return map(converter(((const map_params *)params)->type, to), params, buffers); \
+    }
+CAST(to_float32, TK_F32)
+CAST(to_uint8, TK_U8)
+CAST(to_uint16, TK_U16)
+CAST(to_int32, TK_I32)
+CAST(to_bool, TK_BOOL)
+
+#define EACH(form, name, ...) TK_KERNEL(name, map_params),
+TK_EXPORT(elementwise, FUNCTIONS TK_KERNEL(to_float32, map_params), TK_KERNEL(to_uint8, map_params),
+          TK_KERNEL(to_uint16, map_params), TK_KERNEL(to_int32, map_params), TK_KERNEL(to_bool, map_params));

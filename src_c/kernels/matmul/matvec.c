@@ -1,0 +1,132 @@
+/* Products with too little reuse to pay for packing, and the sum of a split product's parts. */
+#include "runtime/parallel.h"
+#include "simd/simd.h"
+#include "sweep.h"
+
+/* The steps are in floats, between rows and along the depth. Outputs are laid out as in gemm.c. */
+TK_PARAMS(thin_params, matrices, rows, depth, columns, a_row_step, a_depth_step, b_column_step, splits);
+
+enum { STRIP = 2048, ROWS_AT_ONCE = 8 };
+
+typedef struct {
+    const thin_params *p;
+    float *out;
+    const float *a, *b;
+    const stack_axis *stack;
+} thin_job;
+
+TK_INLINE void add_rows(float *out, const float *a, const float *b, i64 stride, i64 width, const int count) {
+    vf weights[ROWS_AT_ONCE];
+    i64 j = 0;
+    TK_UNROLL for (int k = 0; k < count; k++) weights[k] = vf_splat(a[k]);
+    for (; j + VL <= width; j += VL) {
+        vf sum = vf_mul(weights[0], vf_load(b + j));
+        TK_UNROLL for (int k = 1; k < count; k++) sum = vf_fma(weights[k], vf_load(b + k * stride + j), sum);
+        vf_store(out + j, vf_add(vf_load(out + j), sum));
+    }
+    if (j < width) {
+        vf sum = vf_zero();
+        for (int k = 0; k < count; k++) sum = vf_fma(vf_splat(a[k]), vf_load_n(b + k * stride + j, width - j), sum);
+        vf_store(out + j, vf_add(vf_load(out + j), sum));
+    }
+}
+
+static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch) {
+    const thin_job *job = context;
+    const thin_params *p = job->p;
+    const i64 strips = tk_ceil_div(p->columns, STRIP);
+    for (i64 item = begin; item < end; item++) {
+        const i64 column = item % strips * STRIP, width = tk_min(p->columns - column, STRIP);
+        const i64 split = item / strips / p->matrices, last = p->depth * (split + 1) / p->splits;
+        const float *a = job->a, *b = job->b + column;
+        i64 k = p->depth * split / p->splits;
+        find_operands(job->stack, item / strips % p->matrices, &a, &b);
+        memset(scratch, 0, (size_t)tk_round_up(width, VL) * sizeof(float));
+        for (; k + ROWS_AT_ONCE <= last; k += ROWS_AT_ONCE)
+            add_rows(scratch, a + k, b + k * p->columns, p->columns, width, ROWS_AT_ONCE);
+        for (; k < last; k++) add_rows(scratch, a + k, b + k * p->columns, p->columns, width, 1);
+        memcpy(job->out + item / strips * p->columns + column, scratch, (size_t)width * sizeof(float));
+    }
+}
+
+/* One row times a matrix that is not transposed, and is read once, in the order of its memory. */
+static int vector_times_matrix(const void *params, void *const *buffers) {
+    const thin_params *p = params;
+    const thin_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3]};
+    const i64 grain = tk_grain(p->depth / p->splits * tk_min(p->columns, STRIP) / 2);
+    const i64 count = p->splits * p->matrices * tk_ceil_div(p->columns, STRIP);
+    return tk_parallel_for(count, grain, STRIP * sizeof(float), weigh_strips, &job);
+}
+
+TK_INLINE void multiply_small(const thin_params *p, float *out, const float *a, const float *b) {
+    const i64 depth = p->depth, columns = p->columns;
+    for (i64 i = 0; i < p->rows; i++, out += columns) {
+        const float *row = a + i * p->a_row_step;
+        if (p->b_column_step == 1 && columns > 1)
+            for (i64 j = 0; j < columns; j += VL) {
+                const i64 lanes = tk_min(columns - j, VL);
+                vf sum = vf_zero();
+                for (i64 k = 0; k < depth; k++)
+                    sum = vf_fma(vf_splat(row[k * p->a_depth_step]), vf_load_n(b + k * columns + j, lanes), sum);
+                vf_store_n(out + j, sum, lanes);
+            }
+        else
+            for (i64 j = 0; j < columns; j++) {
+                float sum = 0;
+                for (i64 k = 0; k < depth; k++) sum += row[k * p->a_depth_step] * b[j * depth + k];
+                out[j] = sum;
+            }
+    }
+}
+
+static void multiply_smalls(const void *context, i64 begin, i64 end, void *scratch) {
+    const thin_job *job = context;
+    const thin_params p = *job->p;
+    (void)scratch;
+    for (i64 item = begin; item < end; item++) {
+        const float *a = job->a, *b = job->b;
+        find_operands(job->stack, item, &a, &b);
+        multiply_small(&p, job->out + item * p.rows * p.columns, a, b);
+    }
+}
+
+/* A stack of products that are each smaller than the cost of setting one up. */
+static int small_products(const void *params, void *const *buffers) {
+    const thin_params *p = params;
+    const thin_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3]};
+    return tk_parallel_for(p->matrices, tk_grain(p->rows * p->depth * p->columns + 32), 0, multiply_smalls, &job);
+}
+
+/* Sums [parts, size] over its first axis. */
+TK_PARAMS(parts_params, parts, size);
+
+enum { PARTS_BLOCK = 1024 };
+
+typedef struct {
+    const parts_params *p;
+    float *out;
+    const float *parts;
+} parts_job;
+
+static void add_blocks(const void *context, i64 begin, i64 end, void *scratch) {
+    const parts_job *job = context;
+    const i64 size = job->p->size;
+    for (i64 first = begin * PARTS_BLOCK; first < end * PARTS_BLOCK; first += PARTS_BLOCK) {
+        const i64 width = tk_min(size - first, PARTS_BLOCK);
+        const float one = 1;
+        memset(scratch, 0, (size_t)tk_round_up(width, VL) * sizeof(float));
+        for (i64 part = 0; part < job->p->parts; part++)
+            add_rows(scratch, &one, job->parts + part * size + first, 0, width, 1);
+        memcpy(job->out + first, scratch, (size_t)width * sizeof(float));
+    }
+}
+
+static int add_parts(const void *params, void *const *buffers) {
+    const parts_params *p = params;
+    const parts_job job = {p, buffers[0], buffers[1]};
+    const i64 blocks = tk_ceil_div(p->size, PARTS_BLOCK);
+    return tk_parallel_for(blocks, tk_grain(p->parts * PARTS_BLOCK), PARTS_BLOCK * sizeof(float), add_blocks, &job);
+}
+
+TK_EXPORT(matvec, TK_KERNEL(vector_times_matrix, thin_params), TK_KERNEL(small_products, thin_params),
+          TK_KERNEL(add_parts, parts_params));

@@ -1,0 +1,151 @@
+/* The backward pass of a sliding maximum, given the tap that won each window. Winners are data that
+ * anyone may pass, so each is checked before it is used as an index. */
+#include <stdlib.h>
+
+#include "kernels/shared/window.h"
+
+TK_PARAMS(winners_params, WINDOW_FIELDS, winners_dtype);
+
+typedef struct {
+    const winners_params *p;
+    void *out;
+    const float *dy;
+    const void *winners;
+    i64 blocks;
+} winners_job;
+
+TK_INLINE uint64_t winner_at(const void *winners, i64 i, i64 dtype) {
+    return dtype == TK_U8 ? ((const uint8_t *)winners)[i] : ((const uint32_t *)winners)[i];
+}
+
+TK_INLINE vi load_winners(const void *winners, i64 i, i64 dtype) {
+    return dtype == TK_U8 ? vi_load_u8((const uint8_t *)winners + i) : vi_load((const int32_t *)winners + i);
+}
+
+/* dx[i] += dy[i] wherever winners[i] is `tap`. */
+TK_INLINE void add_won(float *dx, const float *dy, const void *winners, i64 count, i64 tap, i64 dtype) {
+    const vi wanted = vi_splat((int32_t)tap);
+    i64 i = 0;
+    for (; i + VL <= count; i += VL)
+        vf_store(dx + i,
+                 vf_add(vf_load(dx + i), vf_keep(vi_eq(load_winners(winners, i, dtype), wanted), vf_load(dy + i))));
+    for (; i < count; i++) dx[i] += winner_at(winners, i, dtype) == (uint64_t)tap ? dy[i] : 0;
+}
+
+/* Adds to one input row what one output row sends through taps [first, first + w_taps). */
+TK_INLINE void gather_row(float *dx, const float *dy, const void *winners, const winners_params *p, i64 first,
+                          i64 dtype) {
+    const i64 channels = p->channels;
+    if (p->w_taps <= 2 * VL && (p->w_stride == 1 || channels >= VL)) {
+        for (i64 t = 0; t < p->w_taps; t++) {
+            const i64 shift = t * p->w_dilation - p->w_before, from = shift < 0 ? tk_ceil_div(-shift, p->w_stride) : 0;
+            const i64 to = shift < p->w_size ? tk_min(p->w_out, tk_ceil_div(p->w_size - shift, p->w_stride)) : 0;
+            const i64 run = p->w_stride == 1 ? to - from : 1;
+            for (i64 x = from; x < to; x += run)
+                add_won(dx + (x * p->w_stride + shift) * channels, dy + x * channels,
+                        element(winners, x * channels, dtype), run * channels, first + t, dtype);
+        }
+        return;
+    }
+    /* Winners are as good as random, so one that belongs elsewhere is sent to `spill`, not branched on. */
+    float spill = 0;
+    for (i64 x = 0, i = 0; x < p->w_out; x++)
+        for (i64 c = 0; c < channels; c++, i++) {
+            const uint64_t t = winner_at(winners, i, dtype) - (uint64_t)first;
+            const uint64_t column = (uint64_t)(x * p->w_stride - p->w_before) + t * (uint64_t)p->w_dilation;
+            const uintptr_t here = -(uintptr_t)((t < (uint64_t)p->w_taps) & (column < (uint64_t)p->w_size));
+            const uintptr_t target = (uintptr_t)dx + 4 * (uintptr_t)(column * (uint64_t)channels + (uint64_t)c);
+            *(float *)((target & here) | ((uintptr_t)&spill & ~here)) += dy[i];
+        }
+}
+
+/* The output that reads `input` through tap `t`, or -1. */
+TK_INLINE i64 reader(axis a, i64 input, i64 t) {
+    const i64 position = input + a.before - t * a.dilation;
+    return position >= 0 && position % a.stride == 0 && position / a.stride < a.out ? position / a.stride : -1;
+}
+
+/* The taps through which some output may read `input`. */
+TK_INLINE tap_range reading_taps(axis a, i64 input) {
+    const i64 past_last = input + a.before - (a.out - 1) * a.stride;
+    const tap_range r = {past_last > 0 ? tk_ceil_div(past_last, a.dilation) : 0,
+                         tk_min(a.taps, (input + a.before) / a.dilation + 1), 0};
+    return r;
+}
+
+static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const winners_job *job = context;
+    const winners_params *p = job->p;
+    (void)scratch;
+    for (i64 item = begin; item < end; item++) {
+        const i64 y = item % p->h_size, z = item / p->h_size % p->d_size, image = item / p->h_size / p->d_size;
+        const tap_range deep = reading_taps(AXIS(p, d), z), down = reading_taps(AXIS(p, h), y);
+        float *dx = (float *)job->out + item * p->w_size * p->channels;
+        memset(dx, 0, (size_t)(p->w_size * p->channels) * sizeof(float));
+        for (i64 d = deep.first; d < deep.end; d++) {
+            const i64 plane = reader(AXIS(p, d), z, d);
+            for (i64 h = down.first; plane >= 0 && h < down.end; h++) {
+                const i64 row = reader(AXIS(p, h), y, h), first = (d * p->h_taps + h) * p->w_taps;
+                if (row < 0) continue;
+                const i64 at = ((image * p->d_out + plane) * p->h_out + row) * p->w_out * p->channels;
+                if (p->winners_dtype == TK_U8)
+                    gather_row(dx, job->dy + at, element(job->winners, at, TK_U8), p, first, TK_U8);
+                else gather_row(dx, job->dy + at, element(job->winners, at, TK_I32), p, first, TK_I32);
+            }
+        }
+    }
+}
+
+static int window_scatter(const void *params, void *const *buffers) {
+    const winners_params *p = params;
+    const winners_job job = {p, buffers[0], buffers[1], buffers[2], 0};
+    return tk_parallel_for(p->batch * p->d_size * p->h_size, tk_grain(2 * p->w_size * p->channels), 0, scatter_rows,
+                           &job);
+}
+
+/* Each block of pixels has sums of its own, with one more tap for "none". */
+TK_INLINE void sum_block(double *sums, const winners_job *job, i64 begin, i64 end, uint64_t taps, i64 dtype) {
+    const i64 channels = job->p->channels;
+    const float *dy = job->dy;
+    const void *winners = job->winners;
+    for (i64 i = begin * channels; i < end * channels;)
+        for (i64 c = 0; c < channels; c++, i++) {
+            const uint64_t t = winner_at(winners, i, dtype);
+            sums[(i64)(t < taps ? t : taps) * channels + c] += dy[i];
+        }
+}
+
+static void sum_blocks(const void *context, i64 begin, i64 end, void *scratch) {
+    const winners_job *job = context;
+    const winners_params *p = job->p;
+    const i64 taps = p->d_taps * p->h_taps * p->w_taps, size = (taps + 1) * p->channels;
+    const i64 pixels = p->batch * p->d_out * p->h_out * p->w_out;
+    for (i64 block = begin; block < end; block++) {
+        const i64 from = pixels * block / job->blocks, to = pixels * (block + 1) / job->blocks;
+        memset(scratch, 0, (size_t)size * sizeof(double));
+        if (p->winners_dtype == TK_U8) sum_block(scratch, job, from, to, (uint64_t)taps, TK_U8);
+        else sum_block(scratch, job, from, to, (uint64_t)taps, TK_I32);
+        memcpy((double *)job->out + block * size, scratch, (size_t)size * sizeof(double));
+    }
+}
+
+static int window_tap_sum(const void *params, void *const *buffers) {
+    const winners_params *p = params;
+    const i64 taps = p->d_taps * p->h_taps * p->w_taps, size = (taps + 1) * p->channels;
+    const i64 pixels = p->batch * p->d_out * p->h_out * p->w_out;
+    /* The blocks depend on the shapes alone, so the sums do not depend on the thread count. */
+    const i64 blocks = tk_max(1, tk_min(64, tk_min(pixels / (16 * taps), pixels * p->channels / 16384)));
+    double *sums = malloc((size_t)(blocks * size) * sizeof(double));
+    if (!sums) return TK_NO_MEMORY;
+    const winners_job job = {p, sums, buffers[1], buffers[2], blocks};
+    const int status = tk_parallel_for(blocks, 1, 8 * size, sum_blocks, &job);
+    for (i64 i = 0; status == TK_OK && i < taps * p->channels; i++) {
+        double total = 0;
+        for (i64 block = 0; block < blocks; block++) total += sums[block * size + i];
+        ((float *)buffers[0])[i] = (float)total;
+    }
+    free(sums);
+    return status;
+}
+
+TK_EXPORT(winners, TK_KERNEL(window_scatter, winners_params), TK_KERNEL(window_tap_sum, winners_params));

@@ -1,0 +1,286 @@
+/* The sliding maximum of x + filter for any filter, and the tap that wins it. With no filter it is
+ * max pooling.
+ *
+ * Input rows are staged in a ring as floats, padded with -inf and split by the stride's phases. Every
+ * tap is then one contiguous run over the flattened output row, whatever the channels or the stride. */
+#include <stdlib.h>
+
+#include "kernels/shared/window.h"
+
+/* With `winners` the output holds tap indices, as uint8 or int32; otherwise it holds the maxima. */
+TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, winners);
+
+enum { BLOCK = 8, SLACK = BLOCK * VL };
+
+/* From cheapest to dearest: no NaN about; NaN in the input; a tap that is -inf in some channels. */
+enum { PLAIN, WITH_NAN, MASKED };
+
+typedef struct {
+    const dilation_params *p;
+    void *out;
+    const void *x;
+    const float *filter;
+    const float *patterns; /* per tap, its channels repeated so that a vector can start at any of them */
+    const char *dropped;   /* per tap, whether it is -inf in every channel */
+    i64 pattern_size, padded_width, phases, phase_size, ring_rows;
+    int masked;
+} dilation_job;
+
+typedef struct {
+    const float *values, *pattern;
+    i64 index;
+} tap;
+
+typedef struct {
+    i64 row; /* counted through the whole input */
+    i64 has_nan;
+} slot_label;
+
+static void fill_lowest(float *out, i64 count) {
+    for (i64 i = 0; i < count; i += VL) vf_store(out + i, vf_splat(-INFINITY));
+}
+
+/* Returns whether the row has a NaN. */
+TK_INLINE int copy_as_float(float *out, const void *row, i64 count, i64 dtype) {
+    vm nan = vm_first(0);
+    i64 i = 0;
+    for (; i + 2 * VL <= count; i += 2 * VL) {
+        const vf a = load_as_float(row, i, dtype), b = load_as_float(row, i + VL, dtype);
+        vf_store(out + i, a), vf_store(out + i + VL, b);
+        if (dtype == TK_F32) nan = vm_or(nan, vf_unordered(a, b));
+    }
+    for (; i < count; i += VL) {
+        const vf a = load_n_as_float(row, i, tk_min(VL, count - i), dtype);
+        vf_store(out + i, a);
+        nan = vm_or(nan, vf_isnan(a));
+    }
+    return vm_any(nan);
+}
+
+static int stage_row(float *slot, const dilation_job *job, i64 row, float *work) {
+    const dilation_params *p = job->p;
+    const i64 channels = p->channels, before = tk_min(p->w_before, job->padded_width) * channels;
+    const i64 count = tk_min(p->w_size * channels, job->padded_width * channels - before);
+    float *padded = p->w_stride == 1 ? slot : work;
+    int has_nan;
+    fill_lowest(padded, before);
+    FOR_DTYPE(T, p->dtype,
+              has_nan = copy_as_float(padded + before, element(job->x, row * p->w_size * channels, T), count, T));
+    fill_lowest(padded + before + count, job->padded_width * channels - before - count);
+    for (i64 phase = 0; p->w_stride > 1 && phase < job->phases; phase++)
+        take_strided(slot + phase * job->phase_size, padded + phase * channels, job->padded_width / p->w_stride,
+                     p->w_stride, channels);
+    return has_nan;
+}
+
+TK_INLINE vf tap_value(vf x, vf filter, int has_filter, int care) {
+    if (!has_filter) return x;
+    return care == MASKED ? vf_select(vf_eq(filter, vf_splat(-INFINITY)), filter, vf_add(x, filter))
+                          : vf_add(x, filter);
+}
+
+TK_INLINE void store_winners(void *out, i64 i, vi winners, i64 count, i64 dtype) {
+    if (dtype == TK_I32) {
+        vf_store_n((float *)out + i, vf_from_bits(winners), count);
+    } else if (count == VL) {
+        vi_store_u8((uint8_t *)out + i, winners);
+    } else {
+        uint8_t lanes[VL];
+        vi_store_u8(lanes, winners);
+        memcpy((uint8_t *)out + i, lanes, (size_t)count);
+    }
+}
+
+/* `vectors` vectors that lie `step` apart. They start at the same channel, so they share the filter's. */
+TK_INLINE void reduce_block(void *out, i64 at, i64 step, int vectors, i64 lanes, const tap *taps, i64 tap_count,
+                            i64 channel, i64 out_dtype, int has_filter, int winners, int care) {
+    vf best[BLOCK];
+    vi won[BLOCK];
+    TK_UNROLL for (int v = 0; v < vectors; v++)
+        best[v] = vf_splat(-INFINITY), won[v] = vi_splat(out_dtype == TK_U8 ? 255 : -1);
+    for (const tap *t = taps; t < taps + tap_count; t++) {
+        const float *values = t->values + at;
+        const vf filter = has_filter ? vf_load(t->pattern + channel) : vf_zero();
+        TK_UNROLL for (int v = 0; v < vectors; v++) {
+            const vf value = tap_value(vf_load(values + v * step), filter, has_filter, care);
+            if (winners) {
+                const vm wins =
+                    care == PLAIN ? vf_lt(best[v], value) : vm_not(vm_or(vf_le(value, best[v]), vf_isnan(best[v])));
+                won[v] = vi_select(wins, vi_splat((int32_t)t->index), won[v]);
+            }
+            best[v] = care == PLAIN ? vf_max(best[v], value) : vf_max_nan(best[v], value);
+        }
+    }
+    TK_UNROLL for (int v = 0; v < vectors; v++) {
+        if (winners) store_winners(out, at + v * step, won[v], lanes, out_dtype);
+        else if (lanes == VL) store_from_float(out, at + v * step, best[v], out_dtype);
+        else store_n_from_float(out, at + v * step, best[v], lanes, out_dtype);
+    }
+}
+
+TK_INLINE void reduce_row(void *out, const dilation_params *p, const tap *taps, i64 tap_count, int has_filter,
+                          int winners, int care) {
+    const i64 count = p->w_out * p->channels, channels = has_filter ? p->channels : 1, dtype = p->out_dtype;
+    const int vectors = winners ? BLOCK / 2 : BLOCK;
+    i64 period = channels; /* the fewest elements that are both whole pixels and whole vectors */
+    while (period % VL) period *= 2;
+    const i64 block = vectors * period, advance = VL % channels;
+    i64 at = 0, channel = 0;
+    for (; at + block <= count; at += block)
+        for (i64 offset = 0; offset < period;
+             offset += VL, channel += advance, channel -= channel >= channels ? channels : 0)
+            reduce_block(out, at + offset, period, vectors, VL, taps, tap_count, channel, dtype, has_filter, winners,
+                         care);
+    if (at && count - at > block / 4) { /* going over some elements again beats finishing a vector at a time */
+        for (i64 offset = 0; offset < period; offset += VL)
+            reduce_block(out, count - block + offset, period, vectors, VL, taps, tap_count, offset % channels, dtype,
+                         has_filter, winners, care);
+        return;
+    }
+    for (; at < count; at += VL, channel += advance, channel -= channel >= channels ? channels : 0)
+        reduce_block(out, at, 0, 1, tk_min(VL, count - at), taps, tap_count, channel, dtype, has_filter, winners, care);
+}
+
+static void reduce(void *out, const dilation_params *p, const tap *taps, i64 count, int care) {
+#define REDUCE(has_filter, care)                                       \
+    (p->winners ? reduce_row(out, p, taps, count, has_filter, 1, care) \
+                : reduce_row(out, p, taps, count, has_filter, 0, care))
+    if (!p->has_filter) care == PLAIN ? REDUCE(0, PLAIN) : REDUCE(0, WITH_NAN);
+    else care == PLAIN ? REDUCE(1, PLAIN) : care == WITH_NAN ? REDUCE(1, WITH_NAN) : REDUCE(1, MASKED);
+#undef REDUCE
+}
+
+TK_INLINE i64 slot_count(const dilation_job *job) { return tk_min(job->p->d_taps, job->p->d_size) * job->ring_rows; }
+TK_INLINE i64 work_size(const dilation_job *job) {
+    return tk_round_up((job->padded_width + job->phases) * job->p->channels + SLACK, 16);
+}
+
+static void staged_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const dilation_job *job = context;
+    const dilation_params *p = job->p;
+    const i64 slot_size = job->phases * job->phase_size;
+    float *work = scratch, *ring = work + work_size(job);
+    slot_label *labels = (slot_label *)(ring + slot_count(job) * slot_size);
+    i64 *columns = (i64 *)(labels + slot_count(job)); /* where each tap across starts in a slot */
+    tap *taps = (tap *)(columns + p->w_taps);
+    for (i64 i = 0; i < slot_count(job); i++) labels[i].row = -1;
+    for (i64 t = 0; t < p->w_taps; t++)
+        columns[t] = t * p->w_dilation % p->w_stride * job->phase_size + t * p->w_dilation / p->w_stride * p->channels;
+
+    for (i64 item = begin; item < end; item++) {
+        const i64 plane = item / p->h_out;
+        const tap_range deep = valid_taps(AXIS(p, d), plane % p->d_out), down = valid_taps(AXIS(p, h), item % p->h_out);
+        i64 count = 0, has_nan = 0;
+        for (i64 d = deep.first; d < deep.end; d++) {
+            for (i64 h = down.first; h < down.end; h++) {
+                const i64 y = down.origin + h * p->h_dilation,
+                          slot = (d - deep.first) * job->ring_rows + y % job->ring_rows;
+                const i64 row = (plane / p->d_out * p->d_size + deep.origin + d * p->d_dilation) * p->h_size + y;
+                if (labels[slot].row != row)
+                    labels[slot] = (slot_label){row, stage_row(ring + slot * slot_size, job, row, work)};
+                has_nan |= labels[slot].has_nan;
+                for (i64 w = 0, index = (d * p->h_taps + h) * p->w_taps; w < p->w_taps; w++, index++)
+                    if (!p->has_filter || !job->dropped[index])
+                        taps[count++] = (tap){ring + slot * slot_size + columns[w],
+                                              p->has_filter ? job->patterns + index * job->pattern_size : NULL, index};
+            }
+        }
+        reduce(out_element(job->out, item * p->w_out * p->channels, p->out_dtype), p, taps, count,
+               job->masked ? MASKED
+               : has_nan   ? WITH_NAN
+                           : PLAIN);
+    }
+}
+
+/* For what staging cannot do: a filter with NaN or +inf, which would spoil the padding, and a
+ * window that is mostly padding. */
+static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const dilation_job *job = context;
+    const dilation_params *p = job->p;
+    (void)scratch;
+    for (i64 pixel = begin * p->w_out; pixel < end * p->w_out; pixel++) {
+        const i64 row = pixel / p->w_out, plane = row / p->h_out;
+        const tap_range deep = valid_taps(AXIS(p, d), plane % p->d_out), down = valid_taps(AXIS(p, h), row % p->h_out);
+        const tap_range across = valid_taps(AXIS(p, w), pixel % p->w_out);
+        for (i64 c = 0; c < p->channels; c += VL) {
+            const i64 lanes = tk_min(VL, p->channels - c);
+            vf best = vf_splat(-INFINITY);
+            vi won = vi_splat(p->out_dtype == TK_U8 ? 255 : -1);
+            for (i64 d = deep.first; d < deep.end; d++)
+                for (i64 h = down.first; h < down.end; h++)
+                    for (i64 w = across.first; w < across.end; w++) {
+                        const i64 y = (plane / p->d_out * p->d_size + deep.origin + d * p->d_dilation) * p->h_size +
+                                      down.origin + h * p->h_dilation;
+                        const i64 index = (d * p->h_taps + h) * p->w_taps + w,
+                                  at = y * p->w_size + across.origin + w * p->w_dilation;
+                        const vf filter =
+                            p->has_filter ? vf_load_n(job->filter + index * p->channels + c, lanes) : vf_zero();
+                        const vf value = tap_value(load_n_as_float(job->x, at * p->channels + c, lanes, p->dtype),
+                                                   filter, (int)p->has_filter, MASKED);
+                        won = vi_select(vm_or(vf_le(value, best), vf_isnan(best)), won, vi_splat((int32_t)index));
+                        best = vf_max_nan(best, value);
+                    }
+            if (p->winners) store_winners(job->out, pixel * p->channels + c, won, lanes, p->out_dtype);
+            else store_n_from_float(job->out, pixel * p->channels + c, best, lanes, p->out_dtype);
+        }
+    }
+}
+
+/* Fills in the filter's tables. Returns whether the staged path can use them. */
+static int prepare_filter(dilation_job *job, float *patterns, char *dropped, i64 tap_count) {
+    const i64 channels = job->p->channels;
+    for (i64 t = 0; t < tap_count; t++) {
+        const float *values = job->filter + t * channels;
+        i64 hidden = 0;
+        for (i64 c = 0; c < channels; c++) {
+            if (!(values[c] < INFINITY)) return 0;
+            hidden += values[c] == -INFINITY;
+        }
+        float *pattern = patterns + t * job->pattern_size;
+        for (i64 i = 0; i < job->pattern_size; i++) pattern[i] = i < channels ? values[i] : pattern[i - channels];
+        dropped[t] = hidden == channels;
+        job->masked |= hidden && hidden < channels;
+    }
+    job->patterns = patterns, job->dropped = dropped;
+    return 1;
+}
+
+static int window_max(const void *params, void *const *buffers) {
+    const dilation_params *p = params;
+    const i64 tap_count = p->d_taps * p->h_taps * p->w_taps, reach = (p->w_taps - 1) * p->w_dilation;
+    const i64 phase_pixels = p->w_out + reach / p->w_stride, rows = p->batch * p->d_out * p->h_out;
+    dilation_job job = {p,
+                        buffers[0],
+                        buffers[1],
+                        p->has_filter ? buffers[2] : NULL,
+                        NULL,
+                        NULL,
+                        tk_round_up(p->channels + VL - 1, VL),
+                        phase_pixels * p->w_stride,
+                        tk_min(p->w_stride, reach + 1),
+                        tk_round_up(phase_pixels * p->channels + SLACK, 16),
+                        tk_min((p->h_taps - 1) * p->h_dilation + 1, p->h_size),
+                        0};
+    int staged = job.padded_width <= 4 * p->w_size + 64, status;
+    char *tables = NULL;
+    if (staged && p->has_filter) {
+        const i64 pattern_bytes = 4 * tap_count * job.pattern_size;
+        if (!(tables = malloc((size_t)(pattern_bytes + tap_count + 64)))) return TK_NO_MEMORY;
+        char *aligned = tables + (-(uintptr_t)tables & 63);
+        staged = prepare_filter(&job, (float *)aligned, aligned + pattern_bytes, tap_count);
+    }
+    const i64 grain = tk_grain(p->w_out * p->channels * (1 + tk_min(tap_count, 1024) / 8));
+    if (staged) {
+        const i64 most_taps = tk_min(p->d_taps, p->d_size) * tk_min(p->h_taps, p->h_size) * p->w_taps;
+        const i64 scratch = 4 * work_size(&job) +
+                            slot_count(&job) * (4 * job.phases * job.phase_size + (i64)sizeof(slot_label)) +
+                            8 * p->w_taps + most_taps * (i64)sizeof(tap);
+        status = tk_parallel_for(rows, grain, scratch, staged_rows, &job);
+    } else {
+        status = tk_parallel_for(rows, grain, 0, unstaged_rows, &job);
+    }
+    free(tables);
+    return status;
+}
+
+TK_EXPORT(dilation, TK_KERNEL(window_max, dilation_params));

@@ -1,0 +1,306 @@
+/* Bilinear resizing. Source rows are resampled across into a cache of two float rows, and each output
+ * row blends the two; or, when shrinking, all four taps are read at once.
+ *
+ * Whole vectors are read and written throughout: the tables and the cached rows are padded, and a source
+ * row near the end of the input is copied before it is read. */
+#include "runtime/parallel.h"
+#include "kernels/shared/taps.h"
+
+/* `shuffled` says that the column tables describe quads of output elements rather than pixels.
+ * `halved` says that every output pixel is the mean of a 2x2 block. */
+TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, halved);
+
+typedef struct {
+    const resize_params *p;
+    void *out;
+    const char *images;
+    const i64 *top;       /* each output row's first source row */
+    const float *down;    /* the weight of the row under it, which is not read if this is 0 */
+    const int32_t *left;  /* in bytes along a row: each pixel's first tap, or each quad's window */
+    const float *across;  /* the second tap's weight, by pixel or by element */
+    const int32_t *picks; /* if shuffled, each element's first tap within its window */
+} resize_job;
+
+enum { CHUNK = 1024 /* elements, about */, AHEAD = 1536 /* bytes */ };
+
+TK_INLINE i64 cached_row_size(const resize_params *p) {
+    return tk_round_up(tk_round_up(p->out_width, VL) * p->channels + 2 * VL, 16);
+}
+
+/* Not a + (b - a) * t, which would turn an infinity into NaN. For the same reason, a `b` of weight 0
+ * must be cleared or replaced first. */
+TK_INLINE vf blend(vf a, vf b, vf t) { return vf_fma(a, vf_sub(vf_splat(1), t), vf_mul(b, t)); }
+TK_INLINE vf blend_taps(vf a, vf b, vf t, i64 dtype) {
+    return dtype == TK_F32 ? blend(a, vf_keep(vf_lt(vf_zero(), t), b), t) : vf_lerp(a, b, t);
+}
+
+/* One source row, or two that are blended as they are read. */
+typedef struct {
+    const char *top, *bottom;
+    float weight;
+} source_rows;
+
+/* Each of the next four resamples pixels [from, to) of a row across. The second tap is always the
+ * next pixel, even past the row's end, where its weight is 0. */
+
+/* Taps that lie close together: one 16-byte window serves four output elements. */
+TK_INLINE void across_shuffled(float *out, const char *row, const resize_job *job, i64 from, i64 to, i64 dtype) {
+    const i64 channels = job->p->channels;
+    const int32_t *windows = job->left + from * channels / 4, *picks = job->picks;
+    const float *weights = job->across;
+    const int32_t pixel = (int32_t)(channels * tk_itemsize(dtype));
+    const vi second = vi_splat(pixel * (dtype == TK_U8 ? 1 : dtype == TK_U16 ? 0x101 : 0x1010101));
+    for (i64 i = from * channels; i < to * channels; i += VL, windows += QUADS) {
+        const vi window = vi_gather_quads(row, windows, 1), pick = vi_load(picks + i);
+        const vf a = lanes_as_float(vi_quad_shuffle(window, pick), dtype);
+        const vf b = lanes_as_float(vi_quad_shuffle(window, vi_add(pick, second)), dtype);
+        vf_store(out + i, blend_taps(a, b, vf_load(weights + i), dtype));
+    }
+}
+
+/* One channel: both taps come in one load. */
+TK_INLINE void across_grey(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, int both, i64 dtype) {
+    const int32_t *left = job->left;
+    const float *weights = job->across;
+    for (i64 x = from; x < to; x += VL) {
+        vf taps[2];
+        TK_UNROLL for (int r = 0; r <= both; r++) {
+            vi a, b;
+            fetch_at(r ? rows.bottom : rows.top, left[x] + (i64)AHEAD);
+            gather_neighbours(r ? rows.bottom : rows.top, left + x, dtype, &a, &b);
+            taps[r] = blend_taps(lanes_as_float(a, dtype), lanes_as_float(b, dtype), vf_load(weights + x), dtype);
+        }
+        vf_store(out + x, both ? blend(taps[0], taps[1], vf_splat(rows.weight)) : taps[0]);
+    }
+}
+
+/* Two to four channels: a pixel per quad. */
+TK_INLINE void across_narrow(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, i64 channels,
+                             int both, i64 dtype) {
+    const int32_t *left = job->left;
+    const float *weights = job->across;
+    for (i64 x = from; x < to; x += VL) {
+        const vf t = vf_load(weights + x);
+        vf pixels[4];
+        TK_UNROLL for (int i = 0; i < 4; i++) {
+            vf taps[2], below[2];
+            gather_pixel_pairs(taps, rows.top, left + x + i, channels, dtype);
+            if (both) {
+                gather_pixel_pairs(below, rows.bottom, left + x + i, channels, dtype);
+                TK_UNROLL for (int k = 0; k < 2; k++) taps[k] = blend(taps[k], below[k], vf_splat(rows.weight));
+            }
+            pixels[i] = blend_taps(taps[0], taps[1], vf_quad_lane(t, i), dtype);
+        }
+        TK_UNROLL for (int i = 0; i < VL; i += 4) {
+            fetch_at(rows.top, left[x + i] + (i64)AHEAD);
+            if (both) fetch_at(rows.bottom, left[x + i] + (i64)AHEAD), fetch_at(out + (x + i) * channels, AHEAD);
+        }
+        store_pixels(out + x * channels, pixels, channels);
+    }
+}
+
+TK_INLINE void across_wide(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, int both, i64 dtype) {
+    const i64 channels = job->p->channels;
+    for (i64 x = from; x < to; x++) {
+        const char *top = rows.top + job->left[x], *bottom = both ? rows.bottom + job->left[x] : NULL;
+        const vf t = vf_splat(job->across[x]);
+        for (i64 c = 0; c < channels; c += VL) {
+            vf taps[2];
+            TK_UNROLL for (int k = 0; k < 2; k++) {
+                taps[k] = load_as_float(top, c + k * channels, dtype);
+                if (both)
+                    taps[k] = blend(taps[k], load_as_float(bottom, c + k * channels, dtype), vf_splat(rows.weight));
+            }
+            fetch_at(element(both ? bottom : top, c + channels, dtype), AHEAD);
+            vf_store(out + x * channels + c, blend_taps(taps[0], taps[1], t, dtype));
+        }
+    }
+}
+
+TK_INLINE void across_pixels(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, int both) {
+    const i64 channels = job->p->channels, dtype = job->p->dtype;
+    if (channels == 1) FOR_DTYPE(T, dtype, across_grey(out, rows, job, from, to, both, T));
+    else if (channels == 3 && dtype == TK_F32) across_narrow(out, rows, job, from, to, 3, both, TK_F32);
+    else if (channels <= 4) FOR_DTYPE(T, dtype, across_narrow(out, rows, job, from, to, channels, both, T));
+    else FOR_DTYPE(T, dtype, across_wide(out, rows, job, from, to, both, T));
+}
+
+TK_NOINLINE void resample_across(float *out, const char *row, const resize_job *job, i64 from, i64 to) {
+    if (!job->p->shuffled) across_pixels(out, (source_rows){row, NULL, 0}, job, from, to, 0);
+    else FOR_DTYPE(T, job->p->dtype, across_shuffled(out, row, job, from, to, T));
+}
+
+TK_NOINLINE void resample_both(float *out, source_rows rows, const resize_job *job, i64 from, i64 to) {
+    across_pixels(out, rows, job, from, to, 1);
+}
+
+/* `in_range` says that the rows came from bytes, so bytes need no clamping. */
+TK_INLINE void blend_down(void *out, const float *a, const float *b, float weight, i64 count, i64 dtype, int in_range,
+                          int stream) {
+    const vf t = vf_splat(weight);
+#define BLENDED(i) blend(vf_load(a + (i)), vf_load(b + (i)), t)
+    i64 i = 0;
+    if (dtype == TK_F32 && stream)
+        for (; i + VL <= count; i += VL) vi_stream((float *)out + i, vf_bits(BLENDED(i)));
+    for (; i + 4 * VL <= count; i += 4 * VL) {
+        TK_UNROLL for (int line = 0; line < 4 * VL * tk_itemsize(dtype); line += 64)
+            fetch_at(element(out, i, dtype), AHEAD + line);
+        if (dtype == TK_U8 && in_range)
+            vi_store((uint8_t *)out + i,
+                     vi_pack_u8(vf_round_int(BLENDED(i)), vf_round_int(BLENDED(i + VL)),
+                                vf_round_int(BLENDED(i + 2 * VL)), vf_round_int(BLENDED(i + 3 * VL))));
+        else
+            TK_UNROLL for (int j = 0; j < 4 * VL; j += VL) store_from_float(out, i + j, BLENDED(i + j), dtype);
+    }
+    for (; i + VL <= count; i += VL) store_from_float(out, i, BLENDED(i), dtype);
+    if (i < count) store_n_from_float(out, i, BLENDED(i), count - i, dtype);
+#undef BLENDED
+}
+
+TK_INLINE i64 overrun(const resize_params *p) { return p->channels * tk_itemsize(p->dtype) + 2 * VBYTES; }
+TK_INLINE i64 spare_size(const resize_params *p) {
+    return tk_round_up(p->width * p->channels * tk_itemsize(p->dtype) + overrun(p), 64);
+}
+
+/* A source row that can be read past its end. `spare` has room for two copies. */
+static const char *readable_row(const resize_job *job, i64 row, char *spare) {
+    const resize_params *p = job->p;
+    const i64 bytes = p->width * p->channels * tk_itemsize(p->dtype);
+    if ((p->batch * p->height - 1 - row) * bytes >= overrun(p)) return job->images + row * bytes;
+    spare += (row & 1) * spare_size(p);
+    memset(spare + bytes, 0, (size_t)overrun(p));
+    return memcpy(spare, job->images + row * bytes, (size_t)bytes);
+}
+
+/* When the height shrinks, few source rows serve two outputs, and all four taps are read directly. */
+static void shrink_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const resize_job *job = context;
+    const resize_params *p = job->p;
+    const i64 channels = p->channels, count = p->out_width * channels;
+    const i64 direct =
+        p->out_dtype == TK_F32 ? tk_max(p->out_width - VL, 0) / VL * VL : 0; /* what it spills is in the row */
+    float *floats = scratch;
+    char *spare = (char *)(floats + cached_row_size(p));
+    for (i64 item = begin; item < end; item++) {
+        const float weight = job->down[item % p->out_height];
+        const i64 top = item / p->out_height * p->height + job->top[item % p->out_height];
+        const source_rows rows = {readable_row(job, top, spare), readable_row(job, top + (weight != 0), spare),
+                                  weight != 0 ? weight : 0.5f};
+        void *out = out_element(job->out, item * count, p->out_dtype);
+        if (direct) resample_both(out, rows, job, 0, direct);
+        resample_both(floats, rows, job, direct, p->out_width);
+        store_row(out_element(out, direct * channels, p->out_dtype), floats + direct * channels,
+                  count - direct * channels, p->out_dtype);
+    }
+}
+
+/* Bytes of up to four channels: a quad takes as many whole pairs of pixels as it can hold. */
+TK_INLINE void halve_bytes(uint8_t *out, const char *top, const char *bottom, i64 count, i64 channels) {
+    static const uint8_t pair_up[3][16] = {{0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15},
+                                           {0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11},
+                                           {0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15}};
+    static const uint8_t low_bytes[16] = {0, 2, 4, 6, 8, 10, 12, 14};
+    const int32_t each = channels == 3 ? 6 : 8, quads[4] = {0, 2 * each, 4 * each, 6 * each};
+    const vi bytes = vi_splat(0xFF00FF), ones = vi_splat(0x10001);
+    for (i64 i = 0; i < count; i += QUADS * each) {
+        vi sum = vi_splat(0); /* two 16-bit sums to a lane */
+        TK_UNROLL for (int r = 0; r < 2; r++) {
+            const char *row = (r ? bottom : top) + 2 * i;
+            vi pairs = channels == 3 ? vi_gather_quads(row, quads, 1) : vi_load(row);
+            if (channels > 1) pairs = vi_quad_shuffle(pairs, vi_quad_splat(pair_up[channels - 2]));
+            sum = vi_add(sum, vi_add(vi_and(pairs, bytes), vi_and(vi_shift_right(pairs, 8), bytes)));
+        }
+        const vi mean =
+            vi_shift_right(vi_add(vi_add(sum, ones), vi_and(vi_shift_right(sum, 2), ones)), 2); /* halves to even */
+        const vi packed = vi_quad_shuffle(mean, vi_quad_splat(low_bytes));
+        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * each, packed, q);
+    }
+}
+
+TK_INLINE void halve_floats(float *out, const char *top, const char *bottom, i64 count, i64 channels) {
+    const vf half = vf_splat(0.5f);
+    for (i64 i = 0; channels == 1 && i < count; i += VL) {
+        const vf a = blend(load_as_float(top, 2 * i, TK_F32), load_as_float(bottom, 2 * i, TK_F32), half);
+        const vf b = blend(load_as_float(top, 2 * i + VL, TK_F32), load_as_float(bottom, 2 * i + VL, TK_F32), half);
+        vf_store(out + i, blend(vf_evens(a, b), vf_odds(a, b), half));
+    }
+    const int32_t step = (int32_t)(8 * channels), quads[4] = {0, step, 2 * step, 3 * step};
+    for (i64 i = 0; channels > 1 && i < count; i += QUADS * channels) {
+        vf mean = vf_zero();
+        fetch_at(top, 8 * i + AHEAD), fetch_at(bottom, 8 * i + AHEAD);
+        TK_UNROLL for (int t = 0; t < 4; t++) {
+            const vi tap = vi_gather_quads(element(t < 2 ? top : bottom, 2 * i + t % 2 * channels, TK_F32), quads, 1);
+            mean = vf_fma(vf_from_bits(tap), vf_splat(0.25f), mean);
+        }
+        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * channels, vf_bits(mean), q);
+    }
+}
+
+static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const resize_job *job = context;
+    const resize_params *p = job->p;
+    const i64 count = p->out_width * p->channels;
+    char *spare = (char *)((float *)scratch + cached_row_size(p));
+    for (i64 item = begin; item < end; item++) {
+        const char *top = readable_row(job, 2 * item, spare), *bottom = readable_row(job, 2 * item + 1, spare);
+        void *out = out_element(job->out, item * count, p->dtype);
+        void *to = (end - 1 - item) * count >= VBYTES ? out : scratch; /* a row may spill into the next ones */
+        if (p->dtype == TK_F32) halve_floats(to, top, bottom, count, p->channels);
+        else if (p->channels == 1) halve_bytes(to, top, bottom, count, 1);
+        else if (p->channels == 3) halve_bytes(to, top, bottom, count, 3);
+        else halve_bytes(to, top, bottom, count, p->channels);
+        if (to != out) memcpy(out, to, (size_t)(count * tk_itemsize(p->dtype)));
+    }
+}
+
+/* Output rows between the same two source rows are made together, a chunk of columns at a time. That
+ * keeps the chunk in the nearest cache, and memory busy while the arithmetic runs. */
+static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const resize_job *job = context;
+    const resize_params *p = job->p;
+    const i64 channels = p->channels, count = p->out_width * channels;
+    const i64 chunk = p->shuffled ? 1024 : tk_round_up(tk_ceil_div(CHUNK, channels), channels % 16 ? 16 : 1);
+    const int stream = streams(job->out, count, p->batch * p->out_height);
+    float *cache[2] = {scratch, (float *)scratch + cached_row_size(p)};
+    char *spare = (char *)(cache[1] + cached_row_size(p));
+    i64 cached[2] = {-1, -1}; /* source row r is kept in slot r % 2 */
+    i64 first = begin / p->out_height * p->height, y = begin % p->out_height;
+    for (i64 item = begin, rows; item < end; item += rows, y += rows) {
+        if (y == p->out_height) y = 0, first += p->height;
+        for (rows = 1; item + rows < end && y + rows < p->out_height && job->top[y + rows] == job->top[y];) rows++;
+        const i64 top = first + job->top[y];
+        const char *fresh[2] = {NULL, NULL};
+        for (i64 row = top; row <= top + (job->down[y + rows - 1] != 0); row++)
+            if (cached[row & 1] != row) fresh[row & 1] = readable_row(job, cached[row & 1] = row, spare);
+
+        for (i64 from = 0; from < p->out_width; from += chunk) {
+            const i64 to = tk_min(from + chunk, p->out_width), at = from * channels;
+            for (int slot = 0; slot < 2; slot++)
+                if (fresh[slot]) resample_across(cache[slot], fresh[slot], job, from, to);
+            for (i64 r = 0; r < rows; r++) {
+                const float weight = job->down[y + r];
+                FOR_DTYPE(T, p->out_dtype,
+                          blend_down(out_element(job->out, (item + r) * count + at, T), cache[top & 1] + at,
+                                     cache[(top + (weight != 0)) & 1] + at, weight != 0 ? weight : 0.5f,
+                                     (to - from) * channels, T, p->dtype == TK_U8, stream));
+            }
+        }
+    }
+    tk_stream_fence();
+}
+
+static int resize_bilinear(const void *params, void *const *buffers) {
+    const resize_params *p = params;
+    const resize_job job = {p,          buffers[0], buffers[1], buffers[2],
+                            buffers[3], buffers[4], buffers[5], p->shuffled ? buffers[6] : NULL};
+    const int shrinks = !p->shuffled && 4 * p->height >= 5 * p->out_height;
+    const i64 grain = tk_grain((p->out_width + tk_min(p->width, 8 * p->out_width) / 2) * p->channels);
+    const i64 scratch = 8 * cached_row_size(p) + 2 * spare_size(p);
+    return tk_parallel_for(p->batch * p->out_height, grain, scratch,
+                           p->halved ? halve_rows
+                           : shrinks ? shrink_rows
+                                     : resize_rows,
+                           &job);
+}
+
+TK_EXPORT(resize, TK_KERNEL(resize_bilinear, resize_params));
