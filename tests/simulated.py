@@ -9,8 +9,11 @@ from tensorkit.backends.opencl.runtime import device, launch, programs
 
 def every_kernel():
     """As "file.kernel". A file that others include counts through each of them."""
-    texts = {path.stem: path.read_text(encoding="utf-8") for path in programs.FOLDER.glob("*.cl")}
-    included = {name for text in texts.values() for name in re.findall(r'#include "(\w+)\.cl"', text)}
+    texts = {
+        f"{path.parent.name}/{path.stem}": path.read_text(encoding="utf-8")
+        for path in programs.FOLDER.glob("*/*.cl")
+    }
+    included = {name for text in texts.values() for name in re.findall(r'#include "([\w/]+)\.cl"', text)}
     return {
         f"{file}.{name}"
         for file in texts.keys() - included

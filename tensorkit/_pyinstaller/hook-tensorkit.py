@@ -10,7 +10,7 @@ hiddenimports = [
     *collect_submodules("tensorkit", filter=lambda name: "_pyinstaller" not in name),
     "tensorkit._native",
 ]
-datas = [(str(FOLDER / "*.cl"), "tensorkit/backends/opencl/kernels")]
+datas = [(str(FOLDER), "tensorkit/backends/opencl/kernels")]
 
 # The packages that read and write files come along if they are installed.
 hiddenimports += filter(find_spec, ["simplejpeg", "tifffile", "tqdm"])

@@ -86,7 +86,7 @@ def _depthwise(name: str, plan: Plan[Convolution], out: Plan[Convolution] | Spec
     g = plan.geometry
     count = math.prod(out.shape) // _lanes(g)
     return launch(
-        f"depthwise.{name}",
+        f"conv/depthwise.{name}",
         out,
         plan.inputs,
         items=count,

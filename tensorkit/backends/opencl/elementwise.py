@@ -52,7 +52,7 @@ def _map(name: str, plan: Plan[Map]) -> Run | None:
     spare = 3 - len(operands)
     forms = [_form(g.shape, strides) for strides in g.strides] + [_ONE_VALUE] * (3 - len(g.strides))
     return launch(
-        "elementwise.map",
+        "elementwise/elementwise.map",
         plan,
         plan.inputs,
         [

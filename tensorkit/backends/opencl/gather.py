@@ -26,7 +26,7 @@ from tensorkit.geometry.axes import Lookup, Reduction
 
 def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: Any) -> Launch:
     return launch(
-        f"copy.{kernel}",
+        f"layout/copy.{kernel}",
         plan,
         *arguments,
         items=count,

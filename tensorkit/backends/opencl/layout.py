@@ -48,13 +48,21 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Launch:
             -(-count // (_UNITS_PER_ITEM * group)) * group,
         )
         return launch(
-            "copy.copy", plan, [x], [table], items=items, group=group, count=count, rank=len(shape), **common
+            "layout/copy.copy",
+            plan,
+            [x],
+            [table],
+            items=items,
+            group=group,
+            count=count,
+            rank=len(shape),
+            **common,
         )
     rows, columns = shape[axis], shape[-1]
     down, across = -(-rows // _TILE), -(-columns // _TILE)
     others = [(*values[:axis], *values[axis + 1 : -1]) for values in (shape, read.strides, write.strides)]
     return launch(
-        "copy.turn",
+        "layout/copy.turn",
         plan,
         [x],
         [axes_table(*others)],

@@ -18,7 +18,7 @@ from tensorkit.geometry.conv import Sweep, plain_sweeps
 from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
-_TILE, _STEP, _ITEMS = 64, 16, 128  # as in opencl/gemm.cl
+_TILE, _STEP, _ITEMS = 64, 16, 128  # as in opencl/matmul/gemm.cl
 _PARTS_AT_ONCE = 64
 
 
@@ -42,7 +42,7 @@ def gemm(
     transposed: bool = False,
     stack: Sequence[tuple[int, int, int]] = ((1, 0, 0),),
 ) -> Run:
-    """Bind opencl/gemm.cl, which says what the arguments mean."""
+    """Bind opencl/matmul/gemm.cl, which says what the arguments mean."""
     phases, taps = _tables(sweeps)
     depth_out, height, width = (sweep.phases[0].outputs for sweep in sweeps)
     pixels, length = images * depth_out * height * width, max(int(phases[:, 7].max()), 1) * channels
@@ -62,7 +62,7 @@ def gemm(
 
     def bind(out: Spec) -> Run:
         return launch(
-            "gemm.tiled" if is_tiled else "gemm.direct",
+            "matmul/gemm.tiled" if is_tiled else "matmul/gemm.direct",
             out,
             plan.inputs,
             [phases, taps, np.array(stack, INT64)],
@@ -112,7 +112,9 @@ def summed(plan: AnyPlan, parts: int, bind: Callable[[Spec], Run]) -> Run:
         source, left = spec_of((parts, size), FLOAT32), -(-parts // _PARTS_AT_ONCE)
         sizes: dict[str, Any] = {"count": left * size, "parts": parts, "block": _PARTS_AT_ONCE, "size": size}
         passes.append(
-            launch("parts.add_parts", spec_of((left, size), FLOAT32), [source], items=left * size, **sizes)
+            launch(
+                "shared/parts.add_parts", spec_of((left, size), FLOAT32), [source], items=left * size, **sizes
+            )
         )
         parts = left
 

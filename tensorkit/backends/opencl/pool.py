@@ -64,7 +64,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
     if not small:  # four lanes of that would not fit in registers
         lanes = lanes._replace(size=1, chunks=channels)
     general = bind(
-        "box.box",
+        "pool/box.box",
         _shares(window.axes),
         width * lanes.chunks,
         2 if lanes.size == 4 else 4,
@@ -80,7 +80,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
     # Both are built, so that a width which only one of them takes builds nothing later.
     quads = blocks_of(width * channels, 4)
     aligned = bind(
-        "box_quads.box",
+        "pool/box_quads.box",
         np.concatenate([_shares([window.width]).repeat(channels), _shares(window.axes[:2])]),
         quads,
         4 if small and not adjoint else 2,
@@ -104,7 +104,7 @@ def _average(plan: Plan[Window], adjoint: bool) -> Run | None:
     runs = []
     for step in windows.passes(window, adjoint):
         shares = _shares(step.axes) if adjoint else windows.NO_EXTRA
-        runs.append(windows.walk("average", step, dtype, shares, FLOAT32, {"ADJOINT": adjoint}, adjoint))
+        runs.append(windows.walk("pool/average", step, dtype, shares, FLOAT32, {"ADJOINT": adjoint}, adjoint))
         dtype = FLOAT32
     return windows.chained(runs)
 

@@ -13,5 +13,5 @@ from tensorkit.core.registry import Run, binder
 def _mask(plan: Plan[int]) -> Run:
     count = math.prod(plan.shape)
     return launch(
-        "random.random_mask", plan, plan.inputs, items=-(-count // 8), count=count, level=plan.geometry
+        "random/philox.random_mask", plan, plan.inputs, items=-(-count // 8), count=count, level=plan.geometry
     )

@@ -1,4 +1,4 @@
-"""Reductions, running sums and softmax. opencl/teams.cl explains how lines are shared out."""
+"""Reductions, running sums and softmax. opencl/reduce/teams.cl explains how lines are shared out."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reducti
             params["types"] = (TYPE_CODES[source.dtype], TYPE_CODES[target.dtype])
             params["ranks"] = 0 if steps else _RANKS.get(name, 0)
             params["unranks"] = name in _RANKS and not passes
-        kernel = "reduce.reduce_floats" if floats else "reduce.reduce_integers"
+        kernel = "reduce/reduce.reduce_floats" if floats else "reduce/reduce.reduce_integers"
         steps.append(_teams(kernel, target, source, left.outer * left.size * inner, shift, **params))
         source = target
     return chain(steps)
@@ -90,7 +90,7 @@ def _scan(op: int, plan: Plan[Scan]) -> Run | None:
     if plan.dtype not in TYPE_CODES:
         return None
     return launch(
-        "reduce.scan",
+        "reduce/reduce.scan",
         plan,
         plan.inputs,
         items=outer * inner,
@@ -112,8 +112,8 @@ def _softmax(logarithm: bool, plan: Plan[Along]) -> Run | None:
     shift = _shift(size, inner, _KEPT)
     teams = partial(_teams, output=plan, x=logits, lines=outer * inner, shift=shift, logarithm=logarithm)
     if inner == 1 and size % 4 == 0 and size <= _KEPT << shift:
-        return teams("softmax.softmax_rows", size=size // 4)
-    return teams("softmax.softmax", size=size, inner=inner, steps=-(-size // (4 << shift)))
+        return teams("reduce/softmax.softmax_rows", size=size // 4)
+    return teams("reduce/softmax.softmax", size=size, inner=inner, steps=-(-size // (4 << shift)))
 
 
 for _name in _OPS:

@@ -25,7 +25,7 @@ def copy_pixels(plan: AnyPlan, rows: Array, columns: Array, height: int, width: 
     unit = max(size for size in _UNITS if pixel_bytes % size == 0)
     count = math.prod(plan.shape) * plan.dtype.itemsize // unit
     return launch(
-        "nearest.resize_nearest",
+        "resize/nearest.resize_nearest",
         plan,
         plan.inputs[:1],
         [rows.astype(np.int32), columns.astype(np.int32)],
@@ -47,7 +47,7 @@ def _nearest(plan: Plan[Resize]) -> Run:
 
 
 def _taps(scale: Scale, count: int, always_two: bool) -> Array:
-    """The table of opencl/resize.cl for one axis, with its last entry repeated up to `count`."""
+    """The table of opencl/resize/bilinear.cl for one axis, with its last entry repeated up to `count`."""
     low, high, weight = scale.linear()
     if always_two:
         last = low == scale.size - 1
@@ -71,7 +71,7 @@ def _bilinear(plan: Plan[Resize]) -> Run | None:
     columns = _taps(g.width, g.width.out, images.dtype != FLOAT32 and g.width.size > 1)
     count = g.batch * blocks * g.width.out * lanes.chunks
     return launch(
-        "resize.resize_bilinear",
+        "resize/bilinear.resize_bilinear",
         plan,
         plan.inputs,
         [np.concatenate([columns, _taps(g.height, blocks * rows, False)])],

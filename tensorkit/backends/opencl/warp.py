@@ -18,7 +18,7 @@ from tensorkit.geometry.warp import FILL_MODES, Warp
 def _tiling(
     g: Warp, lanes: Lanes, rows: int, dtype: DType, out_dtype: DType, narrowest: int = 32
 ) -> dict[str, Any]:
-    """The arguments of `launch` that every kernel on opencl/locate.cl takes."""
+    """The arguments of `launch` that every kernel on opencl/warp/positions.cl takes."""
     group = group_size(128)
     # Square tiles keep a rotated image's reads together. Wide pixels need more items across for that.
     tile_width = min(group, 128 if lanes.chunks > 16 else narrowest)
@@ -56,7 +56,7 @@ def _transform(plan: Plan[Warp]) -> Run | None:
     tiling = _tiling(
         g, lanes, rows, image.dtype, plan.dtype, 16 if pixel_bytes > 8 and lanes.channels else 32
     )
-    return launch("warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
+    return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
 
 
 @binder("opencl", "TransformImageGrad")
@@ -65,9 +65,9 @@ def _image_gradient(plan: Plan[Warp]) -> Run | None:
     if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
         return None
     tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
-    scatter = launch("warp_image_gradient.scatter", plan, [dy, transforms], **tiling)
+    scatter = launch("warp/image_gradient.scatter", plan, [dy, transforms], **tiling)
     count = blocks_of(math.prod(plan.shape), 4)
-    zeros = launch("warp_image_gradient.clear", plan, [], items=count, defines=tiling["defines"], count=count)
+    zeros = launch("warp/image_gradient.clear", plan, [], items=count, defines=tiling["defines"], count=count)
 
     def run(dy: Buffer, transforms: Buffer) -> Buffer:
         dx = zeros()
@@ -85,7 +85,7 @@ def _matrix_gradient(plan: Plan[Warp]) -> Run | None:
     tiling = _tiling(g, pixel_lanes(g.channels), 8, image.dtype, FLOAT32)
     tiles = tiling["items"] // tiling["group"]
     sums = launch(
-        "warp_matrix_gradient.tile_sums",
+        "warp/matrix_gradient.tile_sums",
         spec_of((tiles, 8), FLOAT32),
         plan.inputs,
         **tiling,

@@ -20,7 +20,7 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Run:
     piece, rows = windows.filter_piece(window), 4 if lanes.size == 4 else 8
     count = window.batch * blocks_of(height.size, rows) * width.size * lanes.chunks
     return launch(
-        "stencil_scatter.scatter",
+        "morphology/stencil_scatter.scatter",
         plan,
         plan.inputs[:2],
         items=count,
@@ -53,7 +53,9 @@ def _scatter(plan: Plan[Window]) -> Run | None:
     planar = window.depth == UNIT_AXIS and window.height.dilation == window.width.dilation == 1
     if specialising() and planar and windows.is_compact(window):
         return _scatter_at_stride_1(plan)
-    return windows.walk("window_scatter", window, FLOAT32, window.tap_dtype, FLOAT32, {}, backward=True)
+    return windows.walk(
+        "morphology/window_scatter", window, FLOAT32, window.tap_dtype, FLOAT32, {}, backward=True
+    )
 
 
 @binder("opencl", "WindowTapSum")
@@ -70,7 +72,7 @@ def _tap_sum(plan: Plan[Window]) -> Run | None:
     steps = 8 * min(max(8, blocks_of(window.taps, depth)), blocks_of(pixels, 8 * depth))
     blocks = blocks_of(pixels, steps * depth)
     sums = launch(
-        "tap_sum.block_sums",
+        "morphology/tap_sum.block_sums",
         spec_of((blocks, window.taps, channels), FLOAT32),
         plan.inputs[:2],
         items=blocks * tap_blocks * channel_blocks * group,

@@ -30,7 +30,7 @@ def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Launch:
     phases = min(height.dilation, height.out)
     count = window.batch * blocks * phases * width.out * channels
     return launch(
-        "stencil.stencil",
+        "morphology/stencil.stencil",
         plan,
         plan.inputs,
         items=count,
@@ -80,7 +80,7 @@ def _asking_the_device(plan: Plan[Window], filter: Spec) -> Run:
     """Launch the kernels for a flat filter and for any other. The device runs the right ones."""
     group = group_size()
     classify = launch(
-        "flat_filter.classify",
+        "morphology/flat_filter.classify",
         spec_of((filter.size + 1,), filter.dtype),
         [filter],
         items=group,

@@ -30,7 +30,7 @@ def _flat(plan: Plan[Flat]) -> Run | None:
     shared = {"count": x.size, "channels": g.window.channels, "minimum": g.minimum}
     doublings = [
         launch(
-            "chords.double_spans",
+            "morphology/chords.double_spans",
             levels,
             [x],
             items=x.size,
@@ -42,7 +42,7 @@ def _flat(plan: Plan[Flat]) -> Run | None:
         for k in range(1, depth + 1)
     ]
     finish = launch(
-        "chords.chords",
+        "morphology/chords.chords",
         plan,
         [x, levels],
         [table],

@@ -14,7 +14,7 @@ from tensorkit.core.plan import spec_of
 from tensorkit.core.registry import Run
 from tensorkit.geometry.window import Window
 
-# As in opencl/flat.cl.
+# As in opencl/morphology/rectangle.cl.
 _COLUMNS, _ROWS, _GROUP, _RUN, _MAX_CHANNELS = 256, 8, 64, 7, 16
 
 
@@ -49,7 +49,7 @@ def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Run:
 
 
 def _tile_width(window: Window) -> int:
-    """The elements of a row that one group of opencl/flat.cl makes, or 0 if it cannot take the window."""
+    """The elements of a row that one group of opencl/morphology/rectangle.cl makes, or 0 if it cannot take the window."""
     gpu, channels = device.current(), window.channels
     planar = window.depth.taps == 1 and window.depth.size == window.depth.out
     if not (specialising() and planar and channels <= _MAX_CHANNELS and gpu.max_group >= _GROUP):
@@ -69,7 +69,7 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> La
     down = blocks_of(height.out, _ROWS)
     x = spec_of(window.input_5d, dtype)
     return launch(
-        "flat.flat",
+        "morphology/rectangle.flat",
         spec_of(window.output_5d, dtype),
         [x] if gate is None else [x, spec_of((1,), dtype)],
         [np.zeros(1, dtype)] if gate is None else [],

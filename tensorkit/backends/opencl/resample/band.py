@@ -11,7 +11,7 @@ from tensorkit.core.plan import spec_of
 from tensorkit.core.registry import Run
 from tensorkit.geometry.band import Band, Runs
 
-_BLOCK = 4  # output rows to an item, as in opencl/band.cl
+_BLOCK = 4  # output rows to an item, as in opencl/resample/band.cl
 _LONG_SUM = 1024  # terms from which a sum is compensated
 _PASS_COST = 12  # of writing an element and reading it again, in taps
 _ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
@@ -71,7 +71,7 @@ def _one_pass(batch: int, height: Runs, width: Runs, channels: int, dtype: DType
     count = batch * blocks * width.out * lanes.chunks
     long_sums = height.longest * taps // at_once >= _LONG_SUM
     return launch(
-        "band.resample_long" if long_sums else "band.resample",
+        "resample/band.resample_long" if long_sums else "resample/band.resample",
         spec_of((batch, height.out, width.out, channels), out_dtype),
         [spec_of((batch, height.size, width.size, channels), dtype)],
         [starts.astype(np.int32), _weights_from(width, starts, taps).T, *_row_tables(height, depth)],

@@ -38,7 +38,7 @@ class Kernel:
 def source(file: str) -> str:
     """A file's text with its includes in place, since drivers disagree on include paths."""
     text = (FOLDER / f"{file}.cl").read_text(encoding="utf-8")
-    return re.sub(r'(?m)^#include "(\w+)\.cl"$', lambda match: source(match[1]), text)
+    return re.sub(r'(?m)^#include "([\w/]+)\.cl"$', lambda match: source(match[1]), text)
 
 
 @functools.cache
@@ -67,7 +67,7 @@ def _build(gpu: Device, file: str, defines: Defines) -> Any:
     if gpu.divides_exactly:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     lines = [f"#define {name} {value}" for name, value in (("NVIDIA_SM", gpu.nvidia_sm), *defines)]
-    text = "\n".join([*lines, source("common"), "#line 1", source(file)])
+    text = "\n".join([*lines, source("shared/common"), "#line 1", source(file)])
     with warnings.catch_warnings():  # some drivers chatter about every build, even under -w
         warnings.simplefilter("ignore", gpu.cl.CompilerWarning)
         return gpu.cl.Program(gpu.context, text).build(options)

@@ -1,4 +1,4 @@
-"""The host's side of opencl/elements.cl."""
+"""The host's side of opencl/shared/elements.cl."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the image kernels split their work into items (see opencl/lanes.cl)."""
+"""How the image kernels split their work into items (see opencl/shared/lanes.cl)."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ def add_partials(outer: int, terms: int, inner: int) -> Run:
     """Bind the sum over the middle axis of float32 [outer, terms, inner]."""
     group = group_size(128)
     return launch(
-        "partials.add_partials",
+        "shared/partials.add_partials",
         spec_of((outer, inner), FLOAT32),
         [spec_of((outer, terms, inner), FLOAT32)],
         items=outer * inner * group,

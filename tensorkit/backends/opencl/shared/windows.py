@@ -1,4 +1,4 @@
-"""Binding opencl/walk.cl, which takes any window, forwards or backwards."""
+"""Binding opencl/shared/walk.cl, which takes any window, forwards or backwards."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tensorkit.core.plan import spec_of
 from tensorkit.core.registry import Run
 from tensorkit.geometry.window import Axis, Window
 
-Gate = tuple[int, int]  # see opencl/flat_filter.cl
+Gate = tuple[int, int]  # see opencl/morphology/flat_filter.cl
 NO_GATE = (0, 0)
 NO_EXTRA = np.zeros(4, np.float32)
 
@@ -191,7 +191,7 @@ def walk_maximum(
     minimum: bool = False,
     gate: Gate = NO_GATE,
 ) -> Launch:
-    """Bind opencl/maximum.cl. The result takes x, and then the filter if there is one."""
+    """Bind opencl/morphology/maximum.cl. The result takes x, and then the filter if there is one."""
     defines = {"FILTERED": filter_dtype is not None, "WINNERS": winners, "MINIMUM": minimum}
     extra = NO_EXTRA if filter_dtype is None else filter_dtype
-    return walk("maximum", window, dtype, extra, out_dtype, defines, gate=gate)
+    return walk("morphology/maximum", window, dtype, extra, out_dtype, defines, gate=gate)

@@ -1,6 +1,6 @@
 /* Moving elements of any dtype: strided copies, and gathering and adding by index.
  * What moves is a unit of 1, 2, 4, 8 or 16 bytes, which offsets and strides count. */
-#include "elements.cl"
+#include "shared/elements.cl"
 
 /* These match tensorkit/backends/opencl/layout.py. */
 enum { UNITS_PER_ITEM = 4, TILE = 32 };

@@ -1,6 +1,6 @@
 /* The warp's gradient for its matrix: eight sums for each tile, which partials.cl then adds up. */
 
-#include "locate.cl"
+#include "warp/positions.cl"
 
 kernel void tile_sums(global float *restrict out, global const float *restrict dy,
                       global const T *restrict image, global const float8 *restrict transforms, int4 sizes,

@@ -1,7 +1,7 @@
 /* Average pooling, or with ADJOINT its gradient. For the gradient, `shares` holds one over the
  * count of each window along the depth, then the height, then the width. */
 
-#include "tap.cl"
+#include "shared/tap.cl"
 
 typedef struct {
     V sum, lost;
@@ -26,4 +26,4 @@ INLINE V finish(State state, int taps) {
     return ADJOINT ? state.sum : state.sum / (float)max(taps, 1);
 }
 
-#include "walk.cl"
+#include "shared/walk.cl"

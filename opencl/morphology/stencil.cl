@@ -5,8 +5,8 @@
  * piece is all of it. STEP is the distance between two taps of a row, or 0 if it is dilated. */
 
 #define LANES 1
-#include "lanes.cl"
-#include "contest.cl"
+#include "shared/lanes.cl"
+#include "morphology/argmax.cl"
 
 typedef struct {
     int y, x;       /* the first output's first tap, which may lie outside the image */

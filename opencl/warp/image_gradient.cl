@@ -1,7 +1,7 @@
 /* The warp's gradient for its image: a scatter, so the order of its additions is not fixed.
  * LANES is 1, which puts the additions of neighbouring items side by side in memory. */
 
-#include "locate.cl"
+#include "warp/positions.cl"
 
 INLINE void add_atomically(global float *target, float term) {
     if (term == 0)

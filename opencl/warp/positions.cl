@@ -5,7 +5,7 @@
 
 #pragma OPENCL FP_CONTRACT OFF
 
-#include "blend.cl"
+#include "shared/blend.cl"
 
 #define TILE_STEP (GROUP / TILE_WIDTH)
 

@@ -1,6 +1,6 @@
 /* Softmax and its logarithm, along the middle axis of (outer, size, inner). */
-#include "elements.cl"
-#include "teams.cl"
+#include "shared/elements.cl"
+#include "reduce/teams.cl"
 
 enum { KEPT = 4 }; /* the vectors that a member of a softmax keeps in registers; it reads any others again */
 

@@ -3,7 +3,7 @@
  * An item has LANES channels of one input column, and ROWS rows of it. It takes the window in pieces
  * of TAPS_Y x TAPS_X. Tap (i, j) of the output at (y - i, x - j) lands on the padded input's (y, x). */
 
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 /* `sizes` are the height and width of dy. */
 kernel void scatter(global float *restrict dx, global const float *restrict dy,

@@ -8,7 +8,7 @@
  *   row_weights     for each of those source rows, its weight in the four output rows
  * A tap of weight 0 is not read. */
 
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 INLINE void resample_item(global OUT *out, global const T *images,
                           global const int *starts, global const float *column_weights,

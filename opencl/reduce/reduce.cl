@@ -2,8 +2,8 @@
  *
  * The axis is cut into `chunks` of `chunk` values and the output is (outer, chunks, inner), so a long
  * axis takes several passes. The order of additions depends on the shape alone. */
-#include "elements.cl"
-#include "teams.cl"
+#include "shared/elements.cl"
+#include "reduce/teams.cl"
 
 /* These match tensorkit/backends/opencl/reduce.py. */
 enum { SUM, PRODUCT, MAXIMUM, MINIMUM };

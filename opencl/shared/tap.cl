@@ -1,6 +1,6 @@
 /* What walk.cl tells `visit` about the value that it read. */
 
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 typedef struct {
     index_t at; /* the value's offset in the source */

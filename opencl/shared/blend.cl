@@ -1,7 +1,7 @@
 /* Blending four pixels of T into one of OUT, for resize and warp.
  * CHANNELS is LANES if an item has a whole pixel, and 0 if the count is only known at run time. */
 
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 typedef VECTOR(OUT) Pixel;
 

@@ -1,7 +1,7 @@
 /* Bilinear resize. An item has LANES channels of one column, and ROWS rows of it.
  * A table entry is the offset of the first tap, the step to the second and that one's weight. */
 
-#include "blend.cl"
+#include "shared/blend.cl"
 
 kernel void resize_bilinear(global OUT *restrict out, global const T *restrict images,
                             global const int4 *restrict table, index_t count, Divisor chunks,

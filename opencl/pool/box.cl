@@ -5,7 +5,7 @@
  * `shares` holds one over the windows' counts along the depth, the height and the width. They weigh
  * the result, or with ADJOINT the source. */
 
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 #define SPAN (ROWS + TAPS_Y - 1)
 

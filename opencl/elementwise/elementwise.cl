@@ -2,7 +2,7 @@
  *
  * CASES is the body of a switch over some rows, which work on float4 if FLOATS and else on long4.
  * Buffers are padded to 16 bytes, so the last item may read and write a whole aligned vector. */
-#include "elements.cl"
+#include "shared/elements.cl"
 
 #pragma OPENCL FP_CONTRACT OFF
 

@@ -1,7 +1,7 @@
 /* Adds up the middle axis of [outer, terms, inner] in a fixed order. A group makes one sum. */
 
 #define LANES 1
-#include "lanes.cl"
+#include "shared/lanes.cl"
 
 kernel void add_partials(global float *restrict out, global const float *restrict partials, index_t terms,
                          Divisor inner) {

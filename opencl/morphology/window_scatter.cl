@@ -1,6 +1,6 @@
 /* The gradient of a sliding maximum, as a gather: an input takes dy from each window that it won. */
 
-#include "tap.cl"
+#include "shared/tap.cl"
 
 typedef V State;
 
@@ -19,4 +19,4 @@ INLINE V finish(State sum, int taps) {
     return sum;
 }
 
-#include "walk.cl"
+#include "shared/walk.cl"

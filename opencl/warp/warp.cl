@@ -1,6 +1,6 @@
 /* The projective warp. */
 
-#include "locate.cl"
+#include "warp/positions.cl"
 
 /* Just left of the image a fraction can round to 1, and then it is the first tap that weighs 0. */
 INLINE V between_at_edge(V a, V b, float fraction) {

@@ -1,8 +1,8 @@
 /* Max pooling, or with FILTERED dilation, and their winners, for any window.
  * MINIMUM turns the pooling into a minimum. */
 
-#include "tap.cl"
-#include "contest.cl"
+#include "shared/tap.cl"
+#include "morphology/argmax.cl"
 
 INLINE void visit(State *state, V value, global const EXTRA *filter, Tap tap) {
     if (MINIMUM)
@@ -18,4 +18,4 @@ INLINE VECTOR(OUT) finish(State state, int taps) {
     return result_of(state);
 }
 
-#include "walk.cl"
+#include "shared/walk.cl"
