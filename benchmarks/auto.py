@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from timing import compare
+from harness.timing import compare
 
 import tensorkit as tk
 

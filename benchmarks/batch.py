@@ -25,8 +25,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from harness.timing import compare, require_c_kernels
 from PIL import Image
-from timing import compare, require_c_kernels
 
 import tensorkit as tk
 

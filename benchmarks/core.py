@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import timing
+from harness import timing
 
 import tensorkit as tk
 

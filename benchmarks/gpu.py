@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from timing import compare
+from harness.timing import compare
 
 import tensorkit as tk
 from tensorkit.backends.opencl.runtime import device, launch

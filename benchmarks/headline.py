@@ -2,8 +2,8 @@
 
 import sys
 
-from cases import Case
-from report import main
+from harness.cases import Case
+from harness.report import main
 
 HD, MASK = (1, 1080, 1920, 3), (1, 2048, 2048, 1)
 FEATURES, VOLUME = (2, 32, 64, 64, 32), (1, 160, 160, 160, 1)

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timing
 import torch
+from harness import timing
 from torch.nn import functional
 
 import tensorkit as tk

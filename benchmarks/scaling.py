@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from cases import Case, with_tensorkit
-from timing import compare, require_c_kernels
+from harness.cases import Case, with_tensorkit
+from harness.timing import compare, require_c_kernels
 
 import tensorkit as tk
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cases import Case
-from report import main
+from harness.cases import Case
+from harness.report import main
 
 CHANNELS = (1, 2, 3, 4, 5, 8, 17)
 FILL_MODES = ("constant", "reflect", "wrap", "nearest")

@@ -17,8 +17,8 @@ from typing import Any
 import cv2
 import numpy as np
 import skimage.data
+from harness.timing import compare, require_c_kernels
 from PIL import Image
-from timing import compare, require_c_kernels
 
 import tensorkit as tk
 

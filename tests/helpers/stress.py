@@ -1,6 +1,6 @@
 """Mixed ops with gradients from many threads, checked bit for bit against one thread's results.
 
-python tests/stress.py --backend cpu --ops 100000 --threads 8
+python tests/helpers/stress.py --backend cpu --ops 100000 --threads 8
 """
 
 import argparse

@@ -10,7 +10,7 @@ import tensorkit as tk
 
 @pytest.fixture(scope="module")
 def example():
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_digits.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_digits.py"))
 
 
 @pytest.mark.parametrize(

@@ -46,5 +46,7 @@ def pytest_configure(config):
 if __name__ == "__main__":
     missing = every_kernel().difference(*(Path(name).read_text().split() for name in sys.argv[1:]))
     if missing:
-        sys.exit(f"never launched: {', '.join(sorted(missing))}. Add cases to tests/test_opencl_tour.py")
+        sys.exit(
+            f"never launched: {', '.join(sorted(missing))}. Add cases to tests/opencl/test_opencl_tour.py"
+        )
     print(f"all {len(every_kernel())} kernels were launched")

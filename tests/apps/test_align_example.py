@@ -7,7 +7,7 @@ from skimage import data
 
 import tensorkit as tk
 
-main = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "align.py"))["main"]
+main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "align.py"))["main"]
 
 
 @pytest.fixture(autouse=True)

@@ -425,7 +425,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch, capsys,
 
 
 def test_the_extra_is_that_of_the_project():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     listed = project["optional-dependencies"]
     assert list(extras.EXTRAS["batch"]) == listed["batch"] and set(listed["batch"]) <= set(listed["test"])
 

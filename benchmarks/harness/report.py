@@ -6,8 +6,8 @@ import argparse
 import re
 import statistics
 
-from cases import Case, installed_peers, measure, prepare_peers
-from timing import require_c_kernels
+from harness.cases import Case, installed_peers, measure, prepare_peers
+from harness.timing import require_c_kernels
 
 
 def main(cases: list[Case], description: str | None, least: float, rounds: int, seconds: float) -> int:

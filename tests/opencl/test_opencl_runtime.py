@@ -212,7 +212,7 @@ def test_warming_up_builds_what_the_first_call_needs(gpu):
 def test_alignment_stays_on_the_device_and_agrees_with_the_cpu():
     from skimage import data
 
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "align.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "align.py"))
     photo = data.coffee()[::6, ::6]
     corners = np.float32([[0, 0], [99, 0], [99, 66], [0, 66]])
     fixed = tk.image.transform(photo, [1.01, 0.01, -1, -0.01, 1, 1.2, 1e-4, 0], "bilinear", "reflect").numpy()

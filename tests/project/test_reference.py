@@ -7,7 +7,7 @@ import pytest
 
 import tensorkit as tk
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

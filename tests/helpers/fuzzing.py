@@ -1,6 +1,6 @@
 """Sends random calls, valid and invalid, through `run_kernel` for every registered kernel.
 
-    python tests/fuzzing.py --seconds 600 [--seed N] [--targets cpu-avx2,opencl] [--kernels A,B]
+    python tests/helpers/fuzzing.py --seconds 600 [--seed N] [--targets cpu-avx2,opencl] [--kernels A,B]
 
 It walks the registry. The ops' docstring examples and their gradients give the first calls, and
 each further call changes an earlier one's shapes, dtypes, attrs or values. A call must raise one of

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from timing import compare
 
 import tensorkit as tk
+from harness.timing import compare
 
 Job = tuple[Callable[[], Any], Callable[[Any], np.ndarray]]  # what is timed, and how to read its result
 

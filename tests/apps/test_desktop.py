@@ -15,7 +15,7 @@ tkinter = pytest.importorskip("tkinter")
 
 @pytest.fixture(scope="module")
 def straighten():
-    spec = importlib.util.spec_from_file_location("app", Path(__file__).parents[1] / "examples/straighten.py")
+    spec = importlib.util.spec_from_file_location("app", Path(__file__).parents[2] / "examples/straighten.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -1,0 +1,1 @@
+"""What the benchmarks share: their jobs, their timing and their tables."""
