@@ -6,10 +6,11 @@ The public names are those in `__all__`, here and in the modules that it lists.
 import typing as _typing
 
 from tensorkit import engine
+from tensorkit.core import moved as _moved  # noqa: F401  (keeps stored pickles' module names)
 from tensorkit.core.autodiff import custom_grad, grad, grads, stop_gradient, value_and_grad, value_and_grads
 from tensorkit.core.extending import register_backend, register_gradient, register_kernel
 from tensorkit.core.interop import (
-    _restore_tensor,  # noqa: F401  (stored pickles name the first)
+    _restore_tensor,  # noqa: F401  (stored pickles name it)
     from_dlpack,
 )
 from tensorkit.core.plan import Plan
@@ -71,6 +72,7 @@ from tensorkit.ops.elementwise.arithmetic import (
     squared_difference,
     sub,
 )
+from tensorkit.ops.elementwise.cast import cast
 from tensorkit.ops.elementwise.logic import (
     equal,
     greater,
@@ -129,6 +131,7 @@ from tensorkit.ops.gather import (
 )
 from tensorkit.ops.layers import basic_lstm_cell, max_pool_with_argmax, moving_average, pool
 from tensorkit.ops.layout.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd
+from tensorkit.ops.layout.fill import fill, ones, ones_like, zeros, zeros_like
 from tensorkit.ops.layout.rearrange import (
     broadcast_to,
     concat,
@@ -148,18 +151,7 @@ from tensorkit.ops.pool import avg_pool, avg_pool3d, avg_pool3d_grad, max_pool, 
 from tensorkit.ops.reduce.reductions import all, any, argmax, argmin, max, mean, min, prod, sum
 from tensorkit.ops.reduce.scan import cumprod, cumsum
 from tensorkit.ops.reduce.softmax import log_softmax, logsumexp, softmax
-from tensorkit.ops.shape import (
-    cast,
-    clone,
-    expand_dims,
-    fill,
-    ones,
-    ones_like,
-    reshape,
-    squeeze,
-    zeros,
-    zeros_like,
-)
+from tensorkit.ops.shape import clone, expand_dims, reshape, squeeze
 from tensorkit.ops.sorting import (
     boolean_mask,
     in_top_k,

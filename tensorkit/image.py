@@ -6,13 +6,7 @@ from tensorkit.ops.boxes import (
     non_max_suppression_padded,
     non_max_suppression_with_score,
 )
-from tensorkit.ops.color import (
-    flip_left_right,
-    grayscale_to_rgb,
-    rgb_to_grayscale,
-    rotate_with_offset,
-    threshold,
-)
+from tensorkit.ops.color import grayscale_to_rgb, rgb_to_grayscale, threshold
 from tensorkit.ops.morphology.flat import closing, dilate, disk, erode, opening
 from tensorkit.ops.resample import gaussian_blur, resize, resize3d
 from tensorkit.ops.resize import resize_bilinear, resize_nearest_neighbor
@@ -27,6 +21,7 @@ from tensorkit.ops.warp.matrices import (
     scale_matrix,
     shift_matrix,
 )
+from tensorkit.ops.warp.orientation import flip_left_right, rotate_with_offset
 from tensorkit.ops.warp.transform import transform
 from tensorkit.registration.search import Registration, register
 

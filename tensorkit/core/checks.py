@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorkit.core import context
 from tensorkit.core.plan import Shape, Spec
+
+Option = TypeVar("Option", bound=str)
 
 MAX_RANK = 32  # NumPy 1's limit
 PUBLIC_ERRORS = (ValueError, TypeError, IndexError, MemoryError)
@@ -93,10 +95,10 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def choice(value: Any, name: str, options: Sequence[str]) -> str:
+def choice(value: Any, name: str, options: Sequence[Option]) -> Option:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
-    return value
+    return next(option for option in options if option == value)
 
 
 def rank(spec: Spec, name: str, *ranks: int) -> None:

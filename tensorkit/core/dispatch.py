@@ -62,12 +62,11 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
             data = state.profiles[-1]._time(call, buffers, state.profiles)
         else:
             data = call.run(*buffers)
-    except PUBLIC_ERRORS as error:
+    except Exception as error:
         with named_errors(call.kernel.op):
-            if not (call.on_host and isinstance(error, MemoryError)):
+            if not (call.fallback and (instead := call.fallback(error))):
                 raise
-            call = call.on_host()
-            profiles = state.profiles
+            call, profiles = instead, state.profiles
             data = profiles[-1]._time(call, buffers, profiles) if profiles else call.run(*buffers)
     out = _new(Tensor)  # without __init__, whose frame shows on small tensors
     out._data, out._spec, out._id = data, call.output, 0

@@ -12,7 +12,8 @@ from tensorkit.core import registry
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import HOST, AnyPlan
-from tensorkit.core.registry import Backend, Run
+from tensorkit.core.registry import Backend
+from tensorkit.core.steps import Program
 
 _added: set[str] = set()
 
@@ -54,10 +55,11 @@ def register_kernel(
         elif plan is not None or inputs is not None or name not in registry.kernels:
             raise ValueError(f"a new kernel such as {name!r} needs both inputs and plan")
 
-    def bind(checked: AnyPlan) -> Run | None:
+    def bind(checked: AnyPlan) -> Program | None:
         if supports and not supports(checked):
             return None
-        return partial(_run_on_host, kernel, checked) if on_host else partial(kernel, checked)
+        run = partial(_run_on_host, kernel, checked) if on_host else partial(kernel, checked)
+        return registry.python_program(name, checked, run)
 
     registry.replace_binder(name, backend, bind)
 

@@ -5,13 +5,23 @@ from __future__ import annotations
 import math
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tensorkit.core.dtypes import DType, as_dtype
+from tensorkit.core.dtypes import Array, DType, as_dtype
 
 HOST = "cpu"
 _MAX_SPECS = 4096
 
 Shape = tuple[int, ...]
 Geometry = TypeVar("Geometry")
+Count = TypeVar("Count", int, "Array")
+
+
+def ceil_div(a: Count, b: int) -> Count:
+    """`a / b` rounded up, for an integer or an array of them."""
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
 
 
 class Spec:

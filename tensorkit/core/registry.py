@@ -6,12 +6,12 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from tensorkit.core import context
+from tensorkit.core import context, steps
 from tensorkit.core.dtypes import Array
-from tensorkit.core.plan import HOST, AnyPlan, Shape, Spec
+from tensorkit.core.plan import HOST, AnyPlan, Shape, Spec, spec_of
+from tensorkit.core.steps import Program
 
-Run = Callable[..., Any]  # input buffers in, the output buffer out
-Binder = Callable[[AnyPlan], Run | None]
+Binder = Callable[[AnyPlan], Program | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ANY_INPUT = "*"  # stands for every input of a kernel that takes any number
@@ -151,7 +151,7 @@ def gradient(
 def binder(backend: str, *names: str) -> Callable[[Function], Function]:
     """Declare a backend's version of some kernels.
 
-    The function is called once per plan and returns what runs on the buffers, or None to pass
+    The function is called once per plan and returns the program that computes it, or None to pass
     the plan on to the next backend. It never meets an empty input or output, except on NumPy.
     """
 
@@ -169,12 +169,20 @@ def replace_binder(name: str, backend: str, bind: Binder) -> None:
     calls.clear()
 
 
-def bind(name: str, backend: str, checked: AnyPlan) -> Run | None:
+def bind(name: str, backend: str, checked: AnyPlan) -> Program | None:
     for table in (_replacements, binders):
         function = table.get((name, backend))
-        if function and (run := function(checked)):
-            return run
+        if function and (program := function(checked)):
+            return (
+                program if isinstance(program, Program) else python_program(name, checked, program)
+            )  # TRANSITION
     return None
+
+
+def python_program(name: str, checked: AnyPlan, run: steps.Run) -> Program:
+    """The program of a kernel that is a Python function of the buffers that it reads."""
+    arity = len(checked.inputs) - len(kernels[name].shape_only)
+    return steps.single(steps.Function(run, spec_of(checked.shape, checked.dtype)), arity)
 
 
 def add_backend(backend: Backend) -> None:

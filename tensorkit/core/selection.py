@@ -15,7 +15,8 @@ from tensorkit.core import (
     registry,
 )
 from tensorkit.core.plan import HOST, AnyPlan, Spec, spec_of
-from tensorkit.core.registry import Backend, Kernel, Run
+from tensorkit.core.registry import Backend, Kernel
+from tensorkit.core.steps import Program, Run
 from tensorkit.core.tensor import move
 
 # Less work is done before a GPU could answer, so it does not even import the OpenCL backend.
@@ -32,7 +33,9 @@ class Call(NamedTuple):
     backend: Backend | None  # None when there is nothing to compute
     kernel: Kernel
     plan: AnyPlan
-    on_host: Callable[[], Call] | None = None  # what runs instead if `run` raises MemoryError
+    program: Program | None = None  # what `run` runs, once the buffers that it reads are on its device
+    # Given what `run` raised, the call to make instead, or None to let the error through.
+    fallback: Callable[[Exception], Call | None] | None = None
 
 
 class _DeclinedError(MemoryError):
@@ -63,7 +66,11 @@ def select(kernel: Kernel, plan: AnyPlan, positions: list[int], choice: str) -> 
         call = _first_able(first, kernel, plan, positions)
     except MemoryError:
         return on_host()
-    return call._replace(on_host=on_host) if call.backend is first else call
+    return (
+        call._replace(fallback=lambda error: on_host() if isinstance(error, MemoryError) else None)
+        if call.backend is first
+        else call
+    )
 
 
 def _first_able(first: Backend, kernel: Kernel, plan: AnyPlan, positions: list[int]) -> Call:
@@ -73,9 +80,9 @@ def _first_able(first: Backend, kernel: Kernel, plan: AnyPlan, positions: list[i
     for backend in itertools.chain([first], map(registry.backend, first.fallbacks)):
         if backend.why_unavailable() or (has_empty_input and backend.name in ("cpu", "opencl")):
             continue
-        if run := registry.bind(kernel.name, backend.name, plan):
-            run = _gathering(run, specs, positions, len(plan.inputs), backend.device)
-            return Call(run, spec_of(plan.shape, plan.dtype, backend.device), backend, kernel, plan)
+        if program := registry.bind(kernel.name, backend.name, plan):
+            run = _gathering(program.runner(), specs, positions, len(plan.inputs), backend.device)
+            return Call(run, spec_of(plan.shape, plan.dtype, backend.device), backend, kernel, plan, program)
     raise TypeError(f"no backend has a {kernel.name} kernel for {[str(spec.dtype) for spec in specs]}")
 
 
@@ -115,9 +122,13 @@ def _offloaded(call: Call, positions: list[int]) -> Call:
         there = worthwhile(*arrays) and bound()
         if not there:
             raise _DeclinedError
-        return gpu.download(there(*map(gpu.upload, arrays)), call.output)
+        return gpu.download(there.runner()(*map(gpu.upload, arrays)), call.output)
 
-    return call._replace(run=run, backend=registry.backend(gpu.name), on_host=lambda: call)
+    return call._replace(
+        run=run,
+        backend=registry.backend(gpu.name),
+        fallback=lambda error: call if isinstance(error, MemoryError) else None,
+    )
 
 
 def _warn_once(reason: str) -> None:

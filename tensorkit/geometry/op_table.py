@@ -13,19 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit.core.dtypes import Array, DType
-from tensorkit.core.plan import Shape
+from tensorkit.core.dtypes import Array
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-class Map(NamedTuple):
-    """An elementwise call. Its operands are the inputs and then the constants."""
-
-    shape: Shape  # the output's, with axes merged where every input allows it
-    strides: tuple[Shape, ...]  # each input's along that shape, 0 where it is broadcast
-    dtype: DType  # what the operands are converted to first
-    constants: tuple[Array, ...]
 
 
 class Row(NamedTuple):

@@ -1,18 +1,20 @@
-"""What the ops that are made of other ops share."""
+"""Turning an op's arguments into checked tensors: numbers, lists, and images with or without channels."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array, DType
-from tensorkit.core.plan import HOST
+from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.registry import Function
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
-from tensorkit.ops.shape import converted
+from tensorkit.core.tensor import Borrowed, Tensor, TensorLike, as_tensor, wrap
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.shape import reshape
 
 
 def composed(op: Function) -> Function:
@@ -70,3 +72,38 @@ def index_dtype(size: int) -> DType:
 
 def as_indices(indices: Array, size: int) -> Tensor:
     return wrap(np.array(indices, index_dtype(size), order="C"))
+
+
+def tensor_list(tensors: Sequence[TensorLike], op: str) -> list[Tensor]:
+    """An op's list of tensors."""
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"{op}: tensors must be a list or a tuple, got {type(tensors).__name__}")
+    if not tensors:
+        raise ValueError(f"{op}: tensors must not be empty")
+    return [as_tensor(x, op) for x in tensors]
+
+
+def split_axes(x: Spec, rank: int, name: str) -> tuple[Shape, Shape, Shape]:
+    """The batch axis, the `rank` spatial axes and the channel axis. The first and last may be ()."""
+    checks.rank(x, name, rank, rank + 1, rank + 2)
+    checks.real(x, name)
+    first = int(x.ndim == rank + 2)
+    return x.shape[:first], x.shape[first : first + rank], x.shape[first + rank :]
+
+
+def viewed(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape` for use inside an op: a borrowed array stays borrowed, and so is not copied."""
+    if x.shape == shape:
+        return x
+    if isinstance(x, Borrowed):
+        return Borrowed(x._data.reshape(shape), spec_of(shape, x.dtype))
+    return reshape(x, shape)
+
+
+def with_channels(op: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Apply an op for HWC and NHWC images to HW as well."""
+    if images.ndim != 2:
+        checks.rank(images._spec, "images", 2, 3, 4)
+        return op(images)
+    out = op(viewed(images, (*images.shape, 1)))
+    return reshape(out, out.shape[:-1])

@@ -14,13 +14,14 @@ from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isfinite, where
 from tensorkit.ops.elementwise.unary import exp, floor, square
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.reduce import reductions
-from tensorkit.ops.shape import converted, expand_dims, reshape
+from tensorkit.ops.shape import expand_dims, reshape
 
 
 class PaddedBoxes(NamedTuple):

@@ -11,10 +11,11 @@ from tensorkit.core.dtypes import promote, summed
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise.arithmetic import mul
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.reduce import reductions
-from tensorkit.ops.shape import converted, expand_dims, reshape
+from tensorkit.ops.shape import expand_dims, reshape
 
 _ELLIPSIS = "..."
 

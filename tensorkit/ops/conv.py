@@ -14,9 +14,9 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry import window
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import transpose
-from tensorkit.ops.pool import Padding, Sizes
-from tensorkit.ops.shape import converted
+from tensorkit.ops.windows import Padding, Sizes
 
 
 def conv2d(

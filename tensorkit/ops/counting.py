@@ -9,9 +9,10 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, INT64, Array
 from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.gather import unsorted_segment_sum
 from tensorkit.ops.layout import slicing
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
 
 
 @composed

@@ -13,9 +13,10 @@ from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DTypeLike, as_dtype, to
 from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, tensor
 from tensorkit.ops.arguments import composed, like, operand
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout import slicing
 from tensorkit.ops.layout.rearrange import broadcast_to, pad
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
 
 
 @composed

@@ -15,9 +15,11 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Lookup, one_axis
 from tensorkit.ops.elementwise.arithmetic import maximum
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import greater_equal, where
+from tensorkit.ops.layout.fill import zeros_like
 from tensorkit.ops.layout.rearrange import concat
-from tensorkit.ops.shape import converted, reshape, zeros_like
+from tensorkit.ops.shape import reshape
 
 
 def _check_indices(indices: Spec, name: str) -> None:

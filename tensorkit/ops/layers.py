@@ -15,12 +15,13 @@ from tensorkit.ops.arguments import as_indices, composed, floats, like, operand,
 from tensorkit.ops.elementwise import arithmetic
 from tensorkit.ops.elementwise.activation import sigmoid
 from tensorkit.ops.elementwise.arithmetic import add
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import tanh
 from tensorkit.ops.layout.rearrange import concat
 from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.matmul import matmul
-from tensorkit.ops.pool import Padding, Sizes, max_pool
-from tensorkit.ops.shape import converted
+from tensorkit.ops.pool import max_pool
+from tensorkit.ops.windows import Padding, Sizes
 
 
 class Maxima(NamedTuple):

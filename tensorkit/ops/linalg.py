@@ -15,12 +15,12 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.ops.arguments import composed, floats, operand
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.layout.rearrange import concat, pad, stack, transpose
 from tensorkit.ops.layout.slicing import unstack
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.reduce import reductions
-from tensorkit.ops.shape import converted
 
 
 class QR(NamedTuple):

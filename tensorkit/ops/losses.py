@@ -11,12 +11,12 @@ from tensorkit.ops.arguments import composed, floats, like, same_shape
 from tensorkit.ops.elementwise import unary
 from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
 from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul, squared_difference
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import not_equal
 from tensorkit.ops.elementwise.unary import log
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import mean
 from tensorkit.ops.reduce.softmax import log_softmax
-from tensorkit.ops.shape import converted
 
 _REDUCTIONS = ("none", "mean", "sum", "sum_by_nonzero_weights")
 

@@ -13,8 +13,9 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.matmul import Product, resolve
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
 
 
 def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:

@@ -8,14 +8,15 @@ from typing import Any, SupportsIndex
 from tensorkit.core import checks, interop
 from tensorkit.core.dtypes import DTypeLike
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops import shape
 from tensorkit.ops.elementwise import activation, unary
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
+from tensorkit.ops.elementwise.cast import cast
 from tensorkit.ops.layout import rearrange
 from tensorkit.ops.norms import moments, root
 from tensorkit.ops.operators import Operators
 from tensorkit.ops.reduce import reductions, scan
 from tensorkit.ops.reduce.reductions import Axes
+from tensorkit.ops.shape import clone, reshape, squeeze
 
 
 def _sizes(given: tuple[Any, ...]) -> Any:
@@ -50,19 +51,19 @@ class Methods(Operators):
 
     def astype(self: Any, dtype: DTypeLike) -> Tensor:
         """See `tk.cast`."""
-        return shape.cast(self, dtype)
+        return cast(self, dtype)
 
     def reshape(self: Any, *shape: int | Sequence[int]) -> Tensor:
         """See `tk.reshape`. The sizes may also be separate arguments."""
-        return shape.reshape(self, _sizes(shape))
+        return reshape(self, _sizes(shape))
 
     def flatten(self: Any) -> Tensor:
         """The elements along one axis."""
-        return shape.reshape(self, self.size)
+        return reshape(self, self.size)
 
     def squeeze(self: Any, axis: Axes = None) -> Tensor:
         """See `tk.squeeze`."""
-        return shape.squeeze(self, axis)
+        return squeeze(self, axis)
 
     def transpose(self: Any, *perm: int | Sequence[int]) -> Tensor:
         """See `tk.transpose`. The axes may also be separate arguments."""
@@ -127,7 +128,7 @@ class Methods(Operators):
         with checks.named_errors("clip"):
             if min is not None and max is not None:
                 return activation.clip_by_value(self, min, max)
-            x = shape.clone(self) if min is None else maximum(self, min)
+            x = clone(self) if min is None else maximum(self, min)
             return x if max is None else minimum(x, max)
 
     def round(self: Any) -> Tensor:

@@ -12,13 +12,14 @@ from tensorkit.geometry.axes import one_axis
 from tensorkit.ops.arguments import composed, floats, inexact, like, operand
 from tensorkit.ops.elementwise import arithmetic, unary
 from tensorkit.ops.elementwise.arithmetic import add, mul, squared_difference, sub
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import equal, where
 from tensorkit.ops.elementwise.unary import rsqrt, sqrt, square
 from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.pool import avg_pool
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import Axes, mean
-from tensorkit.ops.shape import converted, expand_dims, reshape
+from tensorkit.ops.shape import expand_dims, reshape
 
 
 class Moments(NamedTuple):

@@ -14,10 +14,11 @@ from tensorkit.core.dtypes import BOOL
 from tensorkit.core.interop import call_numpy
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import arithmetic, logic, unary
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.operands import operands
 from tensorkit.ops.indexing import index
 from tensorkit.ops.matmul import matmul
-from tensorkit.ops.shape import clone, converted
+from tensorkit.ops.shape import clone
 
 # Anything else gets to try its own reflected operator.
 _OPERANDS = (float, int, Tensor, np.ndarray, np.generic, complex, list, tuple, range)
@@ -42,11 +43,8 @@ def _kernel(name: str) -> Binary:
         out = new(Tensor)
         try:
             out._data = call.run(a._data, b._data)
-        except MemoryError:  # the engine knows whether the host may take over
+        except Exception:  # TRANSITION
             return run_kernel(name, {"a": a, "b": b})
-        except (ValueError, TypeError, IndexError):
-            with named_errors(call.kernel.op):
-                raise
         out._spec, out._id = call.output, 0
         return out
 

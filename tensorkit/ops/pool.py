@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
@@ -15,16 +14,7 @@ from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
 from tensorkit.ops.morphology import argmax
-
-Sizes: TypeAlias = int | Sequence[int]
-Padding: TypeAlias = str | int | Sequence[Sequence[int]]
-
-
-def channels_last(op: str, data_format: str, expected: str) -> None:
-    if data_format != expected:
-        raise ValueError(
-            f"{op}: data_format must be {expected!r}, got {data_format!r}: transpose the input first"
-        )
+from tensorkit.ops.windows import Padding, Sizes, channels_last
 
 
 def _attrs(filter_size: Sizes, strides: Sizes, pad: Padding, rounding: str | None) -> dict[str, Any]:

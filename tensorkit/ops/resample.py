@@ -17,7 +17,7 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.resample import METHODS, UNCHANGED, Gaussian, Resample, Stretch
-from tensorkit.ops.images import split_axes, with_channels
+from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.resize import image_size, resize_bilinear, resize_nearest_neighbor
 
 MAX_SIDE = 2**24  # bounds the tables of weights, which hold a few numbers per pixel of a side

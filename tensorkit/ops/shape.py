@@ -1,4 +1,4 @@
-"""Making constant tensors, and changing a shape or a dtype."""
+"""Views: the same memory under another shape."""
 
 from __future__ import annotations
 
@@ -6,24 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorkit.core import checks
-from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, constant
-from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.axes import one_axis, some_axes
-from tensorkit.geometry.layout import FILL, Copies, copy
-from tensorkit.geometry.op_table import Map
-
-
-def tensor_list(tensors: Sequence[TensorLike], op: str) -> list[Tensor]:
-    """An op's list of tensors."""
-    if not isinstance(tensors, list | tuple):
-        raise TypeError(f"{op}: tensors must be a list or a tuple, got {type(tensors).__name__}")
-    if not tensors:
-        raise ValueError(f"{op}: tensors must not be empty")
-    return [as_tensor(x, op) for x in tensors]
 
 
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
@@ -95,108 +83,5 @@ def _reshape_gradient(dy: Tensor, call: Saved) -> Tensor:
 
 
 @gradient("Identity", "x")
-@gradient("Cast", "x")  # the tape casts every gradient to its input's dtype
 def _same_gradient(dy: Tensor, call: Saved) -> Tensor:
     return dy
-
-
-def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
-    """Convert to another dtype. Floats become integers by dropping their fraction.
-
-    A float beyond an integer dtype's range saturates and NaN gives 0; an integer beyond it wraps.
-    A complex number keeps its real part.
-
-    >>> tk.cast([1.7, -1.7], "int32").tolist()
-    [1, -1]
-    """
-    return converted(as_tensor(x, "cast"), dtype)._keep()
-
-
-def converted(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """`cast` for use inside an op: a borrowed array of that dtype stays borrowed."""
-    return x if x.dtype is dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})
-
-
-@plan("Cast", "cast", "x")
-def _plan_cast(x: Spec, dtype: DTypeLike) -> Plan[Map]:
-    return Plan(x.shape, as_dtype(dtype), Map((x.size,), ((1,),), x.dtype, ()))
-
-
-def _placed(x: Tensor, device: str | None) -> Tensor:
-    return x if device is None else x.to(device)
-
-
-def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
-    """A tensor of zeros.
-
-    >>> tk.zeros((1, 2)).tolist()
-    [[0.0, 0.0]]
-    """
-    with checks.named_errors("zeros"):
-        return _placed(run_kernel("Fill", {}, {"shape": shape, "value": 0, "dtype": dtype}), device)
-
-
-def ones(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
-    """A tensor of ones.
-
-    >>> tk.ones(2, "int32").tolist()
-    [1, 1]
-    """
-    with checks.named_errors("ones"):
-        return _placed(run_kernel("Fill", {}, {"shape": shape, "value": 1, "dtype": dtype}), device)
-
-
-def fill(
-    shape: int | Sequence[int],
-    value: TensorLike,
-    dtype: DTypeLike | None = None,
-    *,
-    device: str | None = None,
-) -> Tensor:
-    """A tensor in which every element is `value`, a number or a tensor of rank 0.
-
-    Without `dtype` it has the one that `tk.tensor(value)` would.
-
-    >>> tk.fill((1, 2), 7).tolist()
-    [[7, 7]]
-    """
-    with checks.named_errors("fill"):
-        if dtype is None or isinstance(value, Tensor):
-            one = as_tensor(value, "fill")
-            one = one if dtype is None else converted(one, as_dtype(dtype))
-        else:
-            one = wrap(constant(freeze(value), as_dtype(dtype), "value"))
-        checks.rank(one._spec, "value", 0)
-        return _placed(run_kernel("BroadcastTo", {"x": _placed(one, device)}, {"shape": shape}), device)
-
-
-def zeros_like(x: TensorLike) -> Tensor:
-    """Zeros with the shape and dtype of `x`, on its device.
-
-    >>> tk.zeros_like([1, 2]).tolist()
-    [0, 0]
-    """
-    return run_kernel("ZerosLike", {"x": x})
-
-
-def ones_like(x: TensorLike) -> Tensor:
-    """Ones with the shape and dtype of `x`, on its device.
-
-    >>> tk.ones_like([1.5, 2.5]).tolist()
-    [1.0, 1.0]
-    """
-    return run_kernel("OnesLike", {"x": x})
-
-
-def _filled(shape: Shape, value: Any, dtype: DType) -> Plan[Copies]:
-    # -0.0 equals 0.0 and so shares its plan.
-    return Plan(shape, dtype, Copies(copy(FILL, shape), constant(0 if value == 0 else value, dtype, "value")))
-
-
-@plan("Fill", "fill", ())
-def _plan_fill(shape: Any, value: Any, dtype: DTypeLike = "float32") -> Plan[Copies]:
-    return _filled(checks.integers(shape, "shape", least=0), value, as_dtype(dtype))
-
-
-plan("ZerosLike", "zeros_like", "x", shape_only="x")(lambda x: _filled(x.shape, 0, x.dtype))
-plan("OnesLike", "ones_like", "x", shape_only="x")(lambda x: _filled(x.shape, 1, x.dtype))

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor, wrap
-from tensorkit.ops.images import viewed
+from tensorkit.ops.arguments import viewed
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.warp.transform import transform
 from tensorkit.registration.models import scale_and_shift, step_matrix

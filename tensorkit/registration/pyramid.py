@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor
-from tensorkit.ops.images import viewed
+from tensorkit.ops.arguments import viewed
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.resample import gaussian_blur, resize
-from tensorkit.ops.shape import converted
 from tensorkit.registration.models import scale_and_shift
 
 _COARSEST_SIDE = 24

@@ -11,7 +11,7 @@ from tensorkit.core import checks, context
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
-from tensorkit.ops.images import split_axes, viewed
+from tensorkit.ops.arguments import split_axes, viewed
 from tensorkit.registration import pyramid, verdict
 from tensorkit.registration.models import MODELS, scale_and_shift
 from tensorkit.registration.overlap import Lost, Overlap

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import tensorkit as tk
+from tensorkit.core import registry
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +25,7 @@ def test_the_reference_is_current(tool):
 def test_backends_come_from_the_registry(tool):
     describe = tool["backends_of"]
     for name in tool["BACKENDS"]:
-        tk.registry.backend(name)
+        registry.backend(name)
     assert describe(tk, "conv2d") == describe(tk, "all") == "Backends: cpu, opencl, numpy."
     assert describe(tk.spectral, "fft") == "Backends: numpy."
     assert describe(tk, "reshape") == "Backends: any (no kernel)."

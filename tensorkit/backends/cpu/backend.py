@@ -11,7 +11,8 @@ from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.instruction_set import native
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, UINT16, Array, DType
 from tensorkit.core.plan import AnyPlan, Shape, Spec, spec_of
-from tensorkit.core.registry import Backend, Run
+from tensorkit.core.registry import Backend
+from tensorkit.core.steps import Run
 
 DTYPE_CODES = {FLOAT32: 0, UINT8: 1, UINT16: 2, INT32: 3}  # as in src_c/common.h
 PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)

@@ -11,7 +11,8 @@ from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed
 from tensorkit.core.dtypes import FLOAT32, INT64
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution, sweep_table
 from tensorkit.geometry.matmul import Product
 

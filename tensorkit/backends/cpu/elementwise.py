@@ -10,9 +10,11 @@ import numpy as np
 from tensorkit.backends.cpu.backend import DTYPE_CODES, launch
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
+from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
-from tensorkit.geometry.op_table import ROWS, Map
+from tensorkit.geometry.op_table import ROWS
 
 TYPE_CODES = {**DTYPE_CODES, BOOL: 4}
 STREAM_FROM = 8 << 20  # bytes of output; from here on, writing past the caches wins even if it is read next

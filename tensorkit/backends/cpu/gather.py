@@ -7,7 +7,8 @@ from typing import Any
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.core.dtypes import FLOAT32, INT16, Array
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.axes import Lookup
 
 

@@ -12,7 +12,8 @@ from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.elementwise import STREAM_FROM
 from tensorkit.core import registry
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy
 
 _MAX_INPUTS = 20  # a launch holds only so many buffers

@@ -10,7 +10,8 @@ import numpy as np
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.core.dtypes import FLOAT32, INT64
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.conv import Sweep, plain_sweeps, sweep_table
 from tensorkit.geometry.matmul import Product
 

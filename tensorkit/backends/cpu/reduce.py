@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from functools import partial
 
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.backends.cpu.elementwise import STREAM_FROM, TYPE_CODES
-from tensorkit.backends.passes import chain
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, DType
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
@@ -56,7 +57,7 @@ def _reduce(name: str, plan: Plan[Reduction]) -> Run | None:
             params |= {"type": _TYPES[source.dtype], "out_type": _TYPES[target.dtype]}
         steps.append(launch("reduce_floats" if floats else "reduce_integers", target, [source], **params))
         source = target
-    return chain(steps)
+    return functools.reduce(lambda f, g: lambda x: g(f(x)), steps)  # TRANSITION
 
 
 for _name in _OPS:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
 from tensorkit.core.dtypes import FLOAT32, UINT8
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.band import Band, Runs
 from tensorkit.geometry.resample import UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.geometry.resize import Resize

@@ -8,7 +8,8 @@ from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.resize import Resize
 
 _WIDEST_VECTOR = 16  # the C loops read their tables a whole vector at a time

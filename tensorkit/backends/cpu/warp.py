@@ -9,7 +9,8 @@ import numpy as np
 from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 

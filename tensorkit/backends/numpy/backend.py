@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import AnyPlan
-from tensorkit.core.registry import Backend, Function, binder
+from tensorkit.core.registry import Backend, Function, binder, python_program
+from tensorkit.core.steps import Program
 
 
 class NumpyBackend(Backend):
@@ -25,10 +26,15 @@ def kernel(*names: str) -> Callable[[Function], Function]:
     """Declare `function(plan, *arrays)`. Its result is given the plan's shape and dtype."""
 
     def register(function: Function) -> Function:
-        binder("numpy", *names)(lambda plan: partial(_run, function, plan))
+        for name in names:
+            binder("numpy", name)(partial(_bind, name, function))
         return function
 
     return register
+
+
+def _bind(name: str, function: Callable[..., Any], plan: AnyPlan) -> Program:
+    return python_program(name, plan, partial(_run, function, plan))
 
 
 def _run(function: Callable[..., Any], plan: AnyPlan, *arrays: Array) -> Array:

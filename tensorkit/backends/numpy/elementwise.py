@@ -10,7 +10,8 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import Array, saturate
 from tensorkit.core.plan import Plan
-from tensorkit.geometry.op_table import ROWS, Map, Row
+from tensorkit.geometry.elementwise import Map
+from tensorkit.geometry.op_table import ROWS, Row
 
 
 def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:

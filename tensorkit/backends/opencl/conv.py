@@ -9,7 +9,8 @@ from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, su
 from tensorkit.backends.opencl.runtime.launch import launch
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 
 

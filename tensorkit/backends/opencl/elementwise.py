@@ -11,9 +11,11 @@ from tensorkit.backends.opencl.runtime.launch import launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, axes_table
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Shape
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
+from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
-from tensorkit.geometry.op_table import ROWS, Map
+from tensorkit.geometry.op_table import ROWS
 
 _CONTIGUOUS, _ONE_VALUE, _ALIGNED_RUNS, _REPEATED, _SCATTERED = range(5)
 # Their code is long and takes many registers, which would slow the building and running of the rest.

@@ -20,7 +20,8 @@ from tensorkit.backends.opencl.runtime.transfer import MIRRORED_BYTES
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, widest_unit
 from tensorkit.core.dtypes import INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.axes import Lookup, Reduction
 
 

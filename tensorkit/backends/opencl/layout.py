@@ -12,7 +12,8 @@ from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared.elements import axes_table, widest_unit
 from tensorkit.core.plan import Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy, Walk
 
 _UNITS_PER_ITEM, _TILE = 4, 32

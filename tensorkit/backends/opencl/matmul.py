@@ -13,7 +13,8 @@ from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import group_size, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.conv import Sweep, plain_sweeps
 from tensorkit.geometry.matmul import Product
 

@@ -15,7 +15,8 @@ from tensorkit.backends.opencl.shared import windows
 from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Axis, Window
 
 _MAX_BOX_TAPS = 7  # along one axis; more would not fit in registers

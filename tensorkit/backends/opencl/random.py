@@ -6,7 +6,8 @@ import math
 
 from tensorkit.backends.opencl.runtime.launch import launch
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 
 
 @binder("opencl", "RandomMask")

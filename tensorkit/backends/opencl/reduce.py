@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from functools import partial
 from typing import Any
 
 from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES
-from tensorkit.backends.passes import chain
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
@@ -74,7 +75,7 @@ def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reducti
         kernel = "reduce/reduce.reduce_floats" if floats else "reduce/reduce.reduce_integers"
         steps.append(_teams(kernel, target, source, left.outer * left.size * inner, shift, **params))
         source = target
-    return chain(steps)
+    return functools.reduce(lambda f, g: lambda x: g(f(x)), steps)  # TRANSITION
 
 
 def _reduce(name: str, plan: Plan[Reduction]) -> Run | None:

@@ -12,7 +12,8 @@ from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, l
 from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.plan import AnyPlan, Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resize import Resize, Scale
 

@@ -11,7 +11,8 @@ from tensorkit.backends.opencl.shared.lanes import Lanes, blocks_of, pixel_lanes
 from tensorkit.backends.opencl.shared.partials import add_partials
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 

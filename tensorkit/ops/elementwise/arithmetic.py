@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.registry import composition
 from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.ops.arguments import tensor_list
 from tensorkit.ops.elementwise.operands import binary, operands
-from tensorkit.ops.shape import tensor_list
 
 
 def add(a: TensorLike, b: TensorLike) -> Tensor:

@@ -13,8 +13,9 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, INT32, INT64, DType
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import broadcast_shape, broadcast_strides, merge_axes
-from tensorkit.geometry.op_table import ROWS, Map, Row
+from tensorkit.geometry.op_table import ROWS, Row
 
 NUMBER = (float, int, complex)
 _MAX_NUMBERS = 512

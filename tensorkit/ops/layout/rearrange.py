@@ -15,10 +15,12 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis, some_axes
 from tensorkit.geometry.layout import FILL, Copies, Walk, broadcast_strides, copy, strides_of
+from tensorkit.ops.arguments import tensor_list
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.layout.slicing import along, slice
 from tensorkit.ops.reduce.reductions import sum, sum_to
-from tensorkit.ops.shape import converted, expand_dims, reshape, tensor_list
+from tensorkit.ops.shape import expand_dims, reshape
 
 
 def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:

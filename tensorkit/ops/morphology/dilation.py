@@ -16,8 +16,8 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
-from tensorkit.ops.pool import Padding, channels_last
-from tensorkit.ops.shape import converted
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.windows import Padding, channels_last
 
 
 def dilation2d(

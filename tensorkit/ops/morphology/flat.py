@@ -18,10 +18,11 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.geometry.morphology import Flat
 from tensorkit.geometry.window import MAX_EXTENT, UNIT_AXIS, Axis, Window
-from tensorkit.ops.images import split_axes, viewed, with_channels
+from tensorkit.ops.arguments import split_axes, viewed, with_channels
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.morphology.dilation import dilation2d, sum_dtype
-from tensorkit.ops.pool import Padding
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
+from tensorkit.ops.windows import Padding
 
 Footprint: TypeAlias = "int | Sequence[int] | TensorLike"
 

@@ -13,10 +13,11 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Along, one_axis
 from tensorkit.ops.elementwise.arithmetic import add, mul, sub
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isfinite, where
 from tensorkit.ops.elementwise.unary import exp, log
 from tensorkit.ops.reduce.reductions import Axes, max, sum
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
 
 
 def softmax(logits: TensorLike, axis: int = -1) -> Tensor:

@@ -12,10 +12,11 @@ from tensorkit.core.registry import gradient
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, wrap
 from tensorkit.geometry.warp import Position, Warp, locate, taps
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.slicing import unstack
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.shape import reshape
 
 
 def _linear_options(call: Saved) -> dict[str, Any]:

@@ -22,8 +22,9 @@ from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.plan import Shape
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, refuse_followed_list, wrap
 from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS
-from tensorkit.ops.images import split_axes, with_channels
-from tensorkit.ops.shape import converted, reshape
+from tensorkit.ops.arguments import split_axes, with_channels
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.shape import reshape
 from tensorkit.ops.warp.transform import transform
 
 Entries = list[Any]  # of a 3x3 matrix, row by row

@@ -14,8 +14,8 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, Warp
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.resize import image_size, interpolated_dtype
-from tensorkit.ops.shape import converted
 from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (registers the gradients' gradients)
 
 

@@ -7,7 +7,8 @@ from functools import partial
 from tensorkit.backends.cpu.backend import launch
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Window
 
 

@@ -10,7 +10,8 @@ from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
 from tensorkit.backends.cpu.morphology.argmax import window_fields
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Window
 
 

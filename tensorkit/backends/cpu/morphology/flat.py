@@ -6,7 +6,8 @@ from tensorkit.backends.cpu.backend import PIXEL_DTYPES
 from tensorkit.backends.cpu.morphology.dilation import flat_morphology
 from tensorkit.core.dtypes import BOOL, UINT8
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.morphology import Flat
 
 

@@ -10,7 +10,8 @@ from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, spe
 from tensorkit.backends.opencl.shared.partials import add_partials
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import UNIT_AXIS, Window
 
 

@@ -14,7 +14,8 @@ from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import Plan, Spec, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Window
 
 _WORTH_ASKING = 25  # taps above which it pays to have the device find out whether a filter is flat

@@ -9,7 +9,8 @@ from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, allocate, lau
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.core.dtypes import BOOL, UINT8
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.morphology import Flat
 
 

@@ -11,7 +11,7 @@ from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import spec_of
-from tensorkit.core.registry import Run
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Window
 
 # As in opencl/morphology/rectangle.cl.
@@ -49,7 +49,7 @@ def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Run:
 
 
 def _tile_width(window: Window) -> int:
-    """The elements of a row that one group of opencl/morphology/rectangle.cl makes, or 0 if it cannot take the window."""
+    """The elements of a row that one work-group makes, or 0 if the kernel cannot take the window."""
     gpu, channels = device.current(), window.channels
     planar = window.depth.taps == 1 and window.depth.size == window.depth.out
     if not (specialising() and planar and channels <= _MAX_CHANNELS and gpu.max_group >= _GROUP):

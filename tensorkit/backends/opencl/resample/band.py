@@ -8,7 +8,7 @@ from tensorkit.backends.opencl.runtime.launch import launch
 from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
 from tensorkit.core.plan import spec_of
-from tensorkit.core.registry import Run
+from tensorkit.core.steps import Run
 from tensorkit.geometry.band import Band, Runs
 
 _BLOCK = 4  # output rows to an item, as in opencl/resample/band.cl

@@ -10,7 +10,8 @@ from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES
 from tensorkit.backends.opencl.shared import windows
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import Run, binder
+from tensorkit.core.registry import binder
+from tensorkit.core.steps import Run
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resample import UNCHANGED, Resample
 

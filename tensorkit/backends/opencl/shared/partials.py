@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorkit.backends.opencl.runtime.launch import group_size, launch
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import spec_of
-from tensorkit.core.registry import Run
+from tensorkit.core.steps import Run
 
 
 def add_partials(outer: int, terms: int, inner: int) -> Run:

@@ -12,7 +12,7 @@ from tensorkit.backends.opencl.runtime.launch import Launch, launch
 from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, rows_per_item, specialising
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import spec_of
-from tensorkit.core.registry import Run
+from tensorkit.core.steps import Run
 from tensorkit.geometry.window import Axis, Window
 
 Gate = tuple[int, int]  # see opencl/morphology/flat_filter.cl

@@ -1,0 +1,175 @@
+"""What a binder returns: the launches that compute a planned call, and the buffers between them.
+
+A `Program` is data. An eager call runs it and lets each launch allocate its output. A caller that
+plans memory can join programs with `Builder.add`, and give `Program.execute` a place for every buffer.
+
+    build = Builder(2)
+    a, b = build.inputs
+    parts = build.add(split_product, a, b)
+    return build.program(build.add(add_parts, parts))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from tensorkit.core.plan import Spec
+
+Run: TypeAlias = Callable[..., Any]  # input buffers in, the output buffer out
+Slot: TypeAlias = int  # a buffer of a program. Its inputs come first
+
+
+class Launch(Protocol):
+    """One kernel, with all but its buffers settled."""
+
+    @property
+    def output(self) -> Spec: ...
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Write a new buffer, and return it."""
+
+    def into(self, out: Any, /, *inputs: Any) -> None:
+        """Write `out`, which must not overlap an input."""
+
+
+class Step(NamedTuple):
+    """A launch and its buffers. Several steps may each write a part of one output."""
+
+    launch: Launch
+    inputs: tuple[Slot, ...]
+    output: Slot
+
+
+class Check(NamedTuple):
+    """A step that looks at values, such as indices, and raises if the call cannot go on."""
+
+    function: Callable[..., None]
+    inputs: tuple[Slot, ...]
+
+
+class Program(NamedTuple):
+    arity: int
+    steps: tuple[Step | Check, ...]
+    constants: dict[Slot, Any]  # buffers that were filled when the plan was bound
+    written: dict[Slot, Spec]  # the result and the temporaries
+    result: Slot
+
+    @property
+    def output(self) -> Spec:
+        return self.written[self.result]
+
+    @property
+    def temporaries(self) -> dict[Slot, Spec]:
+        return {slot: spec for slot, spec in self.written.items() if slot != self.result}
+
+    def runner(self) -> Run:
+        """The quickest way to call this program. For a single launch it is that launch."""
+        first = self.steps[0]
+        if len(self.steps) == 1 and isinstance(first, Step) and first.inputs == tuple(range(self.arity)):
+            return first.launch.function if isinstance(first.launch, Function) else first.launch
+        return lambda *inputs: self.execute(dict(enumerate(inputs)))
+
+    def execute(self, buffers: dict[Slot, Any]) -> Any:
+        """Run on the inputs in `buffers`. It may also hold written slots; the rest are allocated."""
+        buffers.update(self.constants)
+        last_reader = {slot: step for step in self.steps for slot in step.inputs}
+        for step in self.steps:
+            inputs = [buffers[slot] for slot in step.inputs]
+            if isinstance(step, Check):
+                step.function(*inputs)
+            elif step.output in buffers:
+                step.launch.into(buffers[step.output], *inputs)
+            else:
+                buffers[step.output] = step.launch(*inputs)
+            for slot in step.inputs:  # so that the next step can reuse a temporary's memory
+                if last_reader[slot] is step and slot != self.result:
+                    buffers.pop(slot, None)
+        return buffers[self.result]
+
+
+class Builder:
+    """Joins programs into one."""
+
+    def __init__(self, arity: int) -> None:
+        self.inputs = tuple(range(arity))
+        self._steps: list[Step | Check] = []
+        self._constants: dict[Slot, Any] = {}
+        self._written: dict[Slot, Spec] = {}
+
+    def constant(self, buffer: Any) -> Slot:
+        slot = self._next_slot()
+        self._constants[slot] = buffer
+        return slot
+
+    def add(self, program: Program, *inputs: Slot, into: Slot | None = None) -> Slot:
+        """Append a program's steps. Gives the slot of its result, which is `into` or a new one."""
+        if len(inputs) != program.arity:
+            raise RuntimeError(f"the program takes {program.arity} inputs, got {len(inputs)}")
+        slots = dict(enumerate(inputs))
+        slots.update({slot: self.constant(buffer) for slot, buffer in program.constants.items()})
+        for slot, spec in program.written.items():
+            slots[slot] = into if into is not None and slot == program.result else self._next_slot()
+            self._written.setdefault(slots[slot], spec)
+        for step in program.steps:
+            read = tuple(slots[slot] for slot in step.inputs)
+            self._steps.append(
+                Step(step.launch, read, slots[step.output])
+                if isinstance(step, Step)
+                else Check(step[0], read)
+            )
+        return slots[program.result]
+
+    def check(self, function: Callable[..., None], *inputs: Slot) -> None:
+        self._steps.append(Check(function, inputs))
+
+    def program(self, result: Slot) -> Program:
+        return Program(len(self.inputs), tuple(self._steps), self._constants, self._written, result)
+
+    def _next_slot(self) -> Slot:
+        return len(self.inputs) + len(self._constants) + len(self._written)
+
+
+def single(launch: Launch, arity: int) -> Program:
+    """The program of one launch."""
+    return Program(arity, (Step(launch, tuple(range(arity)), arity),), {}, {arity: launch.output}, arity)
+
+
+def chain(passes: Sequence[Program]) -> Program:
+    """Give the first pass the inputs, and each further one the output of the pass before."""
+    build = Builder(passes[0].arity)
+    slot = build.add(passes[0], *build.inputs)
+    for later in passes[1:]:
+        slot = build.add(later, slot)
+    return build.program(slot)
+
+
+class Branch(NamedTuple):
+    """A launch whose program depends on values that a plan does not see, such as whether a filter is flat."""
+
+    choose: Callable[..., Program]  # takes the input buffers
+    output: Spec
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.choose(*inputs).runner()(*inputs)
+
+    def into(self, out: Any, /, *inputs: Any) -> None:
+        program = self.choose(*inputs)
+        program.execute({**dict(enumerate(inputs)), program.result: out})
+
+
+class Function(NamedTuple):
+    """A launch that is a Python function and allocates its own output: a NumPy kernel, or a user's."""
+
+    function: Run
+    output: Spec
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+    def into(self, out: Any, /, *inputs: Any) -> None:
+        if not isinstance(out, np.ndarray):
+            raise TypeError("a kernel written in Python can only write into a buffer on the host")
+        out.reshape(self.output.shape)[...] = self.function(*inputs)

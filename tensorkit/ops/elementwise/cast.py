@@ -1,0 +1,38 @@
+"""Converting a tensor to another dtype."""
+
+from __future__ import annotations
+
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import DTypeLike, as_dtype
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.geometry.elementwise import Map
+
+
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """Convert to another dtype. Floats become integers by dropping their fraction.
+
+    A float beyond an integer dtype's range saturates and NaN gives 0; an integer beyond it wraps.
+    A complex number keeps its real part.
+
+    >>> tk.cast([1.7, -1.7], "int32").tolist()
+    [1, -1]
+    """
+    return converted(as_tensor(x, "cast"), dtype)._keep()
+
+
+def converted(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`cast` for use inside an op: a borrowed array of that dtype stays borrowed."""
+    return x if x.dtype is dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})
+
+
+@plan("Cast", "cast", "x")
+def _plan_cast(x: Spec, dtype: DTypeLike) -> Plan[Map]:
+    return Plan(x.shape, as_dtype(dtype), Map((x.size,), ((1,),), x.dtype, ()))
+
+
+@gradient("Cast", "x")
+def _gradient(dy: Tensor, call: Saved) -> Tensor:
+    return dy  # the tape casts every gradient to its input's dtype
