@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -87,12 +87,13 @@ class Rotate:
     degrees: float
     _: KW_ONLY
     expand: bool = False
+    interpolation: Literal["nearest", "bilinear"] = "bilinear"
 
     def __post_init__(self) -> None:
         _try_out(self)
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.rotate(image, self.degrees, expand=self.expand)
+        return tk.image.rotate(image, self.degrees, expand=self.expand, interpolation=self.interpolation)
 
 
 @dataclass(frozen=True)
