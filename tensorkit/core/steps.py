@@ -50,12 +50,33 @@ class Check(NamedTuple):
     inputs: tuple[Slot, ...]
 
 
-class Program(NamedTuple):
-    arity: int
-    steps: tuple[Step | Check, ...]
-    constants: dict[Slot, Any]  # buffers that were filled when the plan was bound
-    written: dict[Slot, Spec]  # the result and the temporaries
-    result: Slot
+class Program:
+    """Steps in order. `constants` were filled when the plan was bound, and the steps fill `written`."""
+
+    __slots__ = ("_last_reads", "arity", "constants", "result", "steps", "written")
+
+    def __init__(
+        self,
+        arity: int,
+        steps: tuple[Step | Check, ...],
+        constants: dict[Slot, Any],
+        written: dict[Slot, Spec],
+        result: Slot,
+    ) -> None:
+        self.arity = arity
+        self.steps = steps
+        self.constants = constants
+        self.written = written
+        self.result = result
+        last_reader = {slot: index for index, step in enumerate(steps) for slot in step.inputs}
+        self._last_reads = [
+            [
+                slot
+                for slot in set(step.inputs)
+                if last_reader[slot] == index and slot in written and slot != result
+            ]
+            for index, step in enumerate(steps)
+        ]
 
     @property
     def output(self) -> Spec:
@@ -75,8 +96,7 @@ class Program(NamedTuple):
     def execute(self, buffers: dict[Slot, Any]) -> Any:
         """Run on the inputs in `buffers`. It may also hold written slots; the rest are allocated."""
         buffers.update(self.constants)
-        last_reader = {slot: step for step in self.steps for slot in step.inputs}
-        for step in self.steps:
+        for step, finished in zip(self.steps, self._last_reads, strict=True):
             inputs = [buffers[slot] for slot in step.inputs]
             if isinstance(step, Check):
                 step.function(*inputs)
@@ -84,9 +104,8 @@ class Program(NamedTuple):
                 step.launch.into(buffers[step.output], *inputs)
             else:
                 buffers[step.output] = step.launch(*inputs)
-            for slot in step.inputs:  # so that the next step can reuse a temporary's memory
-                if last_reader[slot] is step and slot != self.result:
-                    buffers.pop(slot, None)
+            for slot in finished:  # so that the next step can reuse a temporary's memory
+                del buffers[slot]
         return buffers[self.result]
 
 

@@ -109,20 +109,23 @@ def forward_sweep(axis: Axis, tap_step: int) -> Sweep:
 
 def backward_sweep(axis: Axis, tap_step: int) -> Sweep:
     """Inputs a stride apart were read by the same taps, so each such set is a plain convolution of dy."""
-    common = math.gcd(axis.stride, axis.dilation)
-    skip = axis.stride // common  # between the taps of one phase
-    lowest = {(tap * axis.dilation - axis.before) % axis.stride: tap for tap in range(min(skip, axis.taps))}
-    phases = []
-    for first in range(min(axis.stride, axis.size)):
+    skip, phases = axis.tap_period, []
+    for first, lowest in enumerate(axis.lowest_taps(min(axis.stride, axis.size)).tolist()):
         outputs = len(range(first, axis.size, axis.stride))
-        if first in lowest:
-            taps = range(lowest[first], axis.taps, skip)  # taken backwards, so that dy is read forwards
+        if 0 <= lowest < axis.taps:
+            taps = range(lowest, axis.taps, skip)  # taken backwards, so that dy is read forwards
             before = (taps[-1] * axis.dilation - axis.before - first) // axis.stride
             phases.append(Phase(first, outputs, len(taps), before, taps[-1] * tap_step))
         else:
             phases.append(Phase(first, outputs, 0, 0, 0))
     return Sweep(
-        axis.out, axis.size, 1, axis.dilation // common, axis.stride, -skip * tap_step, tuple(phases)
+        axis.out,
+        axis.size,
+        1,
+        skip * axis.dilation // axis.stride,
+        axis.stride,
+        -skip * tap_step,
+        tuple(phases),
     )
 
 

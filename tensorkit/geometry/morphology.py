@@ -10,6 +10,12 @@ from tensorkit.core.dtypes import Array, DType
 from tensorkit.geometry.window import Window
 
 
+def chords_of(mask: Array) -> Array:
+    """The horizontal runs of a boolean footprint, as rows of (row, start, length)."""
+    rows, edges = np.nonzero(np.diff(mask, prepend=False, append=False))
+    return np.stack([rows[::2], edges[::2], edges[1::2] - edges[::2]], axis=1)
+
+
 class Flat(NamedTuple):
     """A window of stride 1 whose output has its input's size, and which of its taps count."""
 
@@ -39,11 +45,9 @@ class Flat(NamedTuple):
         return np.frombuffer(self.taps, bool).reshape(self.size)
 
     def chords(self) -> Array:
-        """The horizontal runs of taps, as rows of (row, start, length)."""
-        rows, edges = np.nonzero(np.diff(self.mask(), prepend=False, append=False))
-        return np.stack([rows[::2], edges[::2], edges[1::2] - edges[::2]], axis=1)
+        return chords_of(self.mask())
 
-    def loser(self, dtype: DType) -> Any:
+    def padding_value(self, dtype: DType) -> Any:
         """What a pixel outside the image counts as."""
         if dtype.kind in "iu":
             return np.iinfo(dtype).max if self.minimum else np.iinfo(dtype).min

@@ -9,11 +9,21 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dtypes import INT32, UINT8, Array, DType
-from tensorkit.core.plan import Shape
+from tensorkit.core.plan import Shape, ceil_div
 
 MAX_EXTENT = 2**31 - 1  # of an axis, a stride, a padding or a window's taps
 
 _ROUNDINGS = ("floor", "round", "ceil")
+
+
+class Runs(NamedTuple):
+    """For each output the evenly spaced inputs that it reads, or for each input the outputs that read it."""
+
+    start: Array  # the first of them
+    length: Array  # how many. Where it is 0, `start` and `tap` mean nothing
+    tap: Array  # the tap that pairs it with the first
+    step: int  # from each to the next
+    tap_step: int
 
 
 class Axis(NamedTuple):
@@ -29,14 +39,43 @@ class Axis(NamedTuple):
     def valid_taps(self) -> tuple[Array, Array]:
         """For each output, the first tap inside the input and how many are."""
         origin = np.arange(self.out, dtype=np.int64) * self.stride - self.before
-        first = np.maximum(-(origin // self.dilation), 0)
+        first = np.maximum(ceil_div(-origin, self.dilation), 0)
         last = np.minimum((self.size - 1 - origin) // self.dilation, self.taps - 1)
         return first, np.maximum(last - first + 1, 0)
+
+    def reads(self) -> Runs:
+        """The inputs that each output reads."""
+        tap, length = self.valid_taps()
+        start = np.arange(self.out, dtype=np.int64) * self.stride - self.before + tap * self.dilation
+        return Runs(start, length, tap, self.dilation, 1)
+
+    def readers(self) -> Runs:
+        """The outputs that read each input, by rising tap and so falling output."""
+        position = np.arange(self.size, dtype=np.int64) + self.before
+        period, lowest = self.tap_period, self.lowest_taps(self.size)
+        least = np.maximum(ceil_div(position - (self.out - 1) * self.stride, self.dilation), 0)
+        tap = least + (lowest - least) % period
+        length = (np.minimum(position // self.dilation, self.taps - 1) - tap) // period + 1
+        start = (position - tap * self.dilation) // self.stride
+        step = -(period * self.dilation // self.stride)
+        return Runs(start, np.maximum(length, 0) * (lowest >= 0), tap, step, min(period, self.taps))
+
+    @property
+    def tap_period(self) -> int:
+        """How far apart the taps are that land on one input."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    def lowest_taps(self, inputs: int) -> Array:
+        """For each of the first inputs, the lowest tap of an endless window that lands on it, or -1."""
+        position, period = np.arange(inputs, dtype=np.int64) + self.before, self.tap_period
+        common = self.stride // period
+        tap = position // common % period * pow(self.dilation // common, -1, period) % period
+        return np.where(position % common == 0, tap, -1)
 
     def slices(self, tap: int) -> tuple[slice, slice] | None:
         """The outputs whose `tap` is inside the input and the inputs that they read, if any."""
         offset = tap * self.dilation - self.before
-        first = max(-(offset // self.stride), 0)
+        first = max(ceil_div(-offset, self.stride), 0)
         last = min((self.size - 1 - offset) // self.stride, self.out - 1)
         if last < first:
             return None
@@ -140,7 +179,7 @@ def _axis(
 ) -> Axis:
     span = checks.integer((taps - 1) * dilation + 1, "the dilated window", most=MAX_EXTENT)
     if pad is None:
-        out = -(-size // stride)
+        out = ceil_div(size, stride)
         return Axis(size, out, taps, stride, dilation, max(0, (out - 1) * stride + span - size) // 2)
     room = size + sum(pad) - span
     if room < 0:

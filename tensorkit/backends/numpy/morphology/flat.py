@@ -22,11 +22,11 @@ def _sliding(best: np.ufunc, x: Array, length: int, axis: int) -> Array:
 @kernel("FlatMorphology")
 def _flat(plan: Plan[Flat], x: Array) -> Array:
     flat, window = plan.geometry, plan.geometry.window
-    best, loser = np.minimum if flat.minimum else np.maximum, flat.loser(plan.dtype)
-    padded = np.pad(x.reshape(window.output_shape), flat.pad, constant_values=np.asarray(loser, plan.dtype))
+    best, padding = np.minimum if flat.minimum else np.maximum, flat.padding_value(plan.dtype)
+    padded = np.pad(x.reshape(window.output_shape), flat.pad, constant_values=np.asarray(padding, plan.dtype))
     if flat.taps is None:
         return _sliding(best, _sliding(best, padded, flat.size[0], 1), flat.size[1], 2)
-    out = np.full(window.output_shape, loser, plan.dtype)
+    out = np.full(window.output_shape, padding, plan.dtype)
     rows, starts, lengths = flat.chords().T
     for length in np.unique(lengths):
         chords = _sliding(best, padded, length, 2)

@@ -53,7 +53,7 @@ def _flat(plan: Plan[Flat]) -> Run | None:
         width=width.size,
         height=height.size,
         chord_count=len(table),
-        loser=g.loser(plan.dtype),
+        loser=g.padding_value(plan.dtype),
         **shared,
     )
 
