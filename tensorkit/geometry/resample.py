@@ -9,9 +9,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import ceil_div
 from tensorkit.geometry.band import Band, Extent, Runs
 
 METHODS = ("nearest", "linear", "cubic", "area", "antialiased_linear", "antialiased_cubic")
+
+# The free parameter of Keys's cubic kernel.
+_PILLOW_CUBIC_A = -0.5
+_OPENCV_CUBIC_A = -0.75
 
 
 class Stretch(NamedTuple):
@@ -37,10 +42,10 @@ class Stretch(NamedTuple):
         if self.method == "nearest" or n == m:
             return centre // (2 * m), centre // (2 * m) + 1
         if self.method == "area":
-            return outputs * n // m, -(-(outputs + 1) * n // m)
+            return outputs * n // m, ceil_div((outputs + 1) * n, m)
         # Input i is at (2 i + 1) m, and is read if it is nearer than `reach`.
         reach = self._unit * (2 if self.method.endswith("cubic") else 1)
-        first, end = (centre - reach - m) // (2 * m) + 1, -(-(centre + reach - m) // (2 * m))
+        first, end = (centre - reach - m) // (2 * m) + 1, ceil_div(centre + reach - m, 2 * m)
         return np.maximum(first, 0), np.minimum(end, n)
 
     @property
@@ -55,9 +60,9 @@ class Stretch(NamedTuple):
         if self.method == "nearest" or self.whole_size == self.whole_out:
             return 1
         if self.method == "area":
-            return min(-(-self.whole_size // self.whole_out) + 1, self.whole_size)
+            return min(ceil_div(self.whole_size, self.whole_out) + 1, self.whole_size)
         reach = self._unit * (2 if self.method.endswith("cubic") else 1)
-        return min(-(-reach // self.whole_out), self.whole_size)
+        return min(ceil_div(reach, self.whole_out), self.whole_size)
 
     @property
     def copies(self) -> bool:
@@ -93,11 +98,11 @@ class Stretch(NamedTuple):
         if self.method.endswith("linear"):
             return weigh(inputs, lambda x: 1 - x)
         if self.method == "antialiased_cubic":  # as in Pillow: what is left inside is normalised
-            return weigh(inputs, lambda x: _cubic(x, -0.5))
+            return weigh(inputs, lambda x: _cubic(x, _PILLOW_CUBIC_A))
         # As in OpenCV: a sharper curve, and the edge pixels stand in for those outside.
-        weights = weigh(inputs, _sharp_cubic)
+        weights = weigh(inputs, _opencv_cubic)
         for edge, step in ((0, -1), (n - 1, 1)):
-            weights += (inputs == edge) * sum(weigh(edge + k * step, _sharp_cubic) for k in (1, 2))
+            weights += (inputs == edge) * sum(weigh(edge + k * step, _opencv_cubic) for k in (1, 2))
         return weights
 
 
@@ -108,8 +113,8 @@ def _cubic(x: Array, a: float) -> Array:
     )
 
 
-def _sharp_cubic(x: Array) -> Array:
-    return _cubic(x, -0.75)
+def _opencv_cubic(x: Array) -> Array:
+    return _cubic(x, _OPENCV_CUBIC_A)
 
 
 class Gaussian(NamedTuple):

@@ -7,14 +7,17 @@ multiply-adds, so that they agree on which side of a pixel's edge a position fal
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from tensorkit.core.dtypes import Array
 
-INTERPOLATIONS = ("nearest", "bilinear")
-FILL_MODES = ("constant", "reflect", "wrap", "nearest")
+Interpolation: TypeAlias = Literal["nearest", "bilinear"]
+FillMode: TypeAlias = Literal["constant", "reflect", "wrap", "nearest"]
+
+INTERPOLATIONS: tuple[Interpolation, ...] = get_args(Interpolation)
+FILL_MODES: tuple[FillMode, ...] = get_args(FillMode)
 MAX_SIDE = 2**23  # past this, `c + 0.5` is not exact in float32
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -46,14 +46,27 @@ def crop_and_resize(
     boxes: TensorLike,
     box_ind: TensorLike,
     crop_size: Sequence[int],
-    method: str = "bilinear",
+    method: Literal["bilinear", "nearest"] = "bilinear",
     extrapolation_value: float = 0,
 ) -> Tensor:
-    """Resample a box of an NHWC batch to `crop_size`, for each of the `[count, 4]` boxes.
+    """Cut boxes out of a batch of images, and resample each to one size.
 
-    A box is [y1, x1, y2, x2], where 0 is the first pixel's centre and 1 the last one's, and it lies
-    in the image that `box_ind` names. `method` is "bilinear" or "nearest". Samples outside the
-    image are `extrapolation_value`. Both the image and the boxes have a gradient.
+    Both `image` and `boxes` have a gradient.
+
+    Args:
+        image: `[batch, height, width, channels]`.
+        boxes: `[count, 4]`. A box is [y1, x1, y2, x2], where 0 is the first pixel's centre and 1 the last
+            one's.
+        box_ind: `[count]` integers: the image that each box lies in.
+        crop_size: Each crop's (height, width).
+        method: "bilinear" or "nearest".
+        extrapolation_value: The value of samples outside the image.
+
+    Returns:
+        `[count, *crop_size, channels]`. float32, or float64 if `image` or `boxes` is.
+
+    Raises:
+        IndexError: If an entry of `box_ind` is outside the batch.
 
     >>> tk.image.crop_and_resize([[[[0.0], [8.0]]]], [[0, 0, 0, 0.5]], [0], (1, 3)).tolist()
     [[[[0.0], [2.0], [4.0]]]]
@@ -63,33 +76,38 @@ def crop_and_resize(
     batch, height, width, channels = image.shape
     checks.integers((height, width), "the height and width of image", 2, least=1)
     out_height, out_width = checks.integers(crop_size, "crop_size", 2, least=1)
-    smooth = checks.choice(method, "method", ("bilinear", "nearest")) == "bilinear"
+    bilinear = checks.choice(method, "method", ("bilinear", "nearest")) == "bilinear"
     fill = checks.number(extrapolation_value, "extrapolation_value")
     dtype = FLOAT64 if FLOAT64 in (image.dtype, boxes.dtype) else FLOAT32
     limits.check_output(spec_of((max(boxes.shape[0], 1), out_height, out_width, max(channels, 1)), dtype))
-    pixels, places = reshape(image, (batch * height * width, channels)), index_dtype(batch * height * width)
-    first_rows = wrap(_owners(box_ind, boxes.shape[0], batch).astype(places).reshape(-1, 1, 1) * height)
+    pixels, indices_dtype = (
+        reshape(image, (batch * height * width, channels)),
+        index_dtype(batch * height * width),
+    )
+    first_rows = wrap(
+        _image_indices(box_ind, boxes.shape[0], batch).astype(indices_dtype).reshape(-1, 1, 1) * height
+    )
     y1, x1, y2, x2 = split(reshape(converted(boxes, dtype), (boxes.shape[0], 1, 4)), 4, 2)
-    rows = _samples(y1, y2, (out_height, 1), height, smooth, places)
-    columns = _samples(x1, x2, (1, out_width), width, smooth, places)
+    rows = _samples(y1, y2, (out_height, 1), height, bilinear, indices_dtype)
+    columns = _samples(x1, x2, (1, out_width), width, bilinear, indices_dtype)
 
     def read_row(row: Tensor) -> Tensor:
         start = (first_rows + row) * width
-        return _blend([converted(gather(pixels, start + x), dtype) for x in columns.taps], columns.share)
+        return _blend([converted(gather(pixels, start + x), dtype) for x in columns.taps], columns.fraction)
 
-    crops = _blend([read_row(row) for row in rows.taps], rows.share)
+    crops = _blend([read_row(row) for row in rows.taps], rows.fraction)
     return where(expand_dims(rows.inside & columns.inside, -1), crops, fill)
 
 
-def _owners(box_ind: TensorLike, count: int, batch: int) -> Array:
+def _image_indices(box_ind: TensorLike, count: int, batch: int) -> Array:
     given = operand(box_ind, "box_ind")
     checks.shape_is(given._spec, "box_ind", (count,))
     if count and given.dtype.kind not in "iu":
         raise TypeError(f"box_ind must have an integer dtype, got {given.dtype}")
-    owners = given.numpy()
-    if count and not 0 <= int(owners.min()) <= int(owners.max()) < batch:
-        raise IndexError(f"box_ind must be from 0 to {batch - 1}, got {owners.min()} to {owners.max()}")
-    return owners
+    indices = given.numpy()
+    if count and not 0 <= int(indices.min()) <= int(indices.max()) < batch:
+        raise IndexError(f"box_ind must be from 0 to {batch - 1}, got {indices.min()} to {indices.max()}")
+    return indices
 
 
 class _Samples(NamedTuple):
@@ -97,29 +115,29 @@ class _Samples(NamedTuple):
 
     inside: Tensor
     taps: list[Tensor]  # the nearest pixel, or the two on either side
-    share: Tensor  # of the second tap
+    fraction: Tensor  # the second tap's weight
 
 
 def _samples(
-    low: Tensor, high: Tensor, shape: tuple[int, int], size: int, smooth: bool, places: Any
+    low: Tensor, high: Tensor, shape: tuple[int, int], size: int, bilinear: bool, indices_dtype: Any
 ) -> _Samples:
     count = math.prod(shape)
     steps = np.linspace(0, 1, count) if count > 1 else np.array(0.5)
     at = (low + (high - low) * wrap(steps.astype(low.dtype).reshape(shape))) * (size - 1)
     inside = (at >= 0) & (at <= size - 1)
     at = where(inside, at, 0)
-    whole = floor(at if smooth else at + 0.5)
-    first = minimum(converted(whole, places), size - 1)
-    taps = [first, minimum(first + 1, size - 1)] if smooth else [first]
+    whole = floor(at if bilinear else at + 0.5)
+    first = minimum(converted(whole, indices_dtype), size - 1)
+    taps = [first, minimum(first + 1, size - 1)] if bilinear else [first]
     return _Samples(inside, taps, expand_dims(at - whole, -1))
 
 
-def _blend(taps: list[Tensor], share: Tensor) -> Tensor:
+def _blend(taps: list[Tensor], fraction: Tensor) -> Tensor:
     if len(taps) == 1:
         return taps[0]
     # A tap of weight 0 adds nothing, even if it is infinite.
-    second = where(isfinite(taps[1]) | (share != 0), taps[1], 0)
-    return taps[0] * (1 - share) + second * share
+    second = where(isfinite(taps[1]) | (fraction != 0), taps[1], 0)
+    return taps[0] * (1 - fraction) + second * fraction
 
 
 @composed
@@ -130,16 +148,24 @@ def non_max_suppression(
     iou_threshold: float = 0.5,
     score_threshold: float = -math.inf,
 ) -> Tensor:
-    """The indices of the best-scoring boxes, without those that overlap a better one.
+    """Select the best-scoring boxes, without those that overlap a better one.
 
-    Boxes are [y1, x1, y2, x2], from either diagonal. One is dropped if its score is not above
-    `score_threshold`, or if its intersection over union with a chosen box reaches `iou_threshold`.
+    Args:
+        boxes: `[count, 4]`. A box is [y1, x1, y2, x2], from either diagonal.
+        scores: `[count]`. A box whose score is NaN is dropped.
+        max_output_size: The most boxes to select.
+        iou_threshold: From 0 to 1. A box is dropped if its intersection over union with a selected one
+            reaches this.
+        score_threshold: A box is dropped if its score is not above this.
+
+    Returns:
+        `[selected]` int32 indices into `boxes`, best first.
 
     >>> boxes = [[0, 0, 1, 1], [0, 0.1, 1, 1.1], [0, 5, 1, 6]]
     >>> tk.image.non_max_suppression(boxes, [0.8, 0.9, 0.3], 10).tolist()
     [1, 2]
     """
-    return _choose(
+    return _select(
         _boxes(boxes), floats(scores, "scores"), max_output_size, iou_threshold, score_threshold, 0
     )
 
@@ -153,7 +179,20 @@ def non_max_suppression_padded(
     score_threshold: float = -math.inf,
     pad_to_max_output_size: bool = False,
 ) -> PaddedBoxes:
-    """`non_max_suppression` as `selected_indices`, padded with zeros if asked, and their count.
+    """`non_max_suppression`, with a result that can have a fixed size.
+
+    Args:
+        boxes: `[count, 4]`. A box is [y1, x1, y2, x2], from either diagonal.
+        scores: `[count]`. A box whose score is NaN is dropped.
+        max_output_size: The most boxes to select.
+        iou_threshold: From 0 to 1. A box is dropped if its intersection over union with a selected one
+            reaches this.
+        score_threshold: A box is dropped if its score is not above this.
+        pad_to_max_output_size: Whether to pad the indices with zeros to `max_output_size`.
+
+    Returns:
+        The named tuple `(selected_indices, valid_outputs)`: the int32 indices, and an int32 scalar that
+        counts those that are not padding.
 
     >>> found = tk.image.non_max_suppression_padded([[0, 0, 1, 1]], [0.9], 3, pad_to_max_output_size=True)
     >>> found.selected_indices.tolist(), found.valid_outputs.item()
@@ -175,10 +214,21 @@ def non_max_suppression_with_score(
     score_threshold: float = -math.inf,
     soft_nms_sigma: float = 0.0,
 ) -> ScoredBoxes:
-    """`non_max_suppression` as `selected_indices`, with their `selected_scores`.
+    """`non_max_suppression` with the selected boxes' scores, and optionally Soft-NMS.
 
-    With `soft_nms_sigma` above 0, each chosen box also scales the scores of the others by
-    `exp(-iou ** 2 / (2 * soft_nms_sigma))`.
+    Args:
+        boxes: `[count, 4]`. A box is [y1, x1, y2, x2], from either diagonal.
+        scores: `[count]`. A box whose score is NaN is dropped.
+        max_output_size: The most boxes to select.
+        iou_threshold: From 0 to 1. A box is dropped if its intersection over union with a selected one
+            reaches this.
+        score_threshold: A box is dropped if its score is not above this.
+        soft_nms_sigma: If above 0, each selected box also scales the scores of the others by `exp(-iou ** 2
+            / (2 * soft_nms_sigma))`.
+
+    Returns:
+        The named tuple `(selected_indices, selected_scores)`, each `[selected]`: int32 indices, and float
+        scores after any scaling.
 
     >>> tk.image.non_max_suppression_with_score([[0, 0, 1, 1]] * 2, [0.25, 0.5], 2).selected_scores.tolist()
     [0.5]
@@ -186,17 +236,17 @@ def non_max_suppression_with_score(
     boxes, scores = _boxes(boxes), floats(scores, "scores")
     if not (sigma := checks.number(soft_nms_sigma, "soft_nms_sigma")) >= 0:
         raise ValueError(f"soft_nms_sigma must not be negative, got {soft_nms_sigma!r}")
-    chosen = _choose(boxes, scores, max_output_size, iou_threshold, score_threshold, sigma)
+    chosen = _select(boxes, scores, max_output_size, iou_threshold, score_threshold, sigma)
     kept = gather(scores, chosen)
     if sigma and chosen.size:
         sides = _sides(transpose(gather(boxes, chosen)), minimum, maximum)
-        overlaps = _overlaps([side[:, None] for side in sides], sides, minimum, maximum)
+        overlaps = _iou([side[:, None] for side in sides], sides, minimum, maximum)
         earlier = where(wrap(np.tri(chosen.size, k=-1, dtype=bool)), overlaps, 0)
         kept = kept * exp(reductions.sum(square(earlier), 1) * (-0.5 / sigma))
     return ScoredBoxes(chosen, kept)
 
 
-def _choose(
+def _select(
     boxes: Tensor, scores: Tensor, most: Any, iou_threshold: Any, score_threshold: Any, sigma: float
 ) -> Tensor:
     checks.shape_is(scores._spec, "scores", boxes.shape[:1])
@@ -209,17 +259,17 @@ def _choose(
     chosen: list[int] = []
     with np.errstate(all="ignore"):
         left = np.flatnonzero(scores.numpy() > floor)
-        marks = scores.numpy()[left]
+        remaining_scores = scores.numpy()[left]
         sides = np.array(_sides(boxes.numpy()[left].T.astype(FLOAT64), np.minimum, np.maximum))
         while left.size and len(chosen) < most:
-            best = marks.argmax()
+            best = remaining_scores.argmax()
             chosen.append(left[best])
-            overlaps = np.nan_to_num(_overlaps(sides[:, best], sides, np.minimum, np.maximum))
+            overlaps = np.nan_to_num(_iou(sides[:, best], sides, np.minimum, np.maximum))
             if sigma:
-                marks = marks * np.exp(overlaps**2 * (-0.5 / sigma))
-            stay = ((overlaps < limit) | (overlaps == 0)) & (marks > floor)
+                remaining_scores = remaining_scores * np.exp(overlaps**2 * (-0.5 / sigma))
+            stay = ((overlaps < limit) | (overlaps == 0)) & (remaining_scores > floor)
             stay[best] = False
-            left, marks, sides = left[stay], marks[stay], sides[:, stay]
+            left, remaining_scores, sides = left[stay], remaining_scores[stay], sides[:, stay]
     return as_indices(np.array(chosen), scores.size)
 
 
@@ -230,7 +280,7 @@ def _sides(corners: Any, minimum: Any, maximum: Any) -> list[Any]:
     return [minimum(y1, y2), minimum(x1, x2), maximum(y1, y2), maximum(x1, x2)]
 
 
-def _overlaps(a: Any, b: Any, minimum: Any, maximum: Any) -> Any:
+def _iou(a: Any, b: Any, minimum: Any, maximum: Any) -> Any:
     """Intersection over union, which is 0 for boxes without an area."""
     height = maximum(minimum(a[2], b[2]) - maximum(a[0], b[0]), 0)
     width = maximum(minimum(a[3], b[3]) - maximum(a[1], b[1]), 0)

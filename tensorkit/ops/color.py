@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -29,6 +30,12 @@ def _with_channels(image: TensorLike, channels: int) -> Tensor:
 def grayscale_to_rgb(image: TensorLike) -> Tensor:
     """Repeat an image's one channel three times.
 
+    Args:
+        image: `[..., 1]`, of rank 2 or more.
+
+    Returns:
+        `[..., 3]`, in the same dtype.
+
     >>> tk.image.grayscale_to_rgb([[[7]]]).tolist()
     [[[7, 7, 7]]]
     """
@@ -38,7 +45,13 @@ def grayscale_to_rgb(image: TensorLike) -> Tensor:
 
 @composed
 def rgb_to_grayscale(image: TensorLike) -> Tensor:
-    """One channel of `0.2989 R + 0.587 G + 0.114 B`. The dtype stays, and integers round.
+    """Convert RGB to grey by `0.2989 R + 0.587 G + 0.114 B`.
+
+    Args:
+        image: `[..., 3]`, of rank 2 or more.
+
+    Returns:
+        `[..., 1]`, in the same dtype. Integers round.
 
     >>> tk.image.rgb_to_grayscale([[[255, 255, 255], [0, 100, 0]]]).tolist()
     [[[255], [59]]]
@@ -57,12 +70,24 @@ def _luma(image: Tensor) -> Tensor:
 
 @composed
 def threshold(
-    image: TensorLike, method: str = "binary", inverted: bool = False, thresh_value: float = 0.5
+    image: TensorLike,
+    method: Literal["binary", "otsu"] = "binary",
+    inverted: bool = False,
+    thresh_value: float = 0.5,
 ) -> Tensor:
-    """One int32 channel that is 255 where a grey or RGB image, from 0 to 255, is above a level, else 0.
+    """Binarise grey or RGB images at a fixed level or at Otsu's.
 
-    The level is `255 * thresh_value`, or with the `method` "otsu" the one that best parts the
-    histogram of each HWC image in two. `inverted` swaps 0 and 255.
+    Args:
+        image: `[height, width, channels]` or a batch of those, with 1 or 3 channels. RGB is made grey
+            first.
+        method: "binary" for the level `255 * thresh_value`, or "otsu" for the one that best parts the
+            histogram of each image in two.
+        inverted: Whether to swap 0 and 255.
+        thresh_value: The level of "binary", as a fraction of 255.
+
+    Returns:
+        int32, shaped as `image` but with one channel: 255 where a pixel is above the level, and 0
+        elsewhere.
 
     >>> tk.image.threshold([[[10], [20], [90]]], "otsu").tolist()
     [[[0], [0], [255]]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
@@ -16,7 +16,7 @@ from tensorkit.geometry import window
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import transpose
-from tensorkit.ops.windows import Padding, Sizes
+from tensorkit.ops.windows import Padding, Rounding, Sizes
 
 
 def conv2d(
@@ -24,15 +24,28 @@ def conv2d(
     filter: TensorLike,
     strides: Sizes,
     pad: Padding,
-    data_format: str = "NHWC",
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sizes = (1, 1),
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """Slide a [height, width, in_channels, out_channels] filter over images, batched or not.
+    """2-D convolution. As in other neural-network libraries, the filter is not flipped.
 
-    `pad` adds zeros. It is "valid", "same", an integer, or a [before, after] pair for each of the
-    four axes of `data_format`. With a numeric pad, `dim_rounding_mode` ("floor", "round" or "ceil")
-    rounds the output size. "NCHW" costs two transposes. Integers give float32.
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter: `[height, width, in_channels, out_channels]`.
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+            The pairs are in the order of `data_format`. The padding is zeros.
+        data_format: "NHWC", or "NCHW" for channels first in both the input and the result, which costs two
+            transposes.
+        dilations: The spacing of the filter's taps: one integer, or (height, width).
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_height, out_width, out_channels]`, after any batch axis. The dtype is the common one of the
+        inputs, or float32 for integers.
 
     >>> tk.conv2d([[[1.0], [2.0], [4.0]]], [[[[-1.0]], [[1.0]]]], 1, "valid").tolist()
     [[[1.0], [2.0]]]
@@ -46,11 +59,28 @@ def conv1d(
     filter: TensorLike,
     stride: int,
     pad: Padding,
-    data_format: str = "NWC",
+    data_format: Literal["NWC", "NCW"] = "NWC",
     dilation: int = 1,
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """`conv2d` for sequences ("NWC" or "NCW") and a [width, in_channels, out_channels] filter.
+    """1-D convolution of sequences. The filter is not flipped.
+
+    Args:
+        x: `[width, channels]` or `[batch, width, channels]`.
+        filter: `[width, in_channels, out_channels]`.
+        stride: The step between windows.
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the three axes, with [0, 0] for the batch and the
+            channels. The pairs are in the order of `data_format`. The padding is zeros.
+        data_format: "NWC", or "NCW" for channels first in both the input and the result, which costs two
+            transposes.
+        dilation: The spacing of the filter's taps.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_width, out_channels]`, after any batch axis. The dtype is the common one of the inputs, or
+        float32 for integers.
 
     >>> tk.conv1d([[1.0], [2.0], [4.0]], [[[-1.0]], [[1.0]]], 1, "valid").tolist()
     [[1.0], [2.0]]
@@ -64,10 +94,25 @@ def conv3d(
     filter: TensorLike,
     strides: Sizes,
     pad: Padding,
-    data_format: str = "NDHWC",
+    data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
     dilations: Sizes = (1, 1, 1),
 ) -> Tensor:
-    """`conv2d` for volumes ("NDHWC" or "NCDHW") and a [depth, height, width, in, out] filter.
+    """3-D convolution of volumes. The filter is not flipped.
+
+    Args:
+        x: `[depth, height, width, channels]`, with or without a leading batch axis.
+        filter: `[depth, height, width, in_channels, out_channels]`.
+        strides: The step between windows: one integer, or (depth, height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the five axes, with [0, 0] for the batch and the channels.
+            The pairs are in the order of `data_format`. The padding is zeros.
+        data_format: "NDHWC", or "NCDHW" for channels first in both the input and the result, which costs
+            two transposes.
+        dilations: The spacing of the filter's taps: one integer, or (depth, height, width).
+
+    Returns:
+        `[out_depth, out_height, out_width, out_channels]`, after any batch axis. The dtype is the common
+        one of the inputs, or float32 for integers.
 
     >>> tk.conv3d(np.ones((2, 2, 2, 1)), np.ones((2, 2, 2, 1, 1)), 1, "valid").tolist()
     [[[[8.0]]]]
@@ -80,14 +125,29 @@ def depthwise_conv2d(
     filter: TensorLike,
     strides: Sizes,
     pad: Padding,
-    data_format: str = "NHWC",
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
     dilations: Sizes = (1, 1),
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """Convolve each channel alone with a [height, width, channels, multiplier] filter.
+    """Convolve each channel with filters of its own.
 
-    Output channel `c * multiplier + m` comes from input channel `c`. The options are those of
-    `conv2d`, except that a list's pair for the channels is ignored, as in TensorFlow.js.
+    Output channel `c * multiplier + m` comes from input channel `c`.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter: `[height, width, channels, multiplier]`.
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid", "same", an integer or four [before, after] pairs, as in `conv2d`. The pair for the
+            channels is ignored, as in TensorFlow.js.
+        data_format: "NHWC", or "NCHW" for channels first in both the input and the result, which costs two
+            transposes.
+        dilations: The spacing of the filter's taps: one integer, or (height, width).
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_height, out_width, channels * multiplier]`, after any batch axis. The dtype is the common one
+        of the inputs, or float32 for integers.
 
     >>> tk.depthwise_conv2d([[[1.0, 2.0]]], [[[[1.0, 10.0], [2.0, 20.0]]]], 1, "valid").tolist()
     [[[1.0, 10.0, 4.0, 40.0]]]
@@ -105,9 +165,22 @@ def separable_conv2d(
     strides: Sizes,
     pad: Padding,
     dilations: Sizes = (1, 1),
-    data_format: str = "NHWC",
+    data_format: Literal["NHWC", "NCHW"] = "NHWC",
 ) -> Tensor:
-    """`depthwise_conv2d`, and then `conv2d` with a [1, 1, channels * multiplier, out_channels] filter.
+    """Depthwise separable convolution: `depthwise_conv2d`, and then a 1x1 `conv2d`.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        depthwise_filter: `[height, width, channels, multiplier]`.
+        pointwise_filter: `[1, 1, channels * multiplier, out_channels]`.
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid", "same", an integer or four [before, after] pairs, as in `depthwise_conv2d`.
+        dilations: The spacing of the depthwise filter's taps: one integer, or (height, width).
+        data_format: "NHWC", or "NCHW" for channels first in both the input and the result.
+
+    Returns:
+        `[out_height, out_width, out_channels]`, after any batch axis. The dtype is the common one of the
+        inputs, or float32 for integers.
 
     >>> tk.separable_conv2d([[[1.0, 2.0]]], [[[[3.0], [4.0]]]], [[[[1.0], [10.0]]]], 1, "valid").tolist()
     [[[83.0]]]
@@ -128,12 +201,26 @@ def conv2d_transpose(
     output_shape: Sequence[int],
     strides: Sizes,
     pad: Padding,
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """The adjoint of `conv2d`: each pixel of HWC or NHWC images adds a copy of the filter to the result.
+    """Transposed convolution, the adjoint of `conv2d`.
 
-    The filter is [height, width, out_channels, in_channels]. With these options, `conv2d` of an input
-    of `output_shape` must have the shape of `x`.
+    Each position of `x` adds a scaled copy of the filter to the result.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter: `[height, width, out_channels, in_channels]`, where `x` has `in_channels`.
+        output_shape: The result's whole shape, at the rank of `x`.
+        strides: The forward convolution's strides: one integer, or (height, width).
+        pad: The forward convolution's padding: "valid", "same", an integer or pairs, as in `conv2d`.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        A tensor of `output_shape`. The dtype is the common one of the inputs, or float32 for integers.
+
+    Raises:
+        ValueError: If `conv2d` of an input of `output_shape` would not have the shape of `x`.
 
     >>> tk.conv2d_transpose([[[1.0], [2.0]]], [[[[1.0]], [[10.0]]]], (1, 4, 1), (1, 2), "valid").tolist()
     [[[1.0], [10.0], [2.0], [20.0]]]
@@ -146,7 +233,22 @@ def conv2d_transpose(
 def conv3d_transpose(
     x: TensorLike, filter: TensorLike, output_shape: Sequence[int], strides: Sizes, pad: Padding
 ) -> Tensor:
-    """`conv2d_transpose` for DHWC or NDHWC volumes and a [depth, height, width, out, in] filter.
+    """Transposed convolution, the adjoint of `conv3d`.
+
+    Each position of `x` adds a scaled copy of the filter to the result.
+
+    Args:
+        x: `[depth, height, width, channels]`, with or without a leading batch axis.
+        filter: `[depth, height, width, out_channels, in_channels]`, where `x` has `in_channels`.
+        output_shape: The result's whole shape, at the rank of `x`.
+        strides: The forward convolution's strides: one integer, or (depth, height, width).
+        pad: The forward convolution's padding: "valid", "same", an integer or pairs, as in `conv3d`.
+
+    Returns:
+        A tensor of `output_shape`. The dtype is the common one of the inputs, or float32 for integers.
+
+    Raises:
+        ValueError: If `conv3d` of an input of `output_shape` would not have the shape of `x`.
 
     >>> tk.conv3d_transpose([[[[2.0]]]], np.ones((2, 1, 1, 1, 1)), (2, 1, 1, 1), 1, "valid").tolist()
     [[[[2.0]]], [[[2.0]]]]
@@ -156,7 +258,9 @@ def conv3d_transpose(
     return run_kernel("Conv3DBackpropInputV2", {"dy": x, "filter": filter}, attrs)
 
 
-def _attrs(strides: Sizes, pad: Padding, dilations: Sizes, rounding: str | None = None) -> dict[str, Any]:
+def _attrs(
+    strides: Sizes, pad: Padding, dilations: Sizes, rounding: Rounding | None = None
+) -> dict[str, Any]:
     return {"strides": strides, "pad": pad, "dilations": dilations, "dim_rounding_mode": rounding}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tensorkit.ops.layout.rearrange import concat
 from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.pool import max_pool
-from tensorkit.ops.windows import Padding, Sizes
+from tensorkit.ops.windows import Padding, Rounding, Sizes
 
 
 class Maxima(NamedTuple):
@@ -38,15 +38,33 @@ class LSTMState(NamedTuple):
 def pool(
     input: TensorLike,
     window_shape: Sizes,
-    pooling_type: str,
+    pooling_type: Literal["avg", "max"],
     pad: Padding,
     dilations: Sizes = 1,
     strides: Sizes = 1,
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """`avg_pool` ("avg") or `max_pool` ("max"), with a window whose taps may be `dilations` apart.
+    """Average or max pooling with a window that may be dilated.
 
-    Either the strides or the dilations must all be 1.
+    Padding, NaN and ties are as in `avg_pool` and `max_pool`.
+
+    Args:
+        input: `[height, width, channels]` or `[batch, height, width, channels]`.
+        window_shape: The window's taps: one integer, or (height, width).
+        pooling_type: "avg" or "max".
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+        dilations: The spacing of the taps: one integer, or (height, width).
+        strides: The step between windows: one integer, or (height, width).
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_height, out_width, channels]`, after any batch axis. The dtype stays, except that the average
+        of integers is float32.
+
+    Raises:
+        ValueError: If both a stride and a dilation are above 1.
 
     >>> tk.pool([[[1], [9], [2], [0]]], (1, 2), "max", "valid", dilations=(1, 2)).tolist()
     [[[2], [9]]]
@@ -71,10 +89,21 @@ def pool(
 def max_pool_with_argmax(
     x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, include_batch_in_index: bool = False
 ) -> Maxima:
-    """`max_pool` of NHWC images as `result`, with the `indexes` of the elements that won.
+    """`max_pool`, with the position of each maximum.
 
-    An index is a place in the flattened image, or in the flattened batch with
-    `include_batch_in_index`. A window that holds only padding has the index -1.
+    At a tie the position is the first one's. A window that holds only padding has the index -1.
+
+    Args:
+        x: `[batch, height, width, channels]`.
+        filter_size: The window's size: one integer, or (height, width).
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+        include_batch_in_index: Whether an index is into the flattened batch, and not the flattened image.
+
+    Returns:
+        The named tuple `(result, indexes)`, both `[batch, out_height, out_width, channels]`. `result` has
+        the dtype of `x`. `indexes` is int32, or int64 if `x` has 2**31 elements or more.
 
     >>> [part.item() for part in tk.max_pool_with_argmax([[[[1], [7]], [[4], [3]]]], 2, 2, "valid")]
     [7, 1]
@@ -86,11 +115,11 @@ def max_pool_with_argmax(
     geometry = window.resolve(x.shape, **attrs)
     exact = x if x.dtype.kind == "f" else converted(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
     taps = run_kernel("MaxPoolWinners", {"x": exact}, attrs).numpy().astype(np.int64)
-    indexes = _places(geometry, taps, include_batch_in_index)
+    indexes = _flat_indices(geometry, taps, include_batch_in_index)
     return Maxima(result, as_indices(indexes, x.size))
 
 
-def _places(geometry: window.Window, taps: Array, count_batch: bool) -> Array:
+def _flat_indices(geometry: window.Window, taps: Array, count_batch: bool) -> Array:
     rows, columns = geometry.height, geometry.width
     (first_row, row_count), (first_column, column_count) = rows.valid_taps(), columns.valid_taps()
     # A window of -inf has no winning tap, so its first element stands in.
@@ -113,10 +142,20 @@ def basic_lstm_cell(
     c: TensorLike,
     h: TensorLike,
 ) -> LSTMState:
-    """One step of an LSTM: the new cell state `c` and output `h`, each `[batch, units]`.
+    """One step of an LSTM.
 
-    `lstm_kernel` is `[inputs + units, 4 * units]`. Its columns are the input gate, the candidate,
-    the forget gate and the output gate, in that order.
+    Args:
+        forget_bias: A number added to the forget gate before its sigmoid.
+        lstm_kernel: `[inputs + units, 4 * units]`. Its columns are the input gate, the candidate, the
+            forget gate and the output gate, in that order.
+        lstm_bias: `[4 * units]`, in the same order.
+        data: The step's input, `[batch, inputs]`.
+        c: The previous cell state, `[batch, units]`.
+        h: The previous output, `[batch, units]`.
+
+    Returns:
+        The named tuple `(c, h)` of the new cell state and output, each `[batch, units]` and of a float
+        dtype.
 
     >>> c, h = tk.basic_lstm_cell(0.0, np.zeros((2, 4)), np.zeros(4), [[1.0]], [[2.0]], [[0.0]])
     >>> c.tolist()
@@ -129,19 +168,30 @@ def basic_lstm_cell(
     checks.shape_is(c._spec, "c", (batch, units))
     checks.shape_is(kernel._spec, "lstm_kernel", (inputs + units, 4 * units))
     checks.shape_is(bias._spec, "lstm_bias", (4 * units,))
-    enter, candidate, forget, leave = split(matmul(concat([data, h], 1), kernel) + bias, 4, 1)
-    new_c = sigmoid(enter) * tanh(candidate) + c * sigmoid(add(forget, forget_bias))
-    return LSTMState(new_c, tanh(new_c) * sigmoid(leave))
+    input_gate, candidate, forget_gate, output_gate = split(matmul(concat([data, h], 1), kernel) + bias, 4, 1)
+    new_c = sigmoid(input_gate) * tanh(candidate) + c * sigmoid(add(forget_gate, forget_bias))
+    return LSTMState(new_c, tanh(new_c) * sigmoid(output_gate))
 
 
 @composed
 def moving_average(
     v: TensorLike, x: TensorLike, decay: TensorLike, step: TensorLike | None = None, zero_debias: bool = True
 ) -> Tensor:
-    """The average `v` moved towards `x`: `v + (1 - decay) * (x - v)`.
+    """One update of an exponential moving average: `v + (1 - decay) * (x - v)`.
 
-    `zero_debias` divides the move by `1 - decay ** step`, which makes up for an average that
-    started at 0. `step` counts from 1.
+    Args:
+        v: The average so far.
+        x: The new value, shaped as `v`.
+        decay: The weight of the old average, usually just below 1.
+        step: The number of this update, from 1. Only `zero_debias` needs it.
+        zero_debias: Whether to divide the change by `1 - decay ** step`, which corrects the bias of an
+            average that started at 0.
+
+    Returns:
+        The new average, shaped as `v`. Floats keep their dtype, and integers give float32.
+
+    Raises:
+        ValueError: If `zero_debias` is set and there is no `step`.
 
     >>> tk.moving_average([0.0], [8.0], 0.75, zero_debias=False).tolist()
     [2.0]

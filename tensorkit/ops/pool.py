@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
@@ -14,10 +14,10 @@ from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
 from tensorkit.ops.morphology import argmax
-from tensorkit.ops.windows import Padding, Sizes, channels_last
+from tensorkit.ops.windows import Padding, Rounding, Sizes, channels_last
 
 
-def _attrs(filter_size: Sizes, strides: Sizes, pad: Padding, rounding: str | None) -> dict[str, Any]:
+def _attrs(filter_size: Sizes, strides: Sizes, pad: Padding, rounding: Rounding | None) -> dict[str, Any]:
     return {"filter_size": filter_size, "strides": strides, "pad": pad, "dim_rounding_mode": rounding}
 
 
@@ -26,14 +26,26 @@ def avg_pool3d(
     filter_size: Sizes,
     strides: Sizes,
     pad: Padding,
-    dim_rounding_mode: str | None = None,
-    data_format: str = "NDHWC",
+    dim_rounding_mode: Rounding | None = None,
+    data_format: Literal["NDHWC"] = "NDHWC",
 ) -> Tensor:
-    """Average each window of a DHWC or NDHWC volume. Padding is left out of the count.
+    """Average each window of a volume.
 
-    `pad` is "valid", "same", an integer, or a [before, after] pair for each of the five axes. With
-    a numeric pad, `dim_rounding_mode` ("floor", "round" or "ceil") rounds the output size. A window
-    that holds only padding gives 0. Integers give float32.
+    Padding is left out of the count, and a window that holds only padding gives 0.
+
+    Args:
+        x: `[depth, height, width, channels]`, with or without a leading batch axis.
+        filter_size: The window's size: one integer, or (depth, height, width).
+        strides: The step between windows: one integer, or (depth, height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the five axes, with [0, 0] for the batch and the channels.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+        data_format: Only "NDHWC".
+
+    Returns:
+        `[out_depth, out_height, out_width, channels]`, after any batch axis. Floats keep their dtype, and
+        integers give float32.
 
     >>> tk.avg_pool3d([[[[1.0], [2.0], [3.0]]]], (1, 1, 2), 2, "same").tolist()
     [[[[1.5], [3.0]]]]
@@ -48,9 +60,22 @@ def avg_pool3d_grad(
     filter_size: Sizes,
     strides: Sizes,
     pad: Padding,
-    dim_rounding_mode: str | None = None,
+    dim_rounding_mode: Rounding | None = None,
 ) -> Tensor:
-    """The gradient of `avg_pool3d` for the upstream gradient `dy`. Only the shape of `input` is used.
+    """The gradient of `avg_pool3d` with respect to its input.
+
+    Args:
+        dy: The upstream gradient, shaped as the pool's result.
+        input: The pool's input. Only its shape is used.
+        filter_size: The window's size: one integer, or (depth, height, width).
+        strides: The step between windows: one integer, or (depth, height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the five axes, with [0, 0] for the batch and the channels.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        A tensor shaped as `input`, in the dtype of `dy`, or float32 for integers.
 
     >>> tk.avg_pool3d_grad([[[[1.0], [1.0]]]], np.zeros((1, 1, 3, 1)), (1, 1, 2), 2, "same").tolist()
     [[[[0.5], [0.5], [1.0]]]]
@@ -61,9 +86,24 @@ def avg_pool3d_grad(
 
 
 def avg_pool(
-    x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: str | None = None
+    x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: Rounding | None = None
 ) -> Tensor:
-    """Average each window of HWC or NHWC images. The options are those of `avg_pool3d`.
+    """Average each window of an image.
+
+    Padding is left out of the count, and a window that holds only padding gives 0.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter_size: The window's size: one integer, or (height, width).
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_height, out_width, channels]`, after any batch axis. Floats keep their dtype, and integers
+        give float32.
 
     >>> tk.avg_pool([[[1.0], [2.0]], [[3.0], [4.0]]], 2, 2, "valid").tolist()
     [[[2.5]]]
@@ -72,11 +112,24 @@ def avg_pool(
 
 
 def max_pool(
-    x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: str | None = None
+    x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: Rounding | None = None
 ) -> Tensor:
-    """The maximum of each window of HWC or NHWC images. The options are those of `avg_pool3d`.
+    """The maximum of each window of an image.
 
-    Padding never wins and NaN always does. At a tie the gradient goes to the first element.
+    Padding is left out, and NaN propagates. At a tie the gradient goes to the first element.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter_size: The window's size: one integer, or (height, width).
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+
+    Returns:
+        `[out_height, out_width, channels]`, after any batch axis, in the dtype of `x`. A window that holds
+        only padding gives the dtype's lowest value.
 
     >>> tk.max_pool([[[1], [2]], [[4], [3]]], 2, 2, "valid").tolist()
     [[[4]]]
@@ -89,10 +142,26 @@ def max_pool3d(
     filter_size: Sizes,
     strides: Sizes,
     pad: Padding,
-    dim_rounding_mode: str | None = None,
-    data_format: str = "NDHWC",
+    dim_rounding_mode: Rounding | None = None,
+    data_format: Literal["NDHWC"] = "NDHWC",
 ) -> Tensor:
-    """`max_pool` for a DHWC or NDHWC volume.
+    """The maximum of each window of a volume.
+
+    Padding is left out, and NaN propagates. At a tie the gradient goes to the first element.
+
+    Args:
+        x: `[depth, height, width, channels]`, with or without a leading batch axis.
+        filter_size: The window's size: one integer, or (depth, height, width).
+        strides: The step between windows: one integer, or (depth, height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the five axes, with [0, 0] for the batch and the channels.
+        dim_rounding_mode: How a fractional output size is rounded: "floor" (as with None), "round" or
+            "ceil". It needs a numeric `pad`.
+        data_format: Only "NDHWC".
+
+    Returns:
+        `[out_depth, out_height, out_width, channels]`, after any batch axis, in the dtype of `x`. A window
+        that holds only padding gives the dtype's lowest value.
 
     >>> tk.max_pool3d([[[[1]]], [[[5]]]], (2, 1, 1), 1, "valid").tolist()
     [[[[5]]]]
@@ -155,12 +224,12 @@ def _declare_maximum(name: str, op: str, rank: int) -> None:
         return run_kernel("WindowScatter", {"dy": dy, "winners": found, "x": input}, attrs)
 
     @gradient(name, "x", save="x")
-    def to_winners(dy: Tensor, call: Saved) -> Tensor:
+    def to_argmax(dy: Tensor, call: Saved) -> Tensor:
         return scatter(dy, call.x, **call.attrs)
 
 
 @plan("MaxPoolWinners", "max_pool", "x")
-def _plan_winners(x: Spec, **attrs: Any) -> Plan[Window]:
+def _plan_argmax(x: Spec, **attrs: Any) -> Plan[Window]:
     checks.floating(x, "x")
     geometry = argmax.resolve(x, **attrs)
     return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 3 * geometry.cost)

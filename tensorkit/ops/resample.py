@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,13 @@ from tensorkit.geometry.resample import METHODS, UNCHANGED, Gaussian, Resample, 
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.resize import image_size, resize_bilinear, resize_nearest_neighbor
 
+Method: TypeAlias = Literal["nearest", "bilinear", "bicubic", "area"]
+Method3d: TypeAlias = Literal["nearest", "trilinear"]
+
 MAX_SIDE = 2**24  # bounds the tables of weights, which hold a few numbers per pixel of a side
 MAX_SIGMA = 500
 MAX_RADIUS = 4 * MAX_SIGMA
+_UNDERFLOW_SIGMAS = 13  # further out, a Gaussian's weight underflows in float32
 
 # The kernel's method for each public one: plain, then antialiased.
 _LINEAR = ("linear", "antialiased_linear")
@@ -36,14 +40,22 @@ _METHODS_3D = {"nearest": ("nearest", "nearest"), "trilinear": _LINEAR}
 
 
 def resize(
-    images: TensorLike, size: Sequence[int], method: str = "bilinear", *, antialias: bool = True
+    images: TensorLike, size: Sequence[int], method: Method = "bilinear", *, antialias: bool = True
 ) -> Tensor:
-    """Resize HW, HWC or NHWC images to `size`, (height, width), with half-pixel centres.
+    """Resize images with a choice of filter, and half-pixel centres.
 
-    `method` is "nearest", "bilinear", "bicubic" or "area", the mean of what an output pixel covers.
-    With `antialias`, the bilinear and bicubic filters widen as the image shrinks, as in Pillow, so
-    that every pixel counts. Without it they are OpenCV's. Both match PyTorch's `interpolate`.
-    The dtype stays: integers round and saturate, and booleans take "nearest" only.
+    The bilinear and bicubic filters match PyTorch's `interpolate`, with and without `antialias`.
+
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        size: The result's (height, width).
+        method: "nearest", "bilinear", "bicubic", or "area", the mean of what an output pixel covers.
+            Booleans take "nearest" only.
+        antialias: Whether the bilinear and bicubic filters widen as the image shrinks, as in Pillow, so
+            that every pixel counts. Without it they are OpenCV's.
+
+    Returns:
+        The images at `size`, with the rank and dtype of the input. Integers round and saturate.
 
     >>> tk.image.resize(np.uint8([[255, 0, 0, 255, 255, 0, 0, 255]]), (1, 2)).tolist()
     [[118, 118]]
@@ -61,12 +73,18 @@ def resize(
 
 
 def resize3d(
-    volumes: TensorLike, size: Sequence[int], method: str = "trilinear", *, antialias: bool = False
+    volumes: TensorLike, size: Sequence[int], method: Method3d = "trilinear", *, antialias: bool = False
 ) -> Tensor:
-    """Resize DHW, DHWC or NDHWC volumes to `size`, (depth, height, width), with half-pixel centres.
+    """Resize volumes, with half-pixel centres.
 
-    `method` is "trilinear" or "nearest", which are PyTorch's "trilinear" and "nearest-exact".
-    `antialias` widens the trilinear filter as in `resize`. The dtype stays.
+    Args:
+        volumes: `[depth, height, width]`, `[depth, height, width, channels]` or a batch of the latter.
+        size: The result's (depth, height, width).
+        method: "trilinear" or "nearest", which are PyTorch's "trilinear" and "nearest-exact".
+        antialias: Whether the trilinear filter widens as the volume shrinks, as in `resize`.
+
+    Returns:
+        The volumes at `size`, with the rank and dtype of the input. Integers round and saturate.
 
     >>> tk.image.resize3d([[[0.0]], [[4.0]]], (4, 1, 1)).tolist()
     [[[0.0]], [[1.0]], [[3.0]], [[4.0]]]
@@ -104,10 +122,18 @@ def resize3d_block(
 def gaussian_blur(
     images: TensorLike, sigma: float | Sequence[float], *, radius: int | Sequence[int] | None = None
 ) -> Tensor:
-    """Blur HW, HWC or NHWC images. `sigma` is in pixels, at most 500: one, or (vertical, horizontal).
+    """Blur images with a Gaussian filter.
 
-    The filter reaches `radius` pixels to each side: by default 4 sigma, or 3 sigma for uint8, as in
-    OpenCV. The image is mirrored about its edge, as in SciPy, which keeps its mean. The dtype stays.
+    The image is mirrored about its edge, as in SciPy, which keeps its mean.
+
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        sigma: The standard deviation in pixels, from 0 to 500: one number, or (vertical, horizontal).
+        radius: How many pixels the filter reaches to each side, at most 2000: one integer, or (vertical,
+            horizontal). By default 4 sigma, or 3 sigma for uint8, as in OpenCV.
+
+    Returns:
+        A tensor of the shape and dtype of `images`. Integers round.
 
     >>> tk.image.gaussian_blur(np.uint8([[0, 0, 0, 100, 0, 0, 0]]), 1).tolist()
     [[0, 5, 24, 40, 24, 5, 0]]
@@ -197,9 +223,10 @@ def _plan_blur(x: Spec, sigma: Any, radius: Any = None) -> Plan[Resample]:
     if radius is None:
         radius = [int((3 if x.dtype is UINT8 else 4) * s + 0.5) for s in sigmas]
     radii = checks.integers(radius, "radius", 2, 0, MAX_RADIUS)
-    # Past 13 sigma a weight is 0 in float32, and a tap of weight 0 must not spread an inf.
+    # A tap of weight 0 must not spread an inf.
     height, width = (
-        Gaussian(max(n, 1), s, min(r, int(13 * s))) for n, s, r in zip(sizes, sigmas, radii, strict=True)
+        Gaussian(max(n, 1), s, min(r, int(_UNDERFLOW_SIGMAS * s)))
+        for n, s, r in zip(sizes, sigmas, radii, strict=True)
     )
     geometry = Resample(math.prod(batch), UNCHANGED, height, width, math.prod(channels))
     return Plan(x.shape, x.dtype, geometry, geometry.cost)

@@ -25,12 +25,23 @@ def resize_bilinear(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Resize HWC or NHWC images to `size`, (height, width), by bilinear interpolation.
+    """Resize images by bilinear interpolation, without antialiasing.
 
-    Output pixel `o` reads position `o * in / out`; with `half_pixel_centers`, as in OpenCV and
-    PyTorch, `(o + 0.5) * in / out - 0.5`; with `align_corners`, `o * (in - 1) / (out - 1)`.
-    The result is float32 (float64 for float64) unless `dtype` says otherwise; integer results
-    round and saturate. Shrinking by more than two skips pixels, so thin lines can vanish.
+    Output pixel `o` reads position `o * in / out`; with `half_pixel_centers`, `(o + 0.5) * in / out - 0.5`;
+    with `align_corners`, `o * (in - 1) / (out - 1)`. Shrinking by more than two skips pixels, so thin lines
+    can vanish: `resize` antialiases.
+
+    Args:
+        images: `[height, width, channels]` or `[batch, height, width, channels]`.
+        size: The result's (height, width).
+        align_corners: Whether the centres of the corner pixels of the input and the result coincide.
+        half_pixel_centers: Whether the outer edges coincide, as in OpenCV and PyTorch. It excludes
+            `align_corners`.
+        dtype: The result's dtype. Integer results round and saturate.
+
+    Returns:
+        The images at `size`, at the rank of the input. Without `dtype` they are float32, or float64 for
+        float64.
 
     >>> tk.image.resize_bilinear([[[0.0], [4.0]]], (1, 4), half_pixel_centers=True).tolist()
     [[[0.0], [1.0], [3.0], [4.0]]]
@@ -47,7 +58,20 @@ def resize_bilinear(
 def resize_nearest_neighbor(
     images: TensorLike, size: Sequence[int], align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    """Resize HWC or NHWC images by copying pixels. The modes are `resize_bilinear`'s; the dtype stays.
+    """Resize images by copying pixels.
+
+    The positions are those of `resize_bilinear`. They are rounded down, or with either flag to the nearest
+    pixel, halves up.
+
+    Args:
+        images: `[height, width, channels]` or `[batch, height, width, channels]`.
+        size: The result's (height, width).
+        align_corners: Whether the centres of the corner pixels of the input and the result coincide.
+        half_pixel_centers: Whether the outer edges coincide, as in OpenCV and PyTorch. It excludes
+            `align_corners`.
+
+    Returns:
+        The images at `size`, with the rank and dtype of the input.
 
     >>> tk.image.resize_nearest_neighbor([[[1], [2]]], (1, 4)).tolist()
     [[[1], [1], [2], [2]]]

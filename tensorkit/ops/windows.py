@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 Sizes: TypeAlias = int | Sequence[int]
-Padding: TypeAlias = str | int | Sequence[Sequence[int]]
+Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[Sequence[int]]
+Rounding: TypeAlias = Literal["floor", "round", "ceil"]
 
 
 def channels_last(op: str, data_format: str, expected: str) -> None:

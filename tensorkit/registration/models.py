@@ -7,12 +7,14 @@ a unit of any parameter moves the corners about equally far, which raw matrix en
 from __future__ import annotations
 
 import math
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from tensorkit.core.dtypes import Array
 
-MODELS = ("translation", "rigid", "affine", "homography")
+Model: TypeAlias = Literal["translation", "rigid", "affine", "homography"]
+MODELS: tuple[Model, ...] = get_args(Model)
 
 # Each parameter's place in the flattened 3x3 matrix. The rigid model's angle also has a mirror entry.
 _ENTRIES = {

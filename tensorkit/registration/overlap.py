@@ -21,9 +21,11 @@ from tensorkit.registration.pyramid import Level
 
 _LEAST_SHARE = 0.1  # of the smaller image
 _LEAST_SIDE = 4
+_CANDIDATE_ROWS = 48  # tried as the rectangle's top and bottom
+MOMENT_POWERS = 5  # 0 to 4: the product of two quadratics
 
 
-class Lost(Exception):  # noqa: N818  (it ends a search, and is no error)
+class SearchError(Exception):
     """The search cannot go on. The message says why."""
 
 
@@ -36,7 +38,7 @@ def _inside(level: Level, warp: Array, margin: float) -> Array:
 
 def _largest_rectangle(sides: Array, height: int, width: int, margin: int) -> tuple[int, int, int, int]:
     """(left, top, right, bottom), inclusive. The overlap is convex, so only the corners can leave it."""
-    ys = np.linspace(margin, height - 1 - margin, 48).round()
+    ys = np.linspace(margin, height - 1 - margin, _CANDIDATE_ROWS).round()
     a, rest = sides[:, :1], sides[:, 1:2] * ys + sides[:, 2:]
     bounds = -rest / np.where(np.abs(a) < 1e-12, 1e-12, a)
     lefts = np.ceil(np.where(a > -1e-12, bounds, 0).max(0).clip(margin, width))
@@ -63,7 +65,7 @@ class Overlap:
             (p.grey.shape[0] - 2 * self.margin) * (p.grey.shape[1] - 2 * self.margin) for p in level
         )
         if min(self.shape) < _LEAST_SIDE or self.area < _LEAST_SHARE * smaller:
-            raise Lost("the images overlap too little")
+            raise SearchError("the images overlap too little")
         self.corners = np.array([[left, right, left, right], [top, top, bottom, bottom], [1, 1, 1, 1]])
         (across, _, _), (_, down, _), _ = level.fixed.to_full
         x, y, _ = level.fixed.to_full @ self.corners.mean(1)
@@ -76,8 +78,8 @@ class Overlap:
             (np.arange(n) - (n - 1) / 2) / per
             for n, per in zip(self.shape, self.pixels_per_unit[::-1], strict=True)
         )
-        self._row_powers = wrap(np.ascontiguousarray(np.vander(v, 5, increasing=True).T, FLOAT32))
-        self._column_powers = np.vander(u, 5, increasing=True)
+        self._row_powers = wrap(np.ascontiguousarray(np.vander(v, MOMENT_POWERS, increasing=True).T, FLOAT32))
+        self._column_powers = np.vander(u, MOMENT_POWERS, increasing=True)
 
     @property
     def area(self) -> int:

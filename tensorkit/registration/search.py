@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.ops.arguments import split_axes, viewed
 from tensorkit.registration import pyramid, verdict
-from tensorkit.registration.models import MODELS, scale_and_shift
-from tensorkit.registration.overlap import Lost, Overlap
+from tensorkit.registration.models import MODELS, Model, scale_and_shift
+from tensorkit.registration.overlap import Overlap, SearchError
 from tensorkit.registration.pyramid import Level
 from tensorkit.registration.solvers import Loss, gauss_newton, quasi_newton
 
@@ -22,7 +22,8 @@ LOSSES = ("ncc", "mse")
 MIN_SIDE = 32
 
 # A level is done when a step moves the corners by fewer of its pixels than this.
-_FINE, _COARSE = 0.003, 0.03
+_FINE_TOLERANCE = 0.003
+_COARSE_TOLERANCE = 0.03
 _MOST_DISTORTION = 2  # any two images look alike once one is stretched far enough
 _JUDGED_SIDE = 96  # a level this large has detail that cannot agree by chance, and little noise
 
@@ -30,11 +31,13 @@ _JUDGED_SIDE = 96  # a level this large has detail that cannot agree by chance, 
 class Registration(NamedTuple):
     """What `register` found. For a batch, each field holds one entry per image.
 
-    - `transform`: the eight numbers that warp `moving` onto `fixed`; if not converged, a guess.
-    - `converged`: whether the search settled, on a warp under which the images match.
-    - `score`: how well their edges agree under it, from 0 to 1. A match needs 0.5, or more if tiny.
-    - `iterations`: the steps taken, over all resolutions.
-    - `message`: "converged", or why not.
+    Attributes:
+        transform: The `[8]` float32 matrix for `transform` that warps `moving` onto `fixed`. If the search
+            did not converge, it is only a guess.
+        converged: Whether the search settled, on a warp under which the images match.
+        score: How well their edges agree under it, from 0 to 1. A match needs 0.5, or more for tiny images.
+        iterations: The steps taken, over all resolutions.
+        message: "converged", or why not.
     """
 
     transform: Tensor
@@ -47,22 +50,31 @@ class Registration(NamedTuple):
 def register(
     moving: TensorLike,
     fixed: TensorLike,
-    model: str = "homography",
-    loss: str | Loss = "ncc",
+    model: Model = "homography",
+    loss: Literal["ncc", "mse"] | Loss = "ncc",
     *,
     initial: TensorLike | None = None,
     max_iterations: int = 50,
 ) -> Registration:
-    """Find the warp that lays `moving` onto `fixed`. Check the result's `converged` before using it.
+    """Find the warp that lays `moving` onto `fixed`.
 
-    The images are HW or HWC, at least 32 pixels a side, and may differ in size and dtype. NHWC
-    batches are registered pair by pair, or all onto one image. `model` is "translation", "rigid",
-    "affine" or "homography". `loss` is "ncc", which ignores brightness and contrast, or "mse"; both
-    compare the mean of the channels. It may also be any differentiable `loss(warped, fixed)`, which
-    gets smoothed HWC float32 crops that lie wholly in the overlap, and returns a scalar.
+    Check the result's `converged` before using it. The search is local, and runs from coarse to fine. No
+    gradient passes through it.
 
-    The search is local: it starts from `initial`, or else from the identity and, if that fails, the
-    likeliest shift. `max_iterations` holds for each resolution. No gradient passes through.
+    Args:
+        moving: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`. It is
+            finite, and at least 32 pixels a side.
+        fixed: The same, of any size and dtype. Batches are registered pair by pair, or all with one image.
+        model: The family of warps: "translation", "rigid", "affine" or "homography".
+        loss: "ncc", which ignores brightness and contrast, or "mse"; both compare the mean of the channels.
+            Or any differentiable `loss(warped, fixed)`, which gets smoothed `[height, width, channels]`
+            float32 crops that lie wholly in the overlap, and returns a scalar.
+        initial: The matrix to start from, `[8]` or `[batch, 8]`. By default the identity and, if that
+            fails, the likeliest shift.
+        max_iterations: The most steps at each resolution.
+
+    Returns:
+        A `Registration`, whose `transform` is `[8]`, or `[batch, 8]` if an input has a batch axis.
 
     >>> scene = tk.image.gaussian_blur(np.random.default_rng(0).random((80, 80)), 2)
     >>> found = tk.image.register(scene[:64, :64], scene[2:66, 5:69], "translation")
@@ -154,8 +166,8 @@ class _Search:
         try:
             self._descend(levels)
             message = "converged"
-        except Lost as lost:
-            message = str(lost)
+        except SearchError as error:
+            message = str(error)
         with np.errstate(all="ignore"):
             numbers = (self.warp.ravel()[:8] / self.warp[2, 2] + 0.0).astype(FLOAT32)
         return Registration(wrap(numbers), message == "converged", self.score, self.iterations, message)
@@ -167,9 +179,9 @@ class _Search:
             try:
                 if level is levels[0] and self.model != "translation":
                     # Far from the answer, more parameters would bend the image to fit.
-                    self._refine(level, "translation", 10 * _COARSE)
-                settled = self._refine(level, self.model, _FINE if last else _COARSE)
-            except Lost:
+                    self._refine(level, "translation", 10 * _COARSE_TOLERANCE)
+                settled = self._refine(level, self.model, _FINE_TOLERANCE if last else _COARSE_TOLERANCE)
+            except SearchError:
                 if level.side >= judged.side:
                     raise
                 self.warp = before
@@ -179,11 +191,11 @@ class _Search:
                 self.score = verdict.edge_score(seen, self.warp)
                 # A hopeless search stops here, before the costly levels.
                 if self.score < verdict.least_score(seen) * (1 if last else 0.5):
-                    raise Lost("the images are not alike")
+                    raise SearchError("the images are not alike")
         if not verdict.is_determined(seen, self.model):
-            raise Lost(f"the images have too little detail to fix a warp of model {self.model!r}")
+            raise SearchError(f"the images have too little detail to fix a warp of model {self.model!r}")
         if not settled:
-            raise Lost(f"the search had not settled after {self.limit} iterations")
+            raise SearchError(f"the search had not settled after {self.limit} iterations")
 
     def _refine(self, level: Level, model: str, tolerance: float) -> bool:
         """Improve the warp on one level, and say whether it settled."""
@@ -193,7 +205,7 @@ class _Search:
             for self.warp in self._steps(overlap, model, tolerance):  # noqa: B020
                 self.iterations += 1
                 if overlap.distortion(self.warp, self.start) > _MOST_DISTORTION:
-                    raise Lost("the search ran away")
+                    raise SearchError("the search ran away")
                 if self.iterations >= end:
                     return False
                 if not overlap.holds(self.warp):

@@ -12,7 +12,7 @@ from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor
 from tensorkit.ops.resample import gaussian_blur
 from tensorkit.registration.models import step_derivatives
-from tensorkit.registration.overlap import Lost, Overlap
+from tensorkit.registration.overlap import Overlap, SearchError
 from tensorkit.registration.terms import GAINS, IMAGE, Terms
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -21,6 +21,7 @@ Fit = Callable[[Array], Array]  # from a warp to the step that would best improv
 _LONGEST_STEP = 2.0  # pixels: about as far as a smoothed image is linear
 _DETAIL_SIGMA = 3
 _DAMPING = 1e-4  # holds still a parameter that the image says nothing about
+_ARMIJO = 1e-4  # the share of the predicted decrease that a step must achieve
 
 
 def _damping(hessian: Array) -> Array:
@@ -30,12 +31,12 @@ def _damping(hessian: Array) -> Array:
 
 def _squared_error(overlap: Overlap, model: str) -> tuple[Fit, Array]:
     terms, (moving, fixed) = Terms(overlap, overlap.fields), overlap.level
-    changes, hessian = terms.changes(model), terms.hessian(model)
+    jacobian, hessian = terms.jacobian(model), terms.hessian(model)
     gain, offset = moving.scale / fixed.scale, (moving.offset - fixed.offset) / fixed.scale
 
     def fit(warp: Array) -> Array:
         error = overlap.moving_grey(warp) * gain + offset - overlap.fields[2]
-        return -np.linalg.solve(hessian + _damping(hessian), changes @ terms.against(error))
+        return -np.linalg.solve(hessian + _damping(hessian), jacobian @ terms.inner_products(error))
 
     return fit, hessian
 
@@ -63,15 +64,15 @@ def _correlation(overlap: Overlap, warp: Array, model: str, robust: bool) -> tup
     fields = [_detail(field) for field in overlap.fields]
     weights = _weights(overlap, _detail(overlap.moving_grey(warp)), fields[2]) if robust else None
     terms = Terms(overlap, fields, weights)
-    hessian, columns = terms.hessian(model), np.concatenate([terms.changes(model), GAINS])
+    hessian, columns = terms.hessian(model), np.concatenate([terms.jacobian(model), GAINS])
     count, normal = len(hessian), columns @ terms.gram @ columns.T
     normal[:count, :count] += _damping(hessian)
     inverse = np.linalg.pinv(normal, 1e-14, hermitian=True)
 
     def fit(warp: Array) -> Array:
-        sums = terms.against(_detail(overlap.moving_grey(warp)))
+        sums = terms.inner_products(_detail(overlap.moving_grey(warp)))
         if not IMAGE @ sums > 1e-6 * (IMAGE @ terms.gram @ IMAGE):
-            raise Lost("the images are not alike")
+            raise SearchError("the images are not alike")
         step: Array = (inverse @ columns @ sums)[:count] * (IMAGE @ terms.gram @ IMAGE) / -(IMAGE @ sums)
         return step
 
@@ -126,9 +127,8 @@ def quasi_newton(overlap: Overlap, warp: Array, model: str, loss: Loss, toleranc
         )
         changes = changes.reshape(-1, 9)
         with np.errstate(invalid="ignore"):
-            return value.item(), (changes - changes[:, 8:] * matrix / matrix[8])[
-                :, :8
-            ] @ slope.numpy() / matrix[8]
+            normalised = changes - changes[:, 8:] * matrix / matrix[8]  # the quotient rule
+            return value.item(), normalised[:, :8] @ slope.numpy() / matrix[8]
 
     hessian = Terms(overlap, overlap.fields).hessian(model)
     count = len(hessian)
@@ -136,10 +136,10 @@ def quasi_newton(overlap: Overlap, warp: Array, model: str, loss: Loss, toleranc
     value, slope = evaluate(point)
     while True:
         if not (math.isfinite(value) and (value == 0 or np.isfinite(slope).all())):
-            raise Lost("the loss or its gradient is not finite")
+            raise SearchError("the loss or its gradient is not finite")
         if not np.isfinite(slope).all() or not slope.any():
             if evaluate(point + 1 / overlap.pixels_per_unit[0])[0] == value:
-                raise Lost("the loss does not depend on the warp")
+                raise SearchError("the loss does not depend on the warp")
             return
         step = -inverse @ slope
         reach = overlap.reach(model, step * (1e-6 / np.abs(step).max())) * np.abs(step).max() * 1e6
@@ -147,7 +147,7 @@ def quasi_newton(overlap: Overlap, warp: Array, model: str, loss: Loss, toleranc
         step *= length / reach
         while length >= tolerance:
             new_value, new_slope = evaluate(point + step)
-            if new_value <= value + 1e-4 * (slope @ step):
+            if new_value <= value + _ARMIJO * (slope @ step):
                 break
             step, length = step / 3, length / 3
         else:

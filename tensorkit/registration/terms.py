@@ -12,11 +12,18 @@ import numpy as np
 from tensorkit.core.dtypes import Array
 from tensorkit.core.tensor import Tensor
 from tensorkit.registration.models import flows
-from tensorkit.registration.overlap import Lost, Overlap
+from tensorkit.registration.overlap import MOMENT_POWERS, Overlap, SearchError
 
-_FIELD, _I, _J = np.unravel_index(np.arange(27), (3, 3, 3))
-IMAGE = np.eye(27)[18]  # the image itself, in terms
-GAINS = np.eye(27)[(_FIELD == 2) & (_I + _J <= 2)]  # the image under any quadratic gain; IMAGE first
+_SLOPE_X, _SLOPE_Y, _VALUE = _FIELDS = range(3)
+_POWERS = 3  # of each of u and v in a term
+_MONOMIALS = _POWERS**2
+_MIN_SLOPE_ENERGY = 1e-12  # per pixel: below it an image is flat
+
+# Term number t is field _FIELD[t] times v**_I[t] * u**_J[t].
+_FIELD, _I, _J = np.indices((len(_FIELDS), _POWERS, _POWERS)).reshape(3, -1)
+_BASIS = np.eye(len(_FIELD))
+GAINS = _BASIS[(_FIELD == _VALUE) & (_I + _J <= 2)]  # the image under each monomial of a quadratic gain
+IMAGE = GAINS[0]  # the image itself, in terms
 
 
 class Terms:
@@ -25,24 +32,27 @@ class Terms:
     def __init__(self, overlap: Overlap, fields: list[Tensor], weights: Tensor | None = None) -> None:
         self._overlap = overlap
         self._weighted = fields if weights is None else [field * weights for field in fields]
-        moments = np.empty((3, 3, 5, 5))
+        moments = np.empty((len(_FIELDS), len(_FIELDS), MOMENT_POWERS, MOMENT_POWERS))
         for a, field in enumerate(self._weighted):
             for b in range(a + 1):
                 moments[a, b] = moments[b, a] = overlap.moments(field * fields[b])
-        if not moments[0, 0, 0, 0] + moments[1, 1, 0, 0] > 1e-12 * overlap.area:
-            raise Lost("the fixed image has no detail")
+        slope_energy = moments[_SLOPE_X, _SLOPE_X, 0, 0] + moments[_SLOPE_Y, _SLOPE_Y, 0, 0]
+        if not slope_energy > _MIN_SLOPE_ENERGY * overlap.area:
+            raise SearchError("the fixed image has no detail")
         self.gram: Array = moments[_FIELD[:, None], _FIELD, _I[:, None] + _I, _J[:, None] + _J]
 
-    def against(self, plane: Tensor) -> Array:
+    def inner_products(self, plane: Tensor) -> Array:
         """The sum of `plane` times each term."""
-        return np.array([self._overlap.moments(plane * field)[:3, :3] for field in self._weighted]).ravel()
+        return np.array(
+            [self._overlap.moments(plane * field)[:_POWERS, :_POWERS] for field in self._weighted]
+        ).ravel()
 
-    def changes(self, model: str) -> Array:
+    def jacobian(self, model: str) -> Array:
         """Each parameter's change to the image, in terms: [parameters, 27]."""
         flow = flows(model) * (self._overlap.pixels_per_unit / 2)[:, None, None]
-        return np.concatenate([flow.reshape(-1, 18), np.zeros((len(flow), 9))], axis=1)
+        return np.concatenate([flow.reshape(len(flow), -1), np.zeros((len(flow), _MONOMIALS))], axis=1)
 
     def hessian(self, model: str) -> Array:
-        changes = self.changes(model)
-        matrix: Array = changes @ self.gram @ changes.T
+        jacobian = self.jacobian(model)
+        matrix: Array = jacobian @ self.gram @ jacobian.T
         return matrix

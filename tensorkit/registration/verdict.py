@@ -12,11 +12,14 @@ from tensorkit.registration.terms import Terms
 
 _TILES = 4  # along each side
 _LEAST_CONDITION = 1e-4
+_LEAST_SCORE = 0.5
+_CHANCE_SIDE = 150  # an overlap n pixels a side must score at least 1 - n / _CHANCE_SIDE
+_LEAST_TILE_SIDE = 16
 
 
 def least_score(overlap: Overlap) -> float:
     """The score that a match needs. Over few pixels, chance alone gives a high one."""
-    return max(0.5, 1 - math.sqrt(overlap.area) / 150)
+    return max(_LEAST_SCORE, 1 - math.sqrt(overlap.area) / _CHANCE_SIDE)
 
 
 def edge_score(overlap: Overlap, warp: Array) -> float:
@@ -29,7 +32,7 @@ def edge_score(overlap: Overlap, warp: Array) -> float:
     across, down = np.diff(pair, axis=2)[:, 1:], np.diff(pair, axis=1)[:, :, 1:]
     products = across[0] * across[1] + down[0] * down[1]
     for axis, size in enumerate(products.shape):
-        tiles = max(min(_TILES, size // 16), 1)
+        tiles = max(min(_TILES, size // _LEAST_TILE_SIDE), 1)
         products = np.add.reduceat(products, np.arange(tiles) * size // tiles, axis)
     energy = np.sqrt((across**2 + down**2).sum((1, 2)).prod())
     return min(float(np.abs(products).sum() / energy), 1.0) if energy > 0 else 0.0

@@ -1,8 +1,9 @@
 """The backward half of every sliding maximum: max pooling and dilation.
 
-A forward kernel finds the tap that won each window. Given those winners, the rest is linear:
-`WindowScatter` sends each `dy` to the input that won, `WindowTapSum` sums it per tap and channel,
-and each has a gather as its adjoint. A winner that is no tap's index stands for none.
+A forward kernel finds each window's argmax, the index of the tap that holds its maximum. These kernels
+take it as the input `winners`, and given it they are linear: `WindowScatter` sends each `dy` to the
+input at the argmax, `WindowTapSum` sums it per tap and channel, and each has a gather as its adjoint.
+An empty window has an index that is out of range.
 """
 
 from __future__ import annotations
@@ -36,12 +37,12 @@ def resolve(
     )
 
 
-def _checked(values: Spec, winners: Spec, x: Spec, attrs: dict[str, Any]) -> Window:
+def _checked(values: Spec, argmax: Spec, x: Spec, attrs: dict[str, Any]) -> Window:
     geometry = resolve(x, **attrs)
     checks.floating(values, "the gradient")
-    checks.shape_is(winners, "winners", geometry.output_shape)
-    if winners.dtype is not geometry.tap_dtype:
-        raise TypeError(f"winners must be {geometry.tap_dtype}, got {winners.dtype}")
+    checks.shape_is(argmax, "winners", geometry.output_shape)
+    if argmax.dtype is not geometry.tap_dtype:
+        raise TypeError(f"winners must be {geometry.tap_dtype}, got {argmax.dtype}")
     return geometry
 
 

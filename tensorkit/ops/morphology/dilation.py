@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,14 +26,27 @@ def dilation2d(
     strides: int | Sequence[int],
     pad: Padding,
     dilations: int | Sequence[int] = (1, 1),
-    data_format: str = "NHWC",
+    data_format: Literal["NHWC"] = "NHWC",
 ) -> Tensor:
-    """The maximum of `x + filter` over each window of HWC or NHWC images, channel by channel.
+    """Grey dilation: the maximum of `x + filter` over each window, channel by channel.
 
-    `filter` is `[height, width, channels]` and is not mirrored. A flat filter is zeros, not ones;
-    an entry of -inf is left out of the window. Padding never wins and NaN always does. An integer
-    dtype that `x` and `filter` share is kept, and saturates. At a tie the gradient goes to the
-    first tap.
+    Tap (i, j) of output (r, c) reads the padded input at row `r * strides[0] + i * dilations[0]` and column
+    `c * strides[1] + j * dilations[1]`. NaN propagates. At a tie the gradient goes to the first tap.
+
+    Args:
+        x: `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter: `[height, width, channels]`, not mirrored. A flat filter is zeros, not ones, and an entry of
+            -inf is left out of the window.
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+            Padding is left out of the window.
+        dilations: The spacing of the filter's taps: one integer, or (height, width).
+        data_format: Only "NHWC".
+
+    Returns:
+        `[out_height, out_width, channels]`, after any batch axis, in the common dtype of `x` and `filter`.
+        Integers saturate. A window without a pixel gives the dtype's lowest value.
 
     >>> tk.dilation2d([[[0], [0], [9], [0], [0]]], [[[1], [2], [3]]], 1, "same").tolist()
     [[[3], [12], [11], [10], [2]]]
@@ -77,7 +90,7 @@ def _plan(x: Spec, filter: Spec, strides: Any, pad: Any, dilations: Any = 1) -> 
 
 
 @plan("Dilation2DWinners", "dilation2d", ("x", "filter"))
-def _plan_winners(x: Spec, filter: Spec, strides: Any, pad: Any, dilations: Any = 1) -> Plan[Window]:
+def _plan_argmax(x: Spec, filter: Spec, strides: Any, pad: Any, dilations: Any = 1) -> Plan[Window]:
     geometry = _resolve(x, filter, strides, pad, dilations)
     checks.floating(filter, "filter")
     return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 4 * geometry.cost)
@@ -86,7 +99,7 @@ def _plan_winners(x: Spec, filter: Spec, strides: Any, pad: Any, dilations: Any 
 def _backward(
     kernels: Sequence[str | None], dy: Tensor, x: Tensor, filter: Tensor, attrs: dict[str, Any]
 ) -> list[Tensor | None]:
-    """Find the winners once, for both gradients."""
+    """Compute the argmax once, for both gradients."""
     filter = converted(filter, sum_dtype(x.dtype, filter.dtype))
     inputs = {"dy": dy, "winners": run_kernel("Dilation2DWinners", {"x": x, "filter": filter}, attrs), "x": x}
     options = {**attrs, "rank": 2, "filter_size": filter.shape[:2]}

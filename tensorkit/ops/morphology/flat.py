@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -35,12 +35,24 @@ def erosion2d(
     strides: int | Sequence[int],
     pad: Padding,
     dilations: int | Sequence[int] = (1, 1),
-    data_format: str = "NHWC",
+    data_format: Literal["NHWC"] = "NHWC",
 ) -> Tensor:
-    """The minimum of `x - filter` over each window, with the filter mirrored, as in TensorFlow.
+    """Grey erosion: the minimum of `x - filter` over each window, with the filter mirrored.
 
-    It is `-dilation2d(-x, filter[::-1, ::-1])`, and takes the same options. `x` may also be HW,
-    and `filter` then `[height, width]`.
+    As in TensorFlow, it is `-dilation2d(-x, filter[::-1, ::-1])`.
+
+    Args:
+        x: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        filter: `[height, width, channels]`, or `[height, width]` if `x` has no channel axis.
+        strides: The step between windows: one integer, or (height, width).
+        pad: "valid" (none), "same" (each output side is `ceil(side / stride)`), an integer for every edge,
+            or a [before, after] pair for each of the four axes, with [0, 0] for the batch and the channels.
+            Padding is left out of the window.
+        dilations: The spacing of the filter's taps: one integer, or (height, width).
+        data_format: Only "NHWC".
+
+    Returns:
+        The eroded images at the rank of `x`, in the common dtype of `x` and `filter`. Integers saturate.
 
     >>> tk.erosion2d([[9, 9, 0, 9, 9]], [[1, 2, 3]], 1, "same").tolist()
     [[7, -1, -2, -3, 6]]
@@ -69,28 +81,43 @@ def _inverted(x: Tensor) -> Tensor:
 
 
 def dilate(images: TensorLike, footprint: Footprint) -> Tensor:
-    """The maximum under a footprint, at each pixel of HW, HWC or NHWC images. The dtype stays.
+    """Flat dilation: the maximum under a footprint, at each pixel.
 
-    `footprint` is a size, (height, width), or a 2-D array of booleans such as `disk(3)`. It is not
-    mirrored, and its entry (height // 2, width // 2) lies on the pixel, as in OpenCV and SciPy's
-    `maximum_filter`. Pixels outside the image never win and NaN always does. At a tie the gradient
-    goes to the first pixel.
+    The footprint is not mirrored, and its entry (height // 2, width // 2) lies on the pixel, as in OpenCV
+    and SciPy's `maximum_filter`. Pixels outside the image are left out, and NaN propagates. At a tie the
+    gradient goes to the first pixel.
+
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        footprint: A size, (height, width), or a 2-D array of booleans such as `disk(3)`.
+
+    Returns:
+        A tensor of the shape and dtype of `images`.
 
     >>> tk.image.dilate([[0, 0, 9, 0, 0]], 3).tolist()
     [[0, 9, 9, 9, 0]]
     """
     with named_errors("dilate"):
-        return _filter(images, _frozen(footprint), minimum=False)
+        return _filter(images, _footprint_attrs(footprint), minimum=False)
 
 
 def erode(images: TensorLike, footprint: Footprint) -> Tensor:
-    """The minimum under a footprint: see `dilate`.
+    """Flat erosion: the minimum under a footprint, at each pixel.
+
+    The footprint's place, the edges, NaN and ties are as in `dilate`.
+
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        footprint: A size, (height, width), or a 2-D array of booleans such as `disk(3)`.
+
+    Returns:
+        A tensor of the shape and dtype of `images`.
 
     >>> tk.image.erode([[9, 9, 0, 9, 9]], 3).tolist()
     [[9, 0, 0, 0, 9]]
     """
     with named_errors("erode"):
-        return _filter(images, _frozen(footprint), minimum=True)
+        return _filter(images, _footprint_attrs(footprint), minimum=True)
 
 
 def opening(images: TensorLike, footprint: Footprint) -> Tensor:
@@ -98,12 +125,19 @@ def opening(images: TensorLike, footprint: Footprint) -> Tensor:
 
     The second step mirrors the footprint, so that nothing shifts and no pixel gets brighter.
 
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        footprint: A size, (height, width), or a 2-D array of booleans such as `disk(3)`.
+
+    Returns:
+        A tensor of the shape and dtype of `images`.
+
     >>> tk.image.opening([[0, 9, 0, 9, 9, 0]], (1, 2)).tolist()
     [[0, 0, 0, 9, 9, 0]]
     """
     with named_errors("opening"):
-        frozen = _frozen(footprint)
-        return _filter(_filter(images, frozen, minimum=True), frozen, minimum=False, mirrored=True)
+        attrs = _footprint_attrs(footprint)
+        return _filter(_filter(images, attrs, minimum=True), attrs, minimum=False, mirrored=True)
 
 
 def closing(images: TensorLike, footprint: Footprint) -> Tensor:
@@ -111,16 +145,29 @@ def closing(images: TensorLike, footprint: Footprint) -> Tensor:
 
     The second step mirrors the footprint, so that nothing shifts and no pixel gets darker.
 
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        footprint: A size, (height, width), or a 2-D array of booleans such as `disk(3)`.
+
+    Returns:
+        A tensor of the shape and dtype of `images`.
+
     >>> tk.image.closing([[9, 0, 9, 0, 0, 9]], (1, 2)).tolist()
     [[9, 9, 9, 0, 0, 9]]
     """
     with named_errors("closing"):
-        frozen = _frozen(footprint)
-        return _filter(_filter(images, frozen, minimum=False), frozen, minimum=True, mirrored=True)
+        attrs = _footprint_attrs(footprint)
+        return _filter(_filter(images, attrs, minimum=False), attrs, minimum=True, mirrored=True)
 
 
 def disk(radius: float) -> Array:
-    """A footprint of the pixels within `radius` of its centre, as a NumPy array. At most 4096.
+    """A footprint of the pixels within `radius` of its centre.
+
+    Args:
+        radius: In pixels, from 0 to 4096.
+
+    Returns:
+        A square NumPy array of booleans, whose side is `2 * int(radius) + 1`.
 
     >>> tk.image.disk(1).astype(int).tolist()
     [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
@@ -133,7 +180,7 @@ def disk(radius: float) -> Array:
     return squares[:, None] + squares <= radius * radius
 
 
-def _frozen(footprint: Any) -> dict[str, Any]:
+def _footprint_attrs(footprint: Any) -> dict[str, Any]:
     """A footprint as the kernel's attrs."""
     if isinstance(footprint, int):
         return {"size": footprint}
@@ -186,7 +233,7 @@ def _mask(taps: Any, size: tuple[int, ...]) -> Array:
 
 
 @gradient("FlatMorphology", "x", save="x")
-def _to_winners(dy: Tensor, call: Saved) -> Tensor:
+def _gradient(dy: Tensor, call: Saved) -> Tensor:
     flat: Flat = call.plan.geometry
     if dy.size == 0:
         return dy

@@ -21,7 +21,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.plan import Shape
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, refuse_followed_list, wrap
-from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS
+from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, FillMode, Interpolation
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.shape import reshape
@@ -30,32 +30,50 @@ from tensorkit.ops.warp.transform import transform
 Entries = list[Any]  # of a 3x3 matrix, row by row
 
 _DEGENERATE = 1e-10  # a determinant this small beside its own terms is only their rounding
+_SIZE_TOLERANCE = 1e-6  # pixels: rounding error must not add a row to an expanded image
 
 
 def rotation_matrix(degrees: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
-    """The eight numbers that turn a picture anticlockwise about `center`, which is (x, y).
+    """The `transform` matrix that rotates a picture anticlockwise.
 
     Like every matrix helper, it takes a leading batch axis on any argument, and is differentiable.
+
+    Args:
+        degrees: The angle: a number or `[batch]`.
+        center: The point (x, y) that stays in place: `[2]` or `[batch, 2]`.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
 
     >>> tk.image.rotation_matrix(90, center=(1, 1)).tolist()
     [0.0, -1.0, 2.0, 1.0, 0.0, 0.0, 0.0, 0.0]
     """
     with named_errors("rotation_matrix"):
         (angle,), (x, y) = _entries(degrees, "degrees", (), center), _entries(center, "center", (2,), degrees)
-        return _packed(_turn(angle, x, y, x, y), degrees, center)
+        return _packed(_rotation(angle, x, y, x, y), degrees, center)
 
 
 def scale_matrix(factor: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
-    """The eight numbers that enlarge a picture about `center` by `factor`: one, or (x, y).
+    """The `transform` matrix that enlarges a picture.
 
-    For one factor per image, give `[batch, 2]`. A negative factor mirrors.
+    Args:
+        factor: A number, (x, y), or `[batch, 2]` for a factor per image. A negative factor mirrors.
+        center: The point (x, y) that stays in place: `[2]` or `[batch, 2]`.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
+
+    Raises:
+        ValueError: If a factor is 0.
 
     >>> tk.image.scale_matrix(2).tolist()
     [0.5, 0.0, 0.0, 0.0, 0.5, 0.0, 0.0, 0.0]
     """
     with named_errors("scale_matrix"):
-        lone = as_tensor(factor, "scale_matrix").ndim == 0
-        fx, fy = (_entries(factor, "factor", () if lone else (2,), center) * 2)[:2]
+        is_scalar = as_tensor(factor, "scale_matrix").ndim == 0
+        fx, fy = (_entries(factor, "factor", () if is_scalar else (2,), center) * 2)[:2]
         if not (np.all(np.asarray(fx)) and np.all(np.asarray(fy))):
             raise ValueError("factor cannot be 0")
         x, y = _entries(center, "center", (2,), factor)
@@ -63,7 +81,14 @@ def scale_matrix(factor: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
 
 
 def shift_matrix(offset: TensorLike) -> Tensor:
-    """The eight numbers that move a picture by `offset`, which is (right, down).
+    """The `transform` matrix that translates a picture.
+
+    Args:
+        offset: (right, down) in pixels: `[2]` or `[batch, 2]`.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
 
     >>> tk.image.shift_matrix((3, 0)).tolist()
     [1.0, 0.0, -3.0, 0.0, 1.0, 0.0, 0.0, 0.0]
@@ -74,7 +99,18 @@ def shift_matrix(offset: TensorLike) -> Tensor:
 
 
 def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
-    """The eight numbers that move four points (x, y) of a picture, `source`, to `target`.
+    """The `transform` matrix that moves four points of a picture to four others.
+
+    Args:
+        source: The points (x, y) in the input: `[4, 2]` or `[batch, 4, 2]`.
+        target: Where they land in the output, in the same form.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
+
+    Raises:
+        ValueError: If three points of `source` or of `target` lie on one line.
 
     >>> square = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
     >>> tk.image.homography_matrix(square, 2 * square).tolist()
@@ -87,7 +123,14 @@ def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
 
 
 def compose_matrices(*matrices: TensorLike) -> Tensor:
-    """The eight numbers of one warp that does what `matrices` do to a picture, first to last.
+    """The `transform` matrix that applies several warps in turn.
+
+    Args:
+        *matrices: The warps in the order that they act on the picture, each `[8]` or `[batch, 8]`.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
 
     >>> tk.image.compose_matrices(tk.image.shift_matrix((3, 0)), tk.image.scale_matrix(2)).tolist()
     [0.5, 0.0, -3.0, 0.0, 0.5, 0.0, 0.0, 0.0]
@@ -100,7 +143,17 @@ def compose_matrices(*matrices: TensorLike) -> Tensor:
 
 
 def invert_matrix(matrix: TensorLike) -> Tensor:
-    """The eight numbers that undo a warp.
+    """The `transform` matrix that undoes a warp.
+
+    Args:
+        matrix: `[8]` or `[batch, 8]`.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
+
+    Raises:
+        ValueError: If the matrix is singular, or its inverse sends the pixel (0, 0) to infinity.
 
     >>> tk.image.invert_matrix(tk.image.scale_matrix(2)).tolist()
     [2.0, 0.0, 0.0, 0.0, 2.0, 0.0, 0.0, 0.0]
@@ -113,10 +166,16 @@ def invert_matrix(matrix: TensorLike) -> Tensor:
 
 
 def matrix_to_3x3(matrix: TensorLike) -> Tensor:
-    """The eight numbers and a final 1, as 3x3. It still maps the output to the input.
+    """A `transform` matrix as a 3x3 one, whose last entry is 1.
 
-    That is what OpenCV's `warpPerspective` takes with `WARP_INVERSE_MAP`, and the inverse of what it
-    takes without.
+    It still maps the output to the input. That is what OpenCV's `warpPerspective` takes with
+    `WARP_INVERSE_MAP`, and the inverse of what it takes without.
+
+    Args:
+        matrix: `[8]` or `[batch, 8]`.
+
+    Returns:
+        `[3, 3]` or `[batch, 3, 3]`. float32, or float64 for a float64 tensor.
 
     >>> tk.image.matrix_to_3x3([1, 0, 5, 0, 1, 0, 0, 0]).tolist()
     [[1.0, 0.0, 5.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
@@ -127,9 +186,19 @@ def matrix_to_3x3(matrix: TensorLike) -> Tensor:
 
 
 def matrix_from_3x3(matrix: TensorLike) -> Tensor:
-    """The eight numbers of a 3x3 matrix, or an affine 2x3 one, that maps the output to the input.
+    """The `transform` matrix of a 3x3 or affine 2x3 matrix that maps the output to the input.
 
     OpenCV's matrices map the other way: pass the result to `invert_matrix`.
+
+    Args:
+        matrix: `[3, 3]` or `[2, 3]`, with or without a leading batch axis.
+
+    Returns:
+        `[8]`, or `[batch, 8]` if an argument has a batch axis. float32, or float64 if an argument is a
+        float64 tensor.
+
+    Raises:
+        ValueError: If the last entry of a 3x3 matrix is 0.
 
     >>> tk.image.matrix_from_3x3([[2, 0, 10], [0, 2, 0], [0, 0, 2]]).tolist()
     [1.0, 0.0, 5.0, 0.0, 1.0, 0.0, 0.0, 0.0]
@@ -144,15 +213,27 @@ def rotate(
     images: TensorLike,
     degrees: TensorLike,
     *,
-    interpolation: str = "bilinear",
-    fill_mode: str = "constant",
+    interpolation: Interpolation = "bilinear",
+    fill_mode: FillMode = "constant",
     fill_value: float = 0,
     expand: bool = False,
 ) -> Tensor:
-    """Turn HW, HWC or NHWC images anticlockwise about their centre. The dtype stays.
+    """Rotate images anticlockwise about their centre.
 
-    `degrees` is one angle or one per image, and has a gradient too. With `expand` the result grows
-    to hold the whole picture. The other options are those of `transform`.
+    Quarter turns only move pixels. Both `images` and `degrees` have a gradient.
+
+    Args:
+        images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
+        degrees: One angle, or `[batch]`.
+        interpolation: "bilinear", or "nearest", which labels and booleans need.
+        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "wrap" or "nearest"
+            (the edge pixel).
+        fill_value: The value outside the image under "constant".
+        expand: Whether the result grows to hold the whole picture.
+
+    Returns:
+        The images in their own dtype, and in their own shape unless `expand` is set. Integers round and
+        saturate.
 
     >>> tk.image.rotate([[1, 2, 3], [4, 5, 6]], 90, expand=True).tolist()
     [[3, 6], [2, 5], [1, 4]]
@@ -168,18 +249,18 @@ def rotate(
             raise ValueError(f"degrees must be one angle or one per image, got shape {angle.shape}")
         out_height, out_width = height, width
         if checks.flag(expand, "expand"):
-            out_height, out_width = _turned_size(np.asarray(angle), height, width)
+            out_height, out_width = _rotated_size(np.asarray(angle), height, width)
         centres = ((n - 1) / 2 for n in (width, height, out_width, out_height))
-        matrix = _packed(_turn(angle, *centres), x, degrees)
+        matrix = _packed(_rotation(angle, *centres), x, degrees)
         options = (interpolation, fill_mode, fill_value, (out_height, out_width))
         dtype = FLOAT32 if x.dtype.kind == "b" else x.dtype
         return converted(with_channels(lambda x: transform(x, matrix, *options, dtype=dtype), x), x.dtype)
 
 
-def _turned_size(degrees: Array, height: int, width: int) -> tuple[int, int]:
+def _rotated_size(degrees: Array, height: int, width: int) -> tuple[int, int]:
     cos, sin = np.abs(_cos_and_sin(degrees))
     down, across = (np.max(a * cos + b * sin, initial=1) for a, b in ((height, width), (width, height)))
-    return math.ceil(down - 1e-6), math.ceil(across - 1e-6)
+    return math.ceil(down - _SIZE_TOLERANCE), math.ceil(across - _SIZE_TOLERANCE)
 
 
 def _cos_and_sin(degrees: Any) -> list[Any]:
@@ -196,7 +277,7 @@ def _cos_and_sin(degrees: Any) -> list[Any]:
     return [cos * c - sin * s, sin * c + cos * s]
 
 
-def _turn(degrees: Any, x: Any, y: Any, out_x: Any, out_y: Any) -> Entries:
+def _rotation(degrees: Any, x: Any, y: Any, out_x: Any, out_y: Any) -> Entries:
     """A rotation about (x, y), which lands on (out_x, out_y)."""
     cos, sin = _cos_and_sin(degrees)
     return [cos, -sin, x - cos * out_x + sin * out_y, sin, cos, y - sin * out_x - cos * out_y, 0, 0]

@@ -20,7 +20,13 @@ from tensorkit.ops.warp.transform import transform
 
 @composed
 def flip_left_right(image: TensorLike) -> Tensor:
-    """Mirror HWC or NHWC images along their width.
+    """Mirror images along their width.
+
+    Args:
+        image: `[height, width, channels]` or `[batch, height, width, channels]`.
+
+    Returns:
+        A tensor of the same shape and dtype.
 
     >>> tk.image.flip_left_right([[[1], [2], [3]]]).tolist()
     [[[3], [2], [1]]]
@@ -35,11 +41,18 @@ def rotate_with_offset(
     fill_value: float | Sequence[float] = 0,
     center: float | Sequence[float] = 0.5,
 ) -> Tensor:
-    """Turn HWC or NHWC images anticlockwise, by nearest sampling. The size and the dtype stay.
+    """Rotate images anticlockwise about a chosen point, by nearest sampling.
 
-    The pivot is the pixel position `(center[0] * width, center[1] * height)`, so 0.5 is half a
-    pixel right of and below the middle. `fill_value` is a number or one for each channel; three
-    for an image of four channels leave its alpha at 255.
+    Args:
+        image: `[height, width, channels]` or `[batch, height, width, channels]`.
+        radians: The angle.
+        fill_value: The value outside the image: a number, or one for each channel. Three numbers for an
+            image of four channels leave its alpha at 255.
+        center: The pivot as a fraction of the image: one number, or (x, y). It is the pixel position `(x *
+            width, y * height)`, so 0.5 is half a pixel right of and below the middle.
+
+    Returns:
+        A tensor of the same shape and dtype.
 
     >>> tk.image.rotate_with_offset([[[1], [2]], [[3], [4]]], np.pi / 2, center=0.25).tolist()
     [[[2], [4]], [[1], [3]]]

@@ -13,7 +13,7 @@ from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
-from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, Warp
+from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, FillMode, Interpolation, Warp
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.resize import image_size, interpolated_dtype
 from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (registers the gradients' gradients)
@@ -22,21 +22,32 @@ from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (regis
 def transform(
     image: TensorLike,
     transforms: TensorLike,
-    interpolation: str = "nearest",
-    fill_mode: str = "constant",
+    interpolation: Interpolation = "nearest",
+    fill_mode: FillMode = "constant",
     fill_value: float = 0,
     output_shape: Sequence[int] | None = None,
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Warp HWC or NHWC images by a projective transform.
+    """Warp images by a projective transform.
 
-    `transforms` is `[batch, 8]`, or one row for all. Output pixel (x, y) reads the input at
-    `((a0 x + a1 y + a2) / k, (a3 x + a4 y + a5) / k)`, where `k = a6 x + a7 y + 1`.
-    `interpolation` is "nearest" or "bilinear". `fill_mode` says what lies outside the image:
-    "constant" (`fill_value`), "reflect", "wrap" or "nearest". A position that is not finite
-    gives `fill_value`. The result is float32 (float64 for float64) unless `dtype` says otherwise;
-    integer results round and saturate. Under "nearest" the gradient of `transforms` is zero.
+    Output pixel (x, y) reads the input at `((a0 x + a1 y + a2) / k, (a3 x + a4 y + a5) / k)`, where `k = a6
+    x + a7 y + 1`. A position that is not finite gives `fill_value`. Both `image` and `transforms` have a
+    gradient; under "nearest" that of `transforms` is zero.
+
+    Args:
+        image: `[height, width, channels]` or `[batch, height, width, channels]`.
+        transforms: a0 to a7: `[batch, 8]`, or one row for all images.
+        interpolation: "nearest" or "bilinear".
+        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "wrap" or "nearest"
+            (the edge pixel).
+        fill_value: The value outside the image under "constant".
+        output_shape: The result's (height, width). By default the image's.
+        dtype: The result's dtype. Integer results round and saturate.
+
+    Returns:
+        The warped images, at the rank of `image`. Without `dtype` they are float32, or float64 if an input
+        is.
 
     >>> tk.image.transform([[[1.0], [2.0], [3.0]]], [1, 0, 1, 0, 1, 0, 0, 0]).tolist()
     [[[2.0], [3.0], [0.0]]]
