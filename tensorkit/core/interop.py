@@ -21,8 +21,17 @@ _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 def from_dlpack(x: Any) -> Tensor:
     """A tensor that shares the host memory of a PyTorch, JAX, NumPy or other DLPack array.
 
-    As with `from_numpy`, the dtype is kept, later edits show in the tensor, and an array that is
-    not C-contiguous is copied.
+    As with `from_numpy`, the dtype is kept, later edits show in the tensor, and an array that is not
+    C-contiguous is copied.
+
+    Args:
+        x: An object with a `__dlpack__` method, whose values are in host memory.
+
+    Returns:
+        A host tensor of the shape and dtype of `x`.
+
+    Raises:
+        ValueError: If `x` is on a GPU, or has a dtype that NumPy lacks.
 
     >>> tk.from_dlpack(np.arange(3.0))
     Tensor([0., 1., 2.], dtype=float64)

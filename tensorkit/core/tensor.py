@@ -67,21 +67,47 @@ class Tensor(_Attached):
         return self._spec.device
 
     def numpy(self) -> Array:
-        """The values as a read-only array. On the host it is a view, not a copy."""
+        """The values as a read-only NumPy array.
+
+        No gradient passes through.
+
+        Returns:
+            An array of the tensor's shape and dtype. On the host it is a view, not a copy.
+        """
         view: Array = move(self._data, self._spec, HOST).view()
         view.flags.writeable = False
         return view
 
     def item(self) -> Any:
-        """The only value, as a Python number."""
+        """The only value, as a Python number.
+
+        Returns:
+            A bool, int, float or complex.
+
+        Raises:
+            ValueError: If the tensor does not have exactly one element.
+        """
         return self._only("item")
 
     def tolist(self) -> Any:
-        """The values as nested Python lists."""
+        """The values as nested Python lists.
+
+        Returns:
+            A list for each axis, or one number for shape ().
+        """
         return self.numpy().tolist()
 
     def to(self, device: str) -> Tensor:
-        """The same values on `device`. Gradients pass through."""
+        """The same values on a device.
+
+        Gradients pass through.
+
+        Args:
+            device: "cpu" or "opencl".
+
+        Returns:
+            A tensor of the same shape and dtype. Nothing is copied if it is there already.
+        """
         source = self._keep()
         if device == source.device:
             return source
@@ -231,9 +257,21 @@ def tensor(
 ) -> Tensor:
     """Copy numbers, nested lists or an array into a new tensor.
 
-    Python ints give int32 (int64 if they do not fit) and floats give float32. Arrays keep their
-    dtype, except that float64 and complex128 narrow unless `dtype` asks for float64. `device`
-    defaults to the chosen backend's. No gradient passes through.
+    Python ints give int32 (int64 if they do not fit) and floats give float32. Arrays keep their dtype,
+    except that float64 and complex128 narrow unless `dtype` asks for float64. No gradient passes through.
+
+    Args:
+        values: A number, nested lists or tuples, a NumPy array or a tensor.
+        shape: A shape to give the elements, in which one size may be -1, or None for their own.
+        dtype: The result's dtype, or None to choose it as above.
+        device: "cpu" or "opencl". None stands for a tensor's own, and otherwise for the chosen backend's.
+
+    Returns:
+        A tensor that shares no memory with `values`.
+
+    Raises:
+        ValueError: If Python numbers do not fit an integer `dtype`, or the lists are ragged.
+        TypeError: If the values are not numbers, or are complex and `dtype` is not.
 
     >>> tk.tensor([1, 2, 3, 4], shape=(2, 2)).tolist()
     [[1, 2], [3, 4]]
@@ -252,8 +290,14 @@ def tensor(
 def from_numpy(a: Array) -> Tensor:
     """A tensor that shares an array's memory and keeps its dtype, float64 included.
 
-    Editing the array afterwards changes the tensor, and any gradient that saved it. An array that
-    is not C-contiguous, aligned and in native byte order is copied.
+    Editing the array afterwards changes the tensor, and any gradient that saved it. An array that is not
+    C-contiguous, aligned and in native byte order is copied.
+
+    Args:
+        a: A NumPy array of a supported dtype.
+
+    Returns:
+        A host tensor of the array's shape and dtype.
 
     >>> tk.from_numpy(np.arange(3.0)).dtype
     dtype('float64')

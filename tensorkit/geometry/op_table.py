@@ -2,7 +2,7 @@
 
 A row's `floats` and `integers` are OpenCL C expressions in the operands a, b and c. They serve
 scalars and vectors alike: `T` is the operands' type, and a test gives any non-zero value for true.
-The C backend finds its version in src_c/kernels/elementwise.c under the row's name.
+The C backend finds its version in src_c/kernels/elementwise/ under the row's name.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 class Row(NamedTuple):
     op: str
     inputs: tuple[str, ...]
-    rule: str  # how the dtypes follow from the inputs': see ops/elementwise.py
+    rule: str  # how the dtypes follow from the inputs': see ops/elementwise/operands.py
     numpy: Callable[..., Any]
     floats: str | None = None
     integers: str | None = None

@@ -24,6 +24,13 @@ _ELLIPSIS = "..."
 def dot(t1: TensorLike, t2: TensorLike) -> Tensor:
     """The product of two vectors or matrices, or of one of each.
 
+    Args:
+        t1: A vector `[depth]` or a matrix `[rows, depth]`.
+        t2: A vector `[depth]` or a matrix `[depth, columns]`.
+
+    Returns:
+        A tensor of shape `t1.shape[:-1] + t2.shape[1:]`, in the dtype that `matmul` gives.
+
     >>> tk.dot([1.0, 2.0], [3.0, 4.0]).item()
     11.0
     """
@@ -37,7 +44,14 @@ def dot(t1: TensorLike, t2: TensorLike) -> Tensor:
 
 @composed
 def outer_product(v1: TensorLike, v2: TensorLike) -> Tensor:
-    """The matrix of every element of the vector `v1` times every element of the vector `v2`.
+    """Multiply every element of one vector by every element of another.
+
+    Args:
+        v1: A vector `[rows]`.
+        v2: A vector `[columns]`.
+
+    Returns:
+        A matrix `[rows, columns]` in the promoted dtype.
 
     >>> tk.outer_product([1, 2], [3, 4]).tolist()
     [[3, 4], [6, 8]]
@@ -63,8 +77,16 @@ class _Term(NamedTuple):
 def einsum(equation: str, *tensors: TensorLike) -> Tensor:
     """Multiply tensors and sum over the axes whose letters are not in the result, as NumPy does.
 
-    The equation may leave out "->", repeat a letter to take a diagonal, and use "..." for axes
-    that broadcast. Three or more tensors are multiplied in a cheap order.
+    Three or more tensors are multiplied in a cheap order.
+
+    Args:
+        equation: A letter for each axis, such as "ij,jk->ik". It may leave out "->", repeat a letter to
+            take a diagonal, and use "..." for axes that broadcast.
+        *tensors: One tensor for each term on the left.
+
+    Returns:
+        A tensor with an axis for each letter on the right, in the promoted dtype. Sums and products of
+        small integers widen as in `sum`.
 
     >>> tk.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1]).tolist()
     [12, 34]

@@ -17,9 +17,18 @@ from tensorkit.ops.shape import reshape
 
 @composed
 def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
-    """How often each integer below `size` occurs in `x`, as float32, or the sum of its `weights`.
+    """Count how often each integer occurs, or add up its weights.
 
-    Larger values are left out, and negative ones are an error.
+    Args:
+        x: Integers of any shape, 0 or more.
+        weights: What each element adds to its bin, of the shape of `x`. None or [] counts each as 1.
+        size: The number of bins. Values of `size` or more are left out.
+
+    Returns:
+        A vector `[size]`: float32 counts, or sums in the dtype that `sum(weights)` would have.
+
+    Raises:
+        ValueError: If a value of `x` is negative.
 
     >>> tk.bincount([1, 1, 3, 9], None, 4).tolist()
     [0.0, 2.0, 0.0, 1.0]
@@ -31,7 +40,19 @@ def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
 def dense_bincount(
     x: TensorLike, weights: TensorLike | None, size: int, binary_output: bool = False
 ) -> Tensor:
-    """`bincount` of a vector, or of each row of a matrix. `binary_output` gives 1 for any count above 0.
+    """`bincount` of a vector, or of each row of a matrix.
+
+    Args:
+        x: Integers `[count]` or `[rows, count]`, 0 or more.
+        weights: What each element adds to its bin, of the shape of `x`. None or [] counts each as 1.
+        size: The number of bins. Values of `size` or more are left out.
+        binary_output: Whether a bin is 1 if its integer occurs at all, whatever the weights.
+
+    Returns:
+        A tensor `[size]` or `[rows, size]`, in the dtype that `bincount` gives.
+
+    Raises:
+        ValueError: If a value of `x` is negative.
 
     >>> tk.dense_bincount([[0, 0], [1, 2]], None, 3).tolist()
     [[2.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
@@ -70,7 +91,16 @@ def _count(slots: Array, total: int) -> Tensor:
 
 @composed
 def confusion_matrix(labels: TensorLike, predictions: TensorLike, num_classes: int) -> Tensor:
-    """Counts of each pair of classes: the label picks the row and the prediction the column.
+    """Count each pair of a true class and a predicted one.
+
+    Args:
+        labels: A vector of the true classes, whole numbers from 0 to `num_classes - 1`.
+        predictions: A vector of as many predicted classes.
+        num_classes: The number of classes.
+
+    Returns:
+        An int32 matrix `[num_classes, num_classes]`, in which the label picks the row and the prediction
+        the column.
 
     >>> tk.confusion_matrix([0, 1, 1], [0, 0, 1], 2).tolist()
     [[1, 0], [1, 1]]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tensorkit.core import checks, limits
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DTypeLike, as_dtype, to_array
-from tensorkit.core.plan import spec_of
+from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, tensor
 from tensorkit.ops.arguments import composed, like, operand
 from tensorkit.ops.elementwise.cast import converted
@@ -22,6 +22,14 @@ from tensorkit.ops.shape import reshape
 @composed
 def scalar(value: TensorLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of shape () that holds one number.
+
+    Args:
+        value: A number, or an array or tensor of shape ().
+        dtype: The result's dtype, or None to choose it as `tk.tensor` does.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of shape ().
 
     >>> tk.scalar(3)
     Tensor(3, dtype=int32)
@@ -41,10 +49,19 @@ def range(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """The numbers from `start` up to but without `stop`, or from 0 to `start` if that is alone.
+    """Evenly stepped numbers from `start` up to, but without, `stop`.
 
-    Integers give int32 (int64 if they do not fit), and any float gives float32. A step that leads
-    away from `stop` gives an empty tensor.
+    Args:
+        start: The first number. If it is given alone it is the stop, and the first is 0.
+        stop: The end, which is left out.
+        step: The difference between neighbours, not 0. One that leads away from `stop` gives an empty
+            tensor.
+        dtype: The result's dtype. By default integers give int32 (int64 if they do not fit) and any float
+            gives float32.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A vector of `ceil((stop - start) / step)` numbers.
 
     >>> tk.range(4).tolist(), tk.range(1.0, 0.0, -0.5).tolist()
     ([0, 1, 2, 3], [1.0, 0.5])
@@ -55,7 +72,7 @@ def range(
     if step == 0:
         raise ValueError("step must not be 0")
     whole = all(isinstance(value, int) for value in (start, stop, step))
-    steps = -((start - stop) // step) if whole else (stop - start) / step
+    steps = ceil_div(int(stop - start), int(step)) if whole else (stop - start) / step
     count = math.ceil(min(max(steps, 0), 2**63))
     limits.check_output(spec_of((count,), INT64))
     # The ends choose the dtype, and are refused if they do not fit the one that was asked for.
@@ -86,7 +103,17 @@ def linspace(
     dtype: DTypeLike = "float32",
     device: str | None = None,
 ) -> Tensor:
-    """`num` evenly spaced numbers, both ends included. Ends that are tensors have a gradient.
+    """Evenly spaced numbers from `start` to `stop`, both included.
+
+    Args:
+        start: The first number. A tensor of shape () has a gradient.
+        stop: The last number, likewise.
+        num: How many numbers, 1 or more.
+        dtype: The result's dtype.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of shape `(num,)` in `dtype`.
 
     >>> tk.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
@@ -94,13 +121,13 @@ def linspace(
     count = checks.integer(num, "num", 1)
     limits.check_output(spec_of((count,), FLOAT64))
     if isinstance(start, Tensor) or isinstance(stop, Tensor):
-        shares = tensor(np.linspace(0, 1, count), dtype=FLOAT64, device=device)
-        low, high = (like(end, "each end", shares) for end in (start, stop))
+        fractions = tensor(np.linspace(0, 1, count), dtype=FLOAT64, device=device)
+        low, high = (like(end, "each end", fractions) for end in (start, stop))
         if low.ndim or high.ndim:
             raise ValueError(
                 f"start and stop must be single numbers, got shapes {low.shape} and {high.shape}"
             )
-        return converted(low * (1 - shares) + high * shares, dtype).to(shares.device)
+        return converted(low * (1 - fractions) + high * fractions, dtype).to(fractions.device)
     values = np.linspace(float(_finite(start, "start")), float(_finite(stop, "stop")), count)
     return tensor(values, dtype=dtype, device=device)
 
@@ -114,7 +141,17 @@ def eye(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """A matrix with ones on its diagonal, repeated along `batch_shape`.
+    """An identity matrix, or a batch of them.
+
+    Args:
+        num_rows: The height of each matrix.
+        num_columns: Its width, or None for a square.
+        batch_shape: Leading axes to repeat the matrix along, or None.
+        dtype: The result's dtype.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor `[*batch_shape, num_rows, num_columns]` in `dtype`, with ones on each main diagonal.
 
     >>> tk.eye(2, 3, dtype="int32").tolist()
     [[1, 0, 0], [0, 1, 0]]
@@ -132,7 +169,15 @@ def eye(
 
 @composed
 def diag(x: TensorLike) -> Tensor:
-    """A tensor of shape `x.shape + x.shape` with `x` on its diagonal and zeros elsewhere.
+    """Put `x` on the diagonal of a tensor of zeros.
+
+    Unlike NumPy's, it never extracts a diagonal. For that, use `einsum("ii->i", x)`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor of shape `x.shape + x.shape`, in the dtype of `x`.
 
     >>> tk.diag([1, 2]).tolist()
     [[1, 0], [0, 2]]
@@ -144,11 +189,20 @@ def diag(x: TensorLike) -> Tensor:
 
 
 @composed
-def meshgrid(x: TensorLike | None = None, y: TensorLike | None = None, indexing: str = "xy") -> list[Tensor]:
+def meshgrid(
+    x: TensorLike | None = None, y: TensorLike | None = None, indexing: Literal["xy", "ij"] = "xy"
+) -> list[Tensor]:
     """The grids that pair every element of `x` with every element of `y`.
 
-    They have shape `(y.size, x.size)`, or `(x.size, y.size)` if `indexing` is "ij". A lone `x`
-    comes back as it is.
+    A lone `x` or `y` comes back as it is.
+
+    Args:
+        x: The first coordinates, which are flattened.
+        y: The second coordinates, which are flattened.
+        indexing: "xy" for grids of shape `(y.size, x.size)`, or "ij" for `(x.size, y.size)`.
+
+    Returns:
+        A list of the two grids, each in the dtype of its input.
 
     >>> [grid.tolist() for grid in tk.meshgrid([1, 2, 3], [4, 5])]
     [[[1, 2, 3], [1, 2, 3]], [[4, 4, 4], [5, 5, 5]]]
@@ -168,6 +222,16 @@ def meshgrid(x: TensorLike | None = None, y: TensorLike | None = None, indexing:
 def broadcast_args(s0: TensorLike, s1: TensorLike) -> Tensor:
     """The shape that tensors of the shapes `s0` and `s1` broadcast to.
 
+    Args:
+        s0: A shape, as a vector of integers.
+        s1: Another shape.
+
+    Returns:
+        An int32 vector as long as the longer of the two, or int64 if a size needs it.
+
+    Raises:
+        ValueError: If the shapes do not broadcast.
+
     >>> tk.broadcast_args([3, 1], [4]).tolist()
     [3, 4]
     """
@@ -181,7 +245,17 @@ def broadcast_args(s0: TensorLike, s1: TensorLike) -> Tensor:
 
 @composed
 def ensure_shape(x: TensorLike, shape: Sequence[int | None]) -> Tensor:
-    """`x`, after a check that it has `shape`, in which None or -1 stands for any size.
+    """Check that `x` has a shape, and pass it on.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        shape: The size wanted for each axis. None or -1 stands for any size.
+
+    Returns:
+        `x` as a tensor.
+
+    Raises:
+        ValueError: If its rank or a size differs.
 
     >>> tk.ensure_shape([[1, 2]], [None, 2]).shape
     (1, 2)

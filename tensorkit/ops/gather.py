@@ -29,10 +29,21 @@ def _check_indices(indices: Spec, name: str) -> None:
 
 
 def gather(x: TensorLike, indices: TensorLike, axis: int = 0, batch_dims: int = 0) -> Tensor:
-    """The slices of `x` at `indices` along an axis, which the axes of `indices` replace.
+    """Take the slices of `x` at `indices` along an axis.
 
-    The first `batch_dims` axes of `x` and `indices` go together. An index that is negative or too
-    large raises IndexError.
+    Args:
+        x: A tensor of rank 1 or more.
+        indices: Integers of any shape, from 0 to `x.shape[axis] - 1`.
+        axis: The axis that the indices point into.
+        batch_dims: How many leading axes `x` and `indices` share, at most `axis`. Each batch has its own
+            indices.
+
+    Returns:
+        A tensor of shape `x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1:]`, in the dtype
+        of `x`.
+
+    Raises:
+        IndexError: If an index is negative or too large.
 
     >>> tk.gather([10, 20, 30], [2, 0, 2]).tolist()
     [30, 10, 30]
@@ -86,9 +97,20 @@ gradient("GatherV2Grad", "dy", "indices")(lambda ddx, call: gather(ddx, call.ind
 
 
 def unsorted_segment_sum(x: TensorLike, segment_ids: TensorLike, num_segments: int) -> Tensor:
-    """Row `i` of the result is the sum of the slices of `x` whose id is `i`. Negative ids are left out.
+    """Add up the slices of `x` that have the same id.
 
-    `segment_ids` has the shape of the leading axes of `x`. The dtype is the one that `sum` would give.
+    Args:
+        x: A tensor of any shape.
+        segment_ids: Integers with the shape of the leading axes of `x`. Slices with a negative id are left
+            out.
+        num_segments: How many sums there are.
+
+    Returns:
+        A tensor `[num_segments, *slice]`, in the dtype that `sum` would give. An id that no slice has gives
+        zeros.
+
+    Raises:
+        IndexError: If an id is `num_segments` or more.
 
     >>> tk.unsorted_segment_sum([1, 2, 3, 4], [0, 2, 0, -1], 3).tolist()
     [4, 0, 2]
@@ -143,7 +165,17 @@ def _places_of_updates(indices: Tensor, updates: Tensor, shape: Shape) -> tuple[
 
 
 def gather_nd(x: TensorLike, indices: TensorLike) -> Tensor:
-    """The elements or slices of `x` at the coordinates that the last axis of `indices` holds.
+    """Take the elements or slices of `x` at a list of coordinates.
+
+    Args:
+        x: A tensor of any shape.
+        indices: Integers `[..., depth]`, each row a position on the first `depth` axes of `x`.
+
+    Returns:
+        A tensor of shape `indices.shape[:-1] + x.shape[depth:]`, in the dtype of `x`.
+
+    Raises:
+        IndexError: If a coordinate is negative or too large.
 
     >>> tk.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).tolist()
     [3, 2]
@@ -159,9 +191,20 @@ composition("GatherNd")(lambda params, indices: gather_nd(params, indices))
 
 @composition("ScatterNd")
 def scatter_nd(indices: TensorLike, updates: TensorLike, shape: Sequence[int]) -> Tensor:
-    """Zeros of a shape, with `updates` added at the coordinates in `indices`. The dtype stays.
+    """Add `updates` into a tensor of zeros, at a list of coordinates.
 
-    Indices of rank 1 are positions on the first axis.
+    Args:
+        indices: Integers `[..., depth]`, each row a position on the first `depth` axes. A vector holds
+            positions on the first axis.
+        updates: An element or a slice for each position, `[..., *shape[depth:]]`. Those for one place are
+            added.
+        shape: The result's shape.
+
+    Returns:
+        A tensor of `shape`, in the dtype of `updates`.
+
+    Raises:
+        IndexError: If a coordinate is negative or too large.
 
     >>> tk.scatter_nd([[0], [2], [2]], [1, 2, 3], (4,)).tolist()
     [1, 0, 5, 0]
@@ -174,9 +217,18 @@ def scatter_nd(indices: TensorLike, updates: TensorLike, shape: Sequence[int]) -
 
 @composition("TensorScatterUpdate")
 def tensor_scatter_update(tensor: TensorLike, indices: TensorLike, updates: TensorLike) -> Tensor:
-    """`tensor` with `updates` in place of what is at the coordinates in `indices`.
+    """A copy of `tensor` with new values at a list of coordinates.
 
-    Of several updates to one place the last wins. `indices` is read as in `scatter_nd`.
+    Args:
+        tensor: A tensor of any shape.
+        indices: Integers `[..., depth]`, as in `scatter_nd`.
+        updates: An element or a slice for each position. Of several for one place, the last wins.
+
+    Returns:
+        A tensor of the shape and dtype of `tensor`.
+
+    Raises:
+        IndexError: If a coordinate is negative or too large.
 
     >>> tk.tensor_scatter_update([1, 1, 1], [[2], [0]], [5, 7]).tolist()
     [7, 1, 5]
@@ -202,9 +254,17 @@ def _plan_sources(indices: Spec, size: Any) -> Plan[Lookup]:
 def one_hot(
     indices: TensorLike, depth: int, on_value: float = 1, off_value: float = 0, dtype: DTypeLike = "int32"
 ) -> Tensor:
-    """A new last axis of size `depth` that is `on_value` at each index and `off_value` elsewhere.
+    """Encode indices as one-hot vectors along a new last axis.
 
-    An index outside the axis gives a row of `off_value`.
+    Args:
+        indices: Integers of any shape. One outside the axis, such as -1, gives a row of `off_value`.
+        depth: The size of the new axis: the number of classes.
+        on_value: The value at each index.
+        off_value: The value elsewhere.
+        dtype: The result's dtype. An integer one must hold both values exactly.
+
+    Returns:
+        A tensor `[*indices.shape, depth]` in `dtype`.
 
     >>> tk.one_hot([0, 2, -1], 3).tolist()
     [[1, 0, 0], [0, 0, 1], [0, 0, 0]]

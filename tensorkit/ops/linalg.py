@@ -30,9 +30,15 @@ class QR(NamedTuple):
 
 @composed
 def band_part(a: TensorLike, num_lower: int, num_upper: int) -> Tensor:
-    """Zero all but the diagonal of each matrix, `num_lower` diagonals below and `num_upper` above.
+    """Set everything outside a band around each matrix's diagonal to zero.
 
-    A negative number keeps that whole triangle.
+    Args:
+        a: Matrices `[..., rows, columns]`.
+        num_lower: How many diagonals below the main one stay, at most `rows`. A negative number keeps all.
+        num_upper: How many above it stay, at most `columns`. A negative number keeps all.
+
+    Returns:
+        A tensor of the shape and dtype of `a`.
 
     >>> tk.linalg.band_part([[1, 2], [3, 4]], 0, -1).tolist()
     [[1, 2], [0, 4]]
@@ -50,11 +56,18 @@ def band_part(a: TensorLike, num_lower: int, num_upper: int) -> Tensor:
 
 @composed
 def qr(x: TensorLike, full_matrices: bool = False) -> QR:
-    """Factor each m x n matrix into `q`, with orthonormal columns, and the upper triangular `r`.
+    """The QR decomposition: `x = q @ r`, with orthonormal columns in `q` and an upper triangular `r`.
 
-    `q` has min(m, n) columns, or m with `full_matrices`. Each diagonal entry of `r` has the sign
-    opposite to its pivot's, and is positive for a pivot of 0. The gradient needs the first
-    min(m, n) columns to be independent.
+    Each diagonal entry of `r` has the sign opposite to its pivot's, and is positive for a pivot of 0. The
+    gradient needs the first min(m, n) columns to be independent.
+
+    Args:
+        x: Real matrices `[..., m, n]`.
+        full_matrices: Whether `q` has k = m columns, and not k = min(m, n).
+
+    Returns:
+        The named tuple `(q, r)`, of shapes `[..., m, k]` and `[..., k, n]`, in the dtype of `x`. Integers
+        and bools give float32.
 
     >>> q, r = tk.linalg.qr([[3.0], [4.0]])
     >>> q.shape, r.tolist()
@@ -141,7 +154,14 @@ def gram_schmidt(xs: list[Tensor] | tuple[Tensor, ...]) -> list[Tensor]: ...
 def gram_schmidt(xs: TensorLike) -> Tensor: ...
 @composed
 def gram_schmidt(xs: TensorLike) -> Tensor | list[Tensor]:
-    """Make the rows of a matrix, or a list of vectors, orthonormal in turn. A list of tensors gives a list.
+    """Make vectors orthonormal in turn, by the Gram-Schmidt process.
+
+    Args:
+        xs: A matrix `[count, size]` whose rows are the vectors, or a list of vectors. `count` is at most
+            `size`.
+
+    Returns:
+        A float matrix of that shape, or a list of vectors for a list of tensors.
 
     >>> tk.abs(tk.linalg.gram_schmidt([[2.0, 0.0], [1.0, 3.0]])).tolist()
     [[1.0, 0.0], [0.0, 1.0]]

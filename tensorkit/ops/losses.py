@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal, TypeAlias, get_args
+
 import numpy as np
 
 from tensorkit.core import checks
@@ -18,23 +20,30 @@ from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import mean
 from tensorkit.ops.reduce.softmax import log_softmax
 
-_REDUCTIONS = ("none", "mean", "sum", "sum_by_nonzero_weights")
+Reduction: TypeAlias = Literal["none", "mean", "sum", "sum_by_nonzero_weights"]
 
 
 @composed
 def compute_weighted_loss(
-    losses: TensorLike, weights: TensorLike | None = None, reduction: str = "sum_by_nonzero_weights"
+    losses: TensorLike, weights: TensorLike | None = None, reduction: Reduction = "sum_by_nonzero_weights"
 ) -> Tensor:
-    """Multiply losses by `weights`, which broadcast, and reduce them.
+    """Multiply losses by weights, and reduce them.
 
-    `reduction` is "none", "sum", "mean" (the sum over the sum of the weights) or
-    "sum_by_nonzero_weights" (the sum over the count of weights that are not 0). Weights that are
-    all 0 give a loss of 0.
+    Weights that are all 0 give a loss of 0.
+
+    Args:
+        losses: A real tensor of any shape.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        reduction: "none", "sum", "mean" (the sum over the sum of the weights) or "sum_by_nonzero_weights"
+            (the sum over the count of weights that are not 0).
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> tk.losses.compute_weighted_loss([1.0, 2.0, 3.0], [1.0, 0.0, 2.0]).item()
     3.5
     """
-    checks.choice(reduction, "reduction", _REDUCTIONS)
+    checks.choice(reduction, "reduction", get_args(Reduction))
     losses = floats(losses, "losses")
     if weights is not None:
         weights = like(weights, "weights", losses)
@@ -71,9 +80,18 @@ def absolute_difference(
     labels: TensorLike,
     predictions: TensorLike,
     weights: TensorLike | None = None,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """`abs(labels - predictions)`, weighted and reduced as in `compute_weighted_loss`.
+    """The L1 loss: `abs(labels - predictions)`.
+
+    Args:
+        labels: The true values, of any shape.
+        predictions: The predicted values, of the shape of `labels`.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> tk.losses.absolute_difference([1.0, 2.0], [2.0, 5.0]).item()
     2.0
@@ -87,9 +105,18 @@ def mean_squared_error(
     labels: TensorLike,
     predictions: TensorLike,
     weights: TensorLike | None = None,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """`(labels - predictions) ** 2`, weighted and reduced as in `compute_weighted_loss`.
+    """The L2 loss: `(labels - predictions) ** 2`.
+
+    Args:
+        labels: The true values, of any shape.
+        predictions: The predicted values, of the shape of `labels`.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> tk.losses.mean_squared_error([1.0, 2.0], [2.0, 5.0]).item()
     5.0
@@ -104,9 +131,19 @@ def huber_loss(
     predictions: TensorLike,
     weights: TensorLike | None = None,
     delta: float = 1.0,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """Half the squared error up to `delta` and linear beyond, reduced as in `compute_weighted_loss`.
+    """The Huber loss: half the squared error up to `delta`, and linear beyond.
+
+    Args:
+        labels: The true values, of any shape.
+        predictions: The predicted values, of the shape of `labels`.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        delta: The size of error at which the loss turns linear, 0 or more.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> tk.losses.huber_loss([0.0, 0.0], [0.5, 3.0], reduction="none").tolist()
     [0.125, 2.5]
@@ -124,11 +161,18 @@ def hinge_loss(
     labels: TensorLike,
     predictions: TensorLike,
     weights: TensorLike | None = None,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """`max(0, 1 - (2 * labels - 1) * predictions)`, reduced as in `compute_weighted_loss`.
+    """The hinge loss: `max(0, 1 - (2 * labels - 1) * predictions)`.
 
-    The labels are 0 or 1.
+    Args:
+        labels: 0 or 1 for each element, of any shape.
+        predictions: Scores of the shape of `labels`, positive for the label 1.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> tk.losses.hinge_loss([1, 0], [2.0, 0.5], reduction="none").tolist()
     [0.0, 1.5]
@@ -143,11 +187,21 @@ def cosine_distance(
     predictions: TensorLike,
     axis: int,
     weights: TensorLike | None = None,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """One minus the dot product of unit vectors along `axis`, reduced as in `compute_weighted_loss`.
+    """One minus the dot product of unit vectors along an axis.
 
-    The inputs are not normalised here. For the weights, `axis` stays with a size of 1.
+    The inputs are not normalised here.
+
+    Args:
+        labels: The true unit vectors.
+        predictions: The predicted unit vectors, of the shape of `labels`.
+        axis: The axis along the vectors. It stays in the losses, with size 1.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each vector.
 
     >>> tk.losses.cosine_distance([[1.0, 0.0]], [[0.0, 1.0]], axis=1).item()
     1.0
@@ -164,11 +218,19 @@ def log_loss(
     predictions: TensorLike,
     weights: TensorLike | None = None,
     epsilon: float = 1e-7,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """The binary cross entropy of probabilities, reduced as in `compute_weighted_loss`.
+    """The binary cross entropy of probabilities.
 
-    `epsilon` is added inside each logarithm.
+    Args:
+        labels: The true probabilities, from 0 to 1, of any shape.
+        predictions: The predicted probabilities, of the shape of `labels`.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        epsilon: A small number that is added inside each logarithm.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> round(tk.losses.log_loss([1.0], [0.5]).item(), 4)
     0.6931
@@ -185,11 +247,19 @@ def sigmoid_cross_entropy(
     logits: TensorLike,
     weights: TensorLike | None = None,
     label_smoothing: float = 0,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """The binary cross entropy of `sigmoid(logits)`, reduced as in `compute_weighted_loss`.
+    """The binary cross entropy of `sigmoid(logits)`.
 
-    `label_smoothing` moves the labels that share of the way to 0.5.
+    Args:
+        multi_class_labels: The true probabilities, from 0 to 1, of any shape.
+        logits: The predicted log-odds, of the shape of the labels.
+        weights: Factors that broadcast against the losses, or None for all 1.
+        label_smoothing: The share of the way, from 0 to 1, that the labels move towards 0.5.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted loss of each element.
 
     >>> round(tk.losses.sigmoid_cross_entropy([1.0], [0.0]).item(), 4)
     0.6931
@@ -206,12 +276,22 @@ def softmax_cross_entropy(
     logits: TensorLike,
     weights: TensorLike | None = None,
     label_smoothing: float = 0,
-    reduction: str = "sum_by_nonzero_weights",
+    reduction: Reduction = "sum_by_nonzero_weights",
 ) -> Tensor:
-    """The cross entropy of `softmax(logits)` along the last axis, reduced as in `compute_weighted_loss`.
+    """The cross entropy of `softmax(logits)` along the last axis.
 
-    `label_smoothing` moves the labels that share of the way to uniform. A class may be masked with
-    a logit of -inf: a label on it costs the largest finite float.
+    A class may be masked with a logit of -inf: a label on it costs the largest finite float.
+
+    Args:
+        onehot_labels: The true probabilities, `[..., classes]`.
+        logits: The predicted scores, of the shape of the labels.
+        weights: Factors that broadcast against `[...]`, the losses without the class axis, or None for all
+            1.
+        label_smoothing: The share of the way, from 0 to 1, that the labels move towards uniform.
+        reduction: "none", "sum", "mean" or "sum_by_nonzero_weights": see `compute_weighted_loss`.
+
+    Returns:
+        A float tensor of shape (), or for "none" the weighted losses, `[...]`.
 
     >>> round(tk.losses.softmax_cross_entropy([[0, 1]], [[3.0, 3.0]]).item(), 4)
     0.6931

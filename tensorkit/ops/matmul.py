@@ -19,10 +19,19 @@ from tensorkit.ops.shape import reshape
 
 
 def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    """The product of the matrices in the last two axes. The leading axes broadcast.
+    """Multiply the matrices in the last two axes.
 
-    As in NumPy, a vector is a row on the left and a column on the right, and that axis is dropped
-    from the result. Transposing it changes nothing. Booleans and small integers widen as in `sum`.
+    As in NumPy, a vector is a row on the left and a column on the right, and that axis is dropped from the
+    result. Transposing it changes nothing.
+
+    Args:
+        a: Matrices `[..., rows, depth]`, or a vector.
+        b: Matrices `[..., depth, columns]`, or a vector. The leading axes broadcast against those of `a`.
+        transpose_a: Whether `a` is given as `[..., depth, rows]`.
+        transpose_b: Whether `b` is given as `[..., columns, depth]`.
+
+    Returns:
+        A tensor `[..., rows, columns]` in the promoted dtype. Bools and small integers widen as in `sum`.
 
     >>> tk.matmul([[1, 2], [3, 4]], [[5], [6]]).tolist()
     [[17], [39]]

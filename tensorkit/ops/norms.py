@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT16, FLOAT32, INT16, INT32
@@ -34,7 +34,17 @@ def _widened(x: Tensor) -> Tensor:
 
 @composed
 def euclidean_norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The square root of the sum of squares. Where it is 0, so is its gradient.
+    """The square root of the sum of squares along some axes.
+
+    Where it is 0, so is its gradient.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+        axis: The axis or axes to reduce, or None for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes, in the dtype of `x`. Integers, bools and complex64 give float32.
 
     >>> tk.euclidean_norm([3.0, 4.0]).item()
     5.0
@@ -51,11 +61,25 @@ def root(squares: Tensor) -> Tensor:
 
 
 @composed
-def norm(x: TensorLike, ord: float | str = "euclidean", axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The norm of all of `x` as one vector, of the vectors along an axis, or of the matrices on two.
+def norm(
+    x: TensorLike,
+    ord: float | Literal["euclidean", "fro"] = "euclidean",
+    axis: Axes = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """A vector or matrix norm.
 
-    For vectors `ord` is "euclidean", any positive number, inf or -inf. For matrices it is
-    "euclidean" or "fro", 1 (the largest column sum), inf or -inf (the largest or least row sum).
+    Args:
+        x: A tensor of any shape, real or complex.
+        ord: For vectors, "euclidean", any positive number, inf or -inf. For matrices, "euclidean" or "fro",
+            1 (the largest column sum), inf or -inf (the largest or least row sum).
+        axis: None for all of `x` as one vector, one axis for the vectors along it, or the row axis and the
+            column axis of matrices.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A real tensor without the reduced axes. Floats keep their dtype, and complex64 gives float32.
+        Integers stay integers for an `ord` of 1, inf or -inf, and otherwise give float32.
 
     >>> tk.norm([3.0, -4.0]).item(), tk.norm([[1.0, -2.0], [3.0, 4.0]], 1, axis=(0, 1)).item()
     (5.0, 6.0)
@@ -93,7 +117,18 @@ def _matrix_norm(x: Tensor, power: float, axes: list[int], keepdims: bool) -> Te
 
 @composed
 def moments(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Moments:
-    """The `mean` and the `variance`, which divides by the count and not by one less.
+    """The mean and the variance along some axes.
+
+    The variance divides by the count, not by one less.
+
+    Args:
+        x: A real tensor of any shape.
+        axis: The axis or axes to reduce, or None for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        The named tuple `(mean, variance)`, each without the reduced axes and in the dtype of `x`. Integers
+        and bools give float32.
 
     >>> [part.item() for part in tk.moments([1, 5, 7, 3])]
     [4.0, 5.0]
@@ -114,7 +149,20 @@ def batch_norm(
     scale: TensorLike | None = None,
     variance_epsilon: float = 0.001,
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`, with broadcasting.
+    """Normalise: `(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`.
+
+    It keeps no running statistics. Take the batch's own from `moments`.
+
+    Args:
+        x: A real tensor of any shape.
+        mean: The mean to subtract. It broadcasts against `x`, as the next three do.
+        variance: The variance to normalise by.
+        offset: What is added last (beta), or None.
+        scale: The factor (gamma), or None.
+        variance_epsilon: A small number that keeps the divisor above 0.
+
+    Returns:
+        A float tensor of the broadcast shape and the promoted dtype.
 
     >>> tk.batch_norm([[1.0, 8.0]], [0.0, 2.0], [4.0, 4.0], variance_epsilon=0).tolist()
     [[0.5, 3.0]]
@@ -132,9 +180,19 @@ def batch_norm(
 def local_response_normalization(
     x: TensorLike, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5
 ) -> Tensor:
-    """`x / (bias + alpha * s) ** beta` for HWC or NHWC images.
+    """Normalise each channel by its neighbours: `x / (bias + alpha * s) ** beta`.
 
     `s` is the sum of the squares of the channels within `depth_radius` of each one.
+
+    Args:
+        x: HWC or NHWC images.
+        depth_radius: How many channels on each side are in the window.
+        bias: What is added to the scaled sum, usually above 0.
+        alpha: The factor of the sum.
+        beta: The exponent.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(tk.local_response_normalization([[[3.0, 4.0]]], 1, bias=0).numpy().round(4))
     [[[0.6 0.8]]]

@@ -15,7 +15,14 @@ from tensorkit.geometry.axes import one_axis, some_axes
 
 
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
-    """The same elements under another shape, in which one size may be -1. Nothing is copied.
+    """The same elements, in row-major order, under another shape.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        shape: The new sizes. One may be -1, and is then worked out from the others.
+
+    Returns:
+        A tensor of `shape` and the dtype of `x`, which shares a tensor's memory.
 
     >>> tk.reshape([1, 2, 3, 4], (2, -1)).tolist()
     [[1, 2], [3, 4]]
@@ -29,7 +36,14 @@ def _plan_reshape(x: Spec, shape: Any) -> Plan[None]:
 
 
 def expand_dims(x: TensorLike, axis: int = 0) -> Tensor:
-    """Insert an axis of size 1, which is `axis` in the result.
+    """Insert an axis of size 1.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: Where the new axis is in the result. -1 puts it last.
+
+    Returns:
+        A tensor of one rank more, in the dtype of `x`, which shares a tensor's memory.
 
     >>> tk.expand_dims([1, 2, 3], -1).shape
     (3, 1)
@@ -44,7 +58,14 @@ def _plan_expand_dims(x: Spec, axis: Any = 0) -> Plan[None]:
 
 
 def squeeze(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
-    """Remove axes of size 1: those named, or all of them if none is.
+    """Remove axes of size 1.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: The axis or axes to remove, which must have size 1. None or () removes all such axes.
+
+    Returns:
+        A tensor without those axes, in the dtype of `x`, which shares a tensor's memory.
 
     >>> tk.squeeze(tk.zeros((1, 3, 1))).shape
     (3,)
@@ -62,7 +83,15 @@ def _plan_squeeze(x: Spec, axis: Any = None) -> Plan[None]:
 
 
 def clone(x: TensorLike) -> Tensor:
-    """A new tensor with the same values. Tensors never change, so the two share their memory.
+    """A new tensor with the same values.
+
+    Tensors never change, so the two share their memory. The gradient passes through.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
 
     >>> tk.clone([1, 2]).tolist()
     [1, 2]

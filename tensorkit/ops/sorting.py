@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,10 +29,17 @@ class Selection(NamedTuple):
 
 @composed
 def topk(x: TensorLike, k: int = 1, sorted: bool = True) -> Selection:
-    """The `k` largest `values` along the last axis, largest first, and their `indices`.
+    """The `k` largest elements along the last axis, largest first, and where they are.
 
-    NaN counts as the largest, and the lower index comes first among equals. The result is in order
-    whatever `sorted` says.
+    NaN counts as the largest, and the lower index comes first among equals.
+
+    Args:
+        x: A real tensor `[..., size]`.
+        k: How many to take, from 0 to `size`.
+        sorted: Has no effect: the result is always in order.
+
+    Returns:
+        The named tuple `(values, indices)`, each `[..., k]`: in the dtype of `x`, and int32.
 
     >>> [part.tolist() for part in tk.topk([20, 10, 40, 30], 2)]
     [[40, 30], [2, 3]]
@@ -55,6 +62,14 @@ def _plan_topk(x: Spec, k: Any) -> Plan[None]:
 def in_top_k(predictions: TensorLike, targets: TensorLike, k: int = 1) -> Tensor:
     """Whether each target is among the indices that `topk(predictions, k)` gives.
 
+    Args:
+        predictions: Scores `[..., classes]`, of rank 2 or more.
+        targets: The true class of each row, `[...]`.
+        k: How many of the best classes count.
+
+    Returns:
+        A bool tensor of the shape of `targets`.
+
     >>> tk.in_top_k([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2]], [2, 2], k=2).tolist()
     [True, False]
     """
@@ -65,11 +80,18 @@ def in_top_k(predictions: TensorLike, targets: TensorLike, k: int = 1) -> Tensor
 
 
 @composed
-def searchsorted(sorted_sequence: TensorLike, values: TensorLike, side: str = "left") -> Tensor:
-    """Where each value would go in a sequence that rises along its last axis.
+def searchsorted(
+    sorted_sequence: TensorLike, values: TensorLike, side: Literal["left", "right"] = "left"
+) -> Tensor:
+    """Find by binary search where each value would go in a sorted sequence.
 
-    "left" puts it before its equals and "right" after them. A batch of sequences takes the same
-    batch of values; a single one takes values of any shape.
+    Args:
+        sorted_sequence: Real values that rise along the last axis, `[size]` or `[*batch, size]`.
+        values: The values to place: of any shape for one sequence, and `[*batch, count]` for a batch.
+        side: "left" puts a value before its equals, and "right" after them.
+
+    Returns:
+        int32 indices from 0 to `size`, of the shape of `values`.
 
     >>> tk.searchsorted([1, 3, 3, 7], [3, 8]).tolist()
     [1, 4]
@@ -95,6 +117,13 @@ def _plan_search(sequence: Spec, values: Spec, side: Any = "left") -> Plan[str]:
 def lower_bound(sorted_sequence: TensorLike, values: TensorLike) -> Tensor:
     """`searchsorted` on the left side: the first place whose element is not below the value.
 
+    Args:
+        sorted_sequence: Real values that rise along the last axis, `[size]` or `[*batch, size]`.
+        values: The values to place: of any shape for one sequence, and `[*batch, count]` for a batch.
+
+    Returns:
+        int32 indices from 0 to `size`, of the shape of `values`.
+
     >>> tk.lower_bound([1, 3, 3, 7], [3]).tolist()
     [1]
     """
@@ -105,6 +134,13 @@ def lower_bound(sorted_sequence: TensorLike, values: TensorLike) -> Tensor:
 def upper_bound(sorted_sequence: TensorLike, values: TensorLike) -> Tensor:
     """`searchsorted` on the right side: the first place whose element is above the value.
 
+    Args:
+        sorted_sequence: Real values that rise along the last axis, `[size]` or `[*batch, size]`.
+        values: The values to place: of any shape for one sequence, and `[*batch, count]` for a batch.
+
+    Returns:
+        int32 indices from 0 to `size`, of the shape of `values`.
+
     >>> tk.upper_bound([1, 3, 3, 7], [3]).tolist()
     [3]
     """
@@ -113,9 +149,17 @@ def upper_bound(sorted_sequence: TensorLike, values: TensorLike) -> Tensor:
 
 @composed
 def unique(x: TensorLike, axis: int = 0) -> Selection:
-    """The distinct slices along `axis` as `values`, in order of appearance.
+    """The distinct slices along an axis, in order of appearance.
 
-    `indices` says which of them each slice of `x` is. NaN equals NaN here.
+    NaN equals NaN here.
+
+    Args:
+        x: A tensor of rank 1 or more.
+        axis: The axis whose slices are compared.
+
+    Returns:
+        The named tuple `(values, indices)`: `x` without the repeated slices, and an int32 vector that says
+        which of `values` each slice of `x` is.
 
     >>> [part.tolist() for part in tk.unique([7, 1, 7, 4])]
     [[7, 1, 4], [0, 1, 0, 2]]
@@ -142,9 +186,17 @@ def _keys(x: Array, axis: int) -> Array:
 
 @composed
 def setdiff1d(x: TensorLike, y: TensorLike) -> Selection:
-    """The `values` of `x` that are not in `y`, in order and with repeats, and their `indices` in `x`.
+    """The elements of `x` that are not in `y`, in order and with repeats.
 
     NaN equals NaN here.
+
+    Args:
+        x: A vector.
+        y: A vector of the values to leave out. Both hold integers, or both floats.
+
+    Returns:
+        The named tuple `(values, indices)`: a vector in the dtype of `x`, and the int32 place of each in
+        `x`.
 
     >>> [part.tolist() for part in tk.setdiff1d([5, 6, 7, 5], [6])]
     [[5, 7, 5], [0, 2, 3]]
@@ -160,7 +212,16 @@ def setdiff1d(x: TensorLike, y: TensorLike) -> Selection:
 
 @composed
 def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
-    """The slices where `mask` is true. It covers the axes from `axis` on, which become one.
+    """Keep the slices where `mask` is true.
+
+    Args:
+        tensor: A tensor of rank 1 or more.
+        mask: Bools of rank 1 or more, with the shape of the axes of `tensor` from `axis` on.
+        axis: The first axis that the mask covers.
+
+    Returns:
+        A tensor in the dtype of `tensor`, in which the covered axes become one, with a slice for each true
+        element.
 
     >>> tk.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).tolist()
     [[1, 2], [5, 6]]

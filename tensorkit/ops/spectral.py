@@ -22,7 +22,13 @@ from tensorkit.ops.layout.rearrange import pad
 
 @composed
 def fft(input: TensorLike) -> Tensor:
-    """The discrete Fourier transform along the last axis, as complex64.
+    """The discrete Fourier transform along the last axis.
+
+    Args:
+        input: Real or complex signals `[..., n]`.
+
+    Returns:
+        A complex64 tensor of the shape of `input`.
 
     >>> tk.real(tk.spectral.fft([1.0, 2.0])).tolist()
     [3.0, -1.0]
@@ -32,7 +38,15 @@ def fft(input: TensorLike) -> Tensor:
 
 @composed
 def ifft(input: TensorLike) -> Tensor:
-    """The inverse of `fft`. It divides by the length.
+    """The inverse discrete Fourier transform along the last axis.
+
+    It divides by the length, and so undoes `fft`.
+
+    Args:
+        input: Real or complex spectra `[..., n]`.
+
+    Returns:
+        A complex64 tensor of the shape of `input`.
 
     >>> tk.real(tk.spectral.ifft([3.0, -1.0])).tolist()
     [1.0, 2.0]
@@ -42,9 +56,14 @@ def ifft(input: TensorLike) -> Tensor:
 
 @composed
 def rfft(input: TensorLike, fft_length: int | None = None) -> Tensor:
-    """The first `fft_length // 2 + 1` terms of the `fft` of a real signal.
+    """The discrete Fourier transform of real signals, without the negative frequencies.
 
-    The signal is first cut, or padded with zeros, to `fft_length`.
+    Args:
+        input: Real signals `[..., n]`.
+        fft_length: The length that they are first cut to, or padded to with zeros. None stands for n.
+
+    Returns:
+        A complex64 tensor `[..., fft_length // 2 + 1]`.
 
     >>> tk.real(tk.spectral.rfft([1.0, 1.0, 1.0, 1.0])).tolist()
     [4.0, 0.0, 0.0]
@@ -57,7 +76,14 @@ def rfft(input: TensorLike, fft_length: int | None = None) -> Tensor:
 
 @composed
 def irfft(input: TensorLike, fft_length: int | None = None) -> Tensor:
-    """The inverse of `rfft`. From n terms it gives `2 * (n - 1)` samples, unless `fft_length` is given.
+    """The inverse of `rfft`: real signals from half of their spectra.
+
+    Args:
+        input: Spectra `[..., n]`, which are cut, or padded with zeros, to `fft_length // 2 + 1` terms.
+        fft_length: The number of samples to give. None stands for `2 * (n - 1)`.
+
+    Returns:
+        A float32 tensor `[..., fft_length]`.
 
     >>> tk.spectral.irfft([4.0, 0.0, 0.0]).tolist()
     [1.0, 1.0, 1.0, 1.0]
@@ -113,7 +139,7 @@ def _ifft_gradient(dy: Tensor, call: Saved) -> Tensor:
     return fft(dy) / dy.shape[-1]
 
 
-def _shares(length: int) -> Tensor:
+def _term_weights(length: int) -> Tensor:
     """What `irfft` weighs each term by. All but the first and a middle one stand for their mirror too."""
     terms = np.arange(length // 2 + 1)
     return wrap((np.where(2 * terms % length, 2, 1) / length).astype(FLOAT32))
@@ -122,21 +148,29 @@ def _shares(length: int) -> Tensor:
 @gradient("RFFT", "input")
 def _rfft_gradient(dy: Tensor, call: Saved) -> Tensor:
     length = call.input.shape[-1]
-    return irfft(dy / _shares(length), length)
+    return irfft(dy / _term_weights(length), length)
 
 
 @gradient("IRFFT", "input")
 def _irfft_gradient(dy: Tensor, call: Saved) -> Tensor:
-    return rfft(dy) * _shares(dy.shape[-1])
+    return rfft(dy) * _term_weights(dy.shape[-1])
 
 
 @composed
 def frame(
     signal: TensorLike, frame_length: int, frame_step: int, pad_end: bool = False, pad_value: float = 0
 ) -> Tensor:
-    """Cut the last axis into frames that start `frame_step` apart, giving `[..., frames, frame_length]`.
+    """Cut the last axis into frames, which may overlap.
 
-    Frames that run past the end are dropped, or with `pad_end` filled with `pad_value`.
+    Args:
+        signal: Samples along the last axis, `[..., samples]`.
+        frame_length: The number of samples in a frame.
+        frame_step: The number of samples from the start of one frame to that of the next.
+        pad_end: Whether frames that run past the end are filled up, and not dropped.
+        pad_value: The padding value for those frames.
+
+    Returns:
+        A tensor `[..., frames, frame_length]` in the dtype of `signal`.
 
     >>> tk.signal.frame([1, 2, 3, 4, 5], 3, 2).tolist()
     [[1, 2, 3], [3, 4, 5]]
@@ -165,6 +199,12 @@ def _cosine_window(window_length: int, level: float) -> Tensor:
 def hann_window(window_length: int) -> Tensor:
     """A Hann window: periodic for an even length and symmetric for an odd one.
 
+    Args:
+        window_length: The number of samples, 1 or more.
+
+    Returns:
+        A float32 vector `[window_length]`.
+
     >>> tk.signal.hann_window(4).tolist()
     [0.0, 0.5, 1.0, 0.5]
     """
@@ -174,6 +214,12 @@ def hann_window(window_length: int) -> Tensor:
 @composed
 def hamming_window(window_length: int) -> Tensor:
     """A Hamming window: periodic for an even length and symmetric for an odd one.
+
+    Args:
+        window_length: The number of samples, 1 or more.
+
+    Returns:
+        A float32 vector `[window_length]`.
 
     >>> tk.signal.hamming_window(3)
     Tensor([0.08, 1.  , 0.08], dtype=float32)
@@ -189,10 +235,18 @@ def stft(
     fft_length: int | None = None,
     window_fn: Callable[[int], TensorLike] | None = hann_window,
 ) -> Tensor:
-    """The short-time Fourier transform: the `rfft` of each `frame` times `window_fn(frame_length)`.
+    """The short-time Fourier transform: the `rfft` of each windowed `frame`.
 
-    `fft_length` defaults to the least power of two that holds a frame. A `window_fn` of None
-    leaves the frames as they are.
+    Args:
+        signal: Real samples along the last axis, `[..., samples]`.
+        frame_length: The number of samples in a frame.
+        frame_step: The number of samples from the start of one frame to that of the next.
+        fft_length: The length of each transform. None stands for the least power of two that holds a frame.
+        window_fn: A function from `frame_length` to the window that multiplies each frame, or None for no
+            window.
+
+    Returns:
+        A complex64 tensor `[..., frames, fft_length // 2 + 1]`.
 
     >>> tk.signal.stft(np.ones(10), 4, 2).shape
     (4, 3)

@@ -16,18 +16,18 @@ def _top_k(plan: Plan[None], x: Array) -> Array:
     if k == 1:
         return np.asarray(rows.argmax(-1))
     if 4 * k > size or (x.dtype.kind == "f" and np.isnan(rows).any()):
-        return _falling_order(rows)[:, :k]
-    # Only k candidates a row are sorted: all that beat its k-th value, and the first that equal it.
+        return _argsort_descending(rows)[:, :k]
+    # Only k candidates a row are sorted: all above its k-th value, and the first that equal it.
     least = np.partition(rows, size - k)[:, size - k, None]
-    above, level = rows > least, rows == least
+    above, tied = rows > least, rows == least
     room = k - np.count_nonzero(above, axis=-1, keepdims=True)
-    if np.count_nonzero(level) > room.sum():
-        level &= level.cumsum(-1) <= room
-    columns = np.flatnonzero(above | level).reshape(-1, k) % size
-    return np.take_along_axis(columns, _falling_order(np.take_along_axis(rows, columns, -1)), -1)
+    if np.count_nonzero(tied) > room.sum():
+        tied &= tied.cumsum(-1) <= room
+    columns = np.flatnonzero(above | tied).reshape(-1, k) % size
+    return np.take_along_axis(columns, _argsort_descending(np.take_along_axis(rows, columns, -1)), -1)
 
 
-def _falling_order(rows: Array) -> Array:
+def _argsort_descending(rows: Array) -> Array:
     """Sorts the mirrored rows, since negating would wrap integers and leave NaN last."""
     return np.asarray(rows.shape[-1] - 1 - np.argsort(rows[:, ::-1], kind="stable")[:, ::-1])
 

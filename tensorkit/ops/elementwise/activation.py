@@ -10,7 +10,15 @@ from tensorkit.ops.elementwise.operands import NUMBER, operands
 
 
 def relu(x: TensorLike) -> Tensor:
-    """`max(x, 0)`.
+    """The rectified linear unit: `max(x, 0)`.
+
+    The gradient at 0 is 0.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Bools give int32.
 
     >>> tk.relu([-1.0, 2.0]).tolist()
     [0.0, 2.0]
@@ -19,7 +27,15 @@ def relu(x: TensorLike) -> Tensor:
 
 
 def relu6(x: TensorLike) -> Tensor:
-    """`min(max(x, 0), 6)`.
+    """The rectified linear unit, capped at 6: `min(max(x, 0), 6)`.
+
+    The gradient at 0 and at 6 is 0.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Bools give int32.
 
     >>> tk.relu6([-1.0, 2.0, 8.0]).tolist()
     [0.0, 2.0, 6.0]
@@ -28,7 +44,13 @@ def relu6(x: TensorLike) -> Tensor:
 
 
 def elu(x: TensorLike) -> Tensor:
-    """`x` where it is positive and `exp(x) - 1` elsewhere.
+    """The exponential linear unit: `x` where it is positive and `exp(x) - 1` elsewhere.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.elu(-1.0).item():.4f}")
     -0.6321
@@ -37,7 +59,15 @@ def elu(x: TensorLike) -> Tensor:
 
 
 def selu(x: TensorLike) -> Tensor:
-    """The scaled `elu` of self-normalising networks.
+    """The scaled exponential linear unit of self-normalising networks.
+
+    It is `1.0507 * x` where `x` is positive and `1.0507 * 1.6733 * (exp(x) - 1)` elsewhere.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.selu(1.0).item():.4f}")
     1.0507
@@ -46,7 +76,13 @@ def selu(x: TensorLike) -> Tensor:
 
 
 def sigmoid(x: TensorLike) -> Tensor:
-    """`1 / (1 + exp(-x))`.
+    """The logistic function: `1 / (1 + exp(-x))`.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.sigmoid(1.0).item():.4f}")
     0.7311
@@ -55,7 +91,13 @@ def sigmoid(x: TensorLike) -> Tensor:
 
 
 def softplus(x: TensorLike) -> Tensor:
-    """`log(1 + exp(x))`, without overflow.
+    """A smooth `relu`: `log(1 + exp(x))`, without overflow.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.softplus(0.0).item():.4f}")
     0.6931
@@ -64,7 +106,13 @@ def softplus(x: TensorLike) -> Tensor:
 
 
 def log_sigmoid(x: TensorLike) -> Tensor:
-    """`log(sigmoid(x))`, without underflow.
+    """The logarithm of `sigmoid(x)`, without underflow.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.log_sigmoid(0.0).item():.4f}")
     -0.6931
@@ -73,7 +121,14 @@ def log_sigmoid(x: TensorLike) -> Tensor:
 
 
 def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
-    """`x` where it is positive and `alpha * x` elsewhere.
+    """The leaky rectifier: `x` where it is positive and `alpha * x` elsewhere.
+
+    Args:
+        x: A real tensor of any shape.
+        alpha: The slope at and below 0. It has no gradient: see `prelu`.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> tk.leaky_relu([-4.0, 2.0], 0.25).tolist()
     [-1.0, 2.0]
@@ -82,7 +137,14 @@ def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
 
 
 def prelu(x: TensorLike, alpha: TensorLike) -> Tensor:
-    """`leaky_relu` with a tensor of slopes, which broadcasts and has a gradient.
+    """The parametric rectifier: `leaky_relu` with slopes that have a gradient.
+
+    Args:
+        x: A real tensor of any shape.
+        alpha: The slopes at and below 0. They broadcast against `x`.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Integers and bools give float32.
 
     >>> tk.prelu([-4.0, -4.0, 2.0], [0.25, 0.5, 0.5]).tolist()
     [-1.0, -2.0, 2.0]
@@ -92,7 +154,16 @@ def prelu(x: TensorLike, alpha: TensorLike) -> Tensor:
 
 
 def step(x: TensorLike, alpha: float = 0.0) -> Tensor:
-    """1 where `x` is positive and `alpha` elsewhere. Integers stay integers if `alpha` is whole.
+    """The step function: 1 where `x` is positive and `alpha` elsewhere.
+
+    NaN stays NaN. The gradient is 0 everywhere.
+
+    Args:
+        x: A real tensor of any shape.
+        alpha: The value at and below 0.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers give float32 if `alpha` has a fraction.
 
     >>> tk.step([-1.0, 0.0, 2.0]).tolist()
     [0.0, 0.0, 1.0]
@@ -101,9 +172,21 @@ def step(x: TensorLike, alpha: float = 0.0) -> Tensor:
 
 
 def clip_by_value(x: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
-    """Limit `x` to the range from `min` to `max`: numbers, or tensors that broadcast.
+    """Limit each element to the range from `min` to `max`.
 
-    Integers stay integers between whole numbers. The gradient passes at the bounds themselves.
+    The gradient passes at the bounds themselves. Bounds that are tensors have a gradient too.
+
+    Args:
+        x: A real tensor of any shape.
+        min: The lower bound: a number, or a tensor that broadcasts against `x`.
+        max: The upper bound, likewise.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Integers stay integers between whole
+        numbers.
+
+    Raises:
+        ValueError: If both bounds are numbers and `min` is above `max`, or one is NaN.
 
     >>> tk.clip_by_value([-5, 1, 5], 0, 2).tolist()
     [0, 1, 2]

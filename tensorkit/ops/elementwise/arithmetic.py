@@ -13,7 +13,16 @@ from tensorkit.ops.elementwise.operands import binary, operands
 
 
 def add(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a + b`. A Python number takes the tensor's dtype where it can, and integers wrap.
+    """Add element by element: `a + b`.
+
+    A Python number takes the tensor's dtype where it can, and integers wrap.
+
+    Args:
+        a: A tensor of any shape, or a number.
+        b: A tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.add([[1], [2]], [10, 20]).tolist()
     [[11, 21], [12, 22]]
@@ -22,7 +31,16 @@ def add(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def sub(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a - b`.
+    """Subtract element by element: `a - b`.
+
+    Integers wrap.
+
+    Args:
+        a: A tensor of any shape, or a number.
+        b: A tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.sub([5, 7], 2).tolist()
     [3, 5]
@@ -31,7 +49,16 @@ def sub(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def mul(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a * b`.
+    """Multiply element by element: `a * b`.
+
+    Integers wrap.
+
+    Args:
+        a: A tensor of any shape, or a number.
+        b: A tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype.
 
     >>> tk.mul([1, 2], 0.5).tolist()
     [0.5, 1.0]
@@ -40,7 +67,14 @@ def mul(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def div(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a / b`. Integers give float32.
+    """Divide element by element: `a / b`.
+
+    Args:
+        a: The dividends, of any shape, or a number.
+        b: The divisors, which broadcast against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Integers and bools give float32.
 
     >>> tk.div([1, 3], 2).tolist()
     [0.5, 1.5]
@@ -49,7 +83,16 @@ def div(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def div_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a / b`, but 0 where `b` is 0.
+    """Divide element by element, but give 0 where `b` is 0.
+
+    Both gradients are 0 there too.
+
+    Args:
+        a: The dividends, of any shape, or a number.
+        b: The divisors, which broadcast against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Integers and bools give float32.
 
     >>> tk.div_no_nan([1, 3], [2, 0]).tolist()
     [0.5, 0.0]
@@ -58,7 +101,16 @@ def div_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def floor_div(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a // b`, rounded down as in Python. An integer divided by 0 gives 0.
+    """Divide and round down, as Python's `a // b` does.
+
+    An integer divided by 0 gives 0. The gradient is 0 everywhere.
+
+    Args:
+        a: The real dividends, of any shape, or a number.
+        b: The real divisors, which broadcast against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.floor_div([7, -7], 2).tolist()
     [3, -4]
@@ -67,7 +119,16 @@ def floor_div(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def mod(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a % b`, with the sign of `b` as in Python. An integer modulo 0 gives 0.
+    """The remainder `a % b`, which has the sign of `b` as in Python.
+
+    An integer modulo 0 gives 0.
+
+    Args:
+        a: The real dividends, of any shape, or a number.
+        b: The real divisors, which broadcast against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.mod([7, -7], 3).tolist()
     [1, 2]
@@ -76,7 +137,17 @@ def mod(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def pow(base: TensorLike, exp: TensorLike) -> Tensor:
-    """`base ** exp`. Integers stay integers, so their negative powers drop the fraction.
+    """Raise to a power element by element: `base ** exp`.
+
+    Integers stay integers, so they wrap and their negative powers drop the fraction. The gradient of `exp`
+    is 0 where a real `base` is not positive.
+
+    Args:
+        base: A tensor of any shape, or a number.
+        exp: The exponents, which broadcast against `base`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.pow([2, 3], 2).tolist()
     [4, 9]
@@ -85,7 +156,14 @@ def pow(base: TensorLike, exp: TensorLike) -> Tensor:
 
 
 def squared_difference(a: TensorLike, b: TensorLike) -> Tensor:
-    """`(a - b) ** 2`.
+    """The square of each difference: `(a - b) ** 2`.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Two bools give int32.
 
     >>> tk.squared_difference([1, 5], 3).tolist()
     [4, 4]
@@ -94,7 +172,16 @@ def squared_difference(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def maximum(a: TensorLike, b: TensorLike) -> Tensor:
-    """The larger of each pair, or NaN if either is. At a tie the gradient goes to `a`.
+    """The larger of each pair of elements, or NaN if either is.
+
+    At a tie the gradient goes to `a`.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype.
 
     >>> tk.maximum([1, 5], 3).tolist()
     [3, 5]
@@ -103,7 +190,16 @@ def maximum(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
-    """The smaller of each pair, or NaN if either is. At a tie the gradient goes to `a`.
+    """The smaller of each pair of elements, or NaN if either is.
+
+    At a tie the gradient goes to `a`.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype.
 
     >>> tk.minimum([1, 5], 3).tolist()
     [1, 3]
@@ -112,7 +208,14 @@ def minimum(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def atan2(a: TensorLike, b: TensorLike) -> Tensor:
-    """The angle in radians of the point with y = `a` and x = `b`.
+    """The angle of each point (x, y) = (`b`, `a`), in radians from -pi to pi.
+
+    Args:
+        a: The y coordinates, of any shape, or a number.
+        b: The x coordinates, which broadcast against `a`, or a number.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype. Integers and bools give float32.
 
     >>> tk.atan2([0.0], [1.0]).tolist()
     [0.0]
@@ -121,7 +224,14 @@ def atan2(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def bitwise_and(x: TensorLike, y: TensorLike) -> Tensor:
-    """`x & y`, for integers and bools.
+    """The bitwise and of each pair of elements: `x & y`.
+
+    Args:
+        x: Integers or bools of any shape.
+        y: Integers or bools that broadcast against `x`.
+
+    Returns:
+        A tensor of the broadcast shape and the promoted dtype.
 
     >>> tk.bitwise_and([12, 5], 6).tolist()
     [4, 4]
@@ -130,7 +240,14 @@ def bitwise_and(x: TensorLike, y: TensorLike) -> Tensor:
 
 
 def complex(real: TensorLike, imag: TensorLike) -> Tensor:
-    """A complex64 tensor from its two parts.
+    """Make complex numbers from their two parts.
+
+    Args:
+        real: The real parts, of any shape, or a number.
+        imag: The imaginary parts, which broadcast against `real`, or a number.
+
+    Returns:
+        A complex64 tensor of the broadcast shape.
 
     >>> tk.complex([1.0], [2.0]).tolist()
     [(1+2j)]
@@ -140,7 +257,13 @@ def complex(real: TensorLike, imag: TensorLike) -> Tensor:
 
 
 def add_n(tensors: Sequence[TensorLike]) -> Tensor:
-    """The sum of a list of tensors that have one shape and one dtype.
+    """Add a list of tensors element by element.
+
+    Args:
+        tensors: A list or tuple of one or more tensors, all of one shape and one dtype.
+
+    Returns:
+        A tensor of that shape and dtype. Two or more bools give int32.
 
     >>> tk.add_n([[1, 2], [3, 4], [5, 6]]).tolist()
     [9, 12]

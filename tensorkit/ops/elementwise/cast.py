@@ -12,10 +12,17 @@ from tensorkit.geometry.elementwise import Map
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
-    """Convert to another dtype. Floats become integers by dropping their fraction.
+    """Convert to another dtype.
 
-    A float beyond an integer dtype's range saturates and NaN gives 0; an integer beyond it wraps.
-    A complex number keeps its real part.
+    Floats become integers by dropping their fraction. A float beyond an integer dtype's range saturates and
+    NaN gives 0; an integer beyond it wraps. A complex number keeps its real part.
+
+    Args:
+        x: A tensor of any shape.
+        dtype: A supported dtype or its name, such as "float32" or `np.uint8`.
+
+    Returns:
+        A tensor of the shape of `x`, in `dtype`. Gradients pass between float and complex dtypes.
 
     >>> tk.cast([1.7, -1.7], "int32").tolist()
     [1, -1]

@@ -17,7 +17,16 @@ def truth(x: TensorLike, op: str) -> Tensor:
 
 
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a == b`, element by element.
+    """Test `a == b` element by element.
+
+    NaN equals nothing, not even itself.
+
+    Args:
+        a: A tensor of any shape, or a number.
+        b: A tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.equal([1, 2, 3], 2).tolist()
     [False, True, False]
@@ -26,7 +35,16 @@ def equal(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a != b`, element by element.
+    """Test `a != b` element by element.
+
+    NaN equals nothing, not even itself.
+
+    Args:
+        a: A tensor of any shape, or a number.
+        b: A tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.not_equal([1, 2, 3], 2).tolist()
     [True, False, True]
@@ -35,7 +53,14 @@ def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def less(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a < b`, element by element.
+    """Test `a < b` element by element.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.less([1, 2, 3], 2).tolist()
     [True, False, False]
@@ -44,7 +69,14 @@ def less(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a <= b`, element by element.
+    """Test `a <= b` element by element.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.less_equal([1, 2, 3], 2).tolist()
     [True, True, False]
@@ -53,7 +85,14 @@ def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def greater(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a > b`, element by element.
+    """Test `a > b` element by element.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.greater([1, 2, 3], 2).tolist()
     [False, False, True]
@@ -62,7 +101,14 @@ def greater(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a >= b`, element by element.
+    """Test `a >= b` element by element.
+
+    Args:
+        a: A real tensor of any shape, or a number.
+        b: A real tensor that broadcasts against `a`, or a number.
+
+    Returns:
+        A bool tensor of the broadcast shape.
 
     >>> tk.greater_equal([1, 2, 3], 2).tolist()
     [False, True, True]
@@ -73,6 +119,12 @@ def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
 def isnan(x: TensorLike) -> Tensor:
     """Whether each element is NaN.
 
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A bool tensor of the shape of `x`.
+
     >>> tk.isnan([1.0, np.inf, np.nan]).tolist()
     [False, False, True]
     """
@@ -81,6 +133,12 @@ def isnan(x: TensorLike) -> Tensor:
 
 def isinf(x: TensorLike) -> Tensor:
     """Whether each element is infinite.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A bool tensor of the shape of `x`.
 
     >>> tk.isinf([1.0, np.inf, np.nan]).tolist()
     [False, True, False]
@@ -91,6 +149,12 @@ def isinf(x: TensorLike) -> Tensor:
 def isfinite(x: TensorLike) -> Tensor:
     """Whether each element is neither infinite nor NaN.
 
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A bool tensor of the shape of `x`.
+
     >>> tk.isfinite([1.0, np.inf, np.nan]).tolist()
     [True, False, False]
     """
@@ -99,6 +163,16 @@ def isfinite(x: TensorLike) -> Tensor:
 
 def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether both of two bools are true.
+
+    Args:
+        a: A bool tensor of any shape. Python numbers and lists count as true where they are not 0.
+        b: Bools that broadcast against `a`.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+
+    Raises:
+        TypeError: If a tensor or an array is not bool.
 
     >>> tk.logical_and([True, False], True).tolist()
     [True, False]
@@ -109,6 +183,16 @@ def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
 def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether either of two bools is true.
 
+    Args:
+        a: A bool tensor of any shape. Python numbers and lists count as true where they are not 0.
+        b: Bools that broadcast against `a`.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+
+    Raises:
+        TypeError: If a tensor or an array is not bool.
+
     >>> tk.logical_or([True, False], False).tolist()
     [True, False]
     """
@@ -117,6 +201,16 @@ def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
 
 def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether exactly one of two bools is true.
+
+    Args:
+        a: A bool tensor of any shape. Python numbers and lists count as true where they are not 0.
+        b: Bools that broadcast against `a`.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+
+    Raises:
+        TypeError: If a tensor or an array is not bool.
 
     >>> tk.logical_xor([True, False], True).tolist()
     [False, True]
@@ -127,6 +221,15 @@ def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
 def logical_not(x: TensorLike) -> Tensor:
     """The opposite of each bool.
 
+    Args:
+        x: A bool tensor of any shape. Python numbers and lists count as true where they are not 0.
+
+    Returns:
+        A bool tensor of the shape of `x`.
+
+    Raises:
+        TypeError: If a tensor or an array is not bool.
+
     >>> tk.logical_not([True, False]).tolist()
     [False, True]
     """
@@ -134,9 +237,17 @@ def logical_not(x: TensorLike) -> Tensor:
 
 
 def where(condition: TensorLike, a: TensorLike | None = None, b: TensorLike | None = None) -> Tensor:
-    """`a` where the bool `condition` is true and `b` elsewhere. All three broadcast.
+    """Choose `a` where `condition` is true and `b` elsewhere, or list the true elements.
 
-    With the condition alone, the result has a row of coordinates for each true element.
+    Args:
+        condition: A bool tensor of any shape.
+        a: The values for true, which broadcast against the others, or a number. Give both `a` and `b` or
+            neither.
+        b: The values for false, likewise.
+
+    Returns:
+        A tensor of the broadcast shape, in the promoted dtype of `a` and `b`. With the condition alone,
+        int32 `[count, condition.ndim]`: the coordinates of each true element, in row-major order.
 
     >>> tk.where([True, False], [1, 2], 0).tolist()
     [1, 0]

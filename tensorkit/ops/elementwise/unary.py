@@ -7,7 +7,15 @@ from tensorkit.core.tensor import Tensor, TensorLike
 
 
 def neg(x: TensorLike) -> Tensor:
-    """`-x`.
+    """Negate each element: `-x`.
+
+    Integers wrap, so the negative of a uint8 1 is 255.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Bools give int32.
 
     >>> tk.neg([1, -2]).tolist()
     [-1, 2]
@@ -16,7 +24,16 @@ def neg(x: TensorLike) -> Tensor:
 
 
 def abs(x: TensorLike) -> Tensor:
-    """The absolute value. That of a complex number is its float32 magnitude.
+    """The absolute value of each element.
+
+    The gradient at 0 is 0. The lowest value of a signed integer dtype has no positive twin, and stays as it
+    is.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. A complex number gives its float32 magnitude.
 
     >>> tk.abs([1, -2]).tolist()
     [1, 2]
@@ -25,7 +42,15 @@ def abs(x: TensorLike) -> Tensor:
 
 
 def sign(x: TensorLike) -> Tensor:
-    """-1, 0 or 1 by the sign of `x`. NaN gives 0.
+    """The sign of each element: -1, 0 or 1.
+
+    NaN gives 0. The gradient is 0 everywhere.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Bools give int32.
 
     >>> tk.sign([-3.0, 0.0, 2.0]).tolist()
     [-1.0, 0.0, 1.0]
@@ -34,7 +59,13 @@ def sign(x: TensorLike) -> Tensor:
 
 
 def square(x: TensorLike) -> Tensor:
-    """`x * x`.
+    """The square of each element: `x * x`.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`, in which integers wrap. Bools give int32.
 
     >>> tk.square([2, -3]).tolist()
     [4, 9]
@@ -43,7 +74,13 @@ def square(x: TensorLike) -> Tensor:
 
 
 def floor(x: TensorLike) -> Tensor:
-    """Round down, keeping the dtype.
+    """Round each element down to a whole number.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Its gradient is 0 everywhere.
 
     >>> tk.floor([1.5, -1.5]).tolist()
     [1.0, -2.0]
@@ -52,7 +89,13 @@ def floor(x: TensorLike) -> Tensor:
 
 
 def ceil(x: TensorLike) -> Tensor:
-    """Round up, keeping the dtype.
+    """Round each element up to a whole number.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Its gradient is 0 everywhere.
 
     >>> tk.ceil([1.5, -1.5]).tolist()
     [2.0, -1.0]
@@ -61,7 +104,13 @@ def ceil(x: TensorLike) -> Tensor:
 
 
 def round(x: TensorLike) -> Tensor:
-    """Round to the nearest whole number, halves to even, keeping the dtype.
+    """Round each element to the nearest whole number, halves to even.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Its gradient is 0 everywhere.
 
     >>> tk.round([0.5, 1.5, 2.6]).tolist()
     [0.0, 2.0, 3.0]
@@ -70,7 +119,13 @@ def round(x: TensorLike) -> Tensor:
 
 
 def reciprocal(x: TensorLike) -> Tensor:
-    """`1 / x`.
+    """The reciprocal of each element: `1 / x`.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> tk.reciprocal([2, 4]).tolist()
     [0.5, 0.25]
@@ -79,7 +134,15 @@ def reciprocal(x: TensorLike) -> Tensor:
 
 
 def sqrt(x: TensorLike) -> Tensor:
-    """The square root.
+    """The square root of each element.
+
+    A negative real number gives NaN.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> tk.sqrt([4, 9]).tolist()
     [2.0, 3.0]
@@ -88,7 +151,13 @@ def sqrt(x: TensorLike) -> Tensor:
 
 
 def rsqrt(x: TensorLike) -> Tensor:
-    """`1 / sqrt(x)`.
+    """The reciprocal of the square root of each element: `1 / sqrt(x)`.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> tk.rsqrt([4, 16]).tolist()
     [0.5, 0.25]
@@ -97,7 +166,13 @@ def rsqrt(x: TensorLike) -> Tensor:
 
 
 def exp(x: TensorLike) -> Tensor:
-    """`e ** x`.
+    """The exponential of each element: `e ** x`.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.exp(1.0).item():.4f}")
     2.7183
@@ -106,7 +181,13 @@ def exp(x: TensorLike) -> Tensor:
 
 
 def expm1(x: TensorLike) -> Tensor:
-    """`exp(x) - 1`, accurate near 0.
+    """`exp(x) - 1` for each element, accurate near 0.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.expm1(1.0).item():.4f}")
     1.7183
@@ -115,7 +196,15 @@ def expm1(x: TensorLike) -> Tensor:
 
 
 def log(x: TensorLike) -> Tensor:
-    """The natural logarithm.
+    """The natural logarithm of each element.
+
+    0 gives -inf, and a negative real number gives NaN.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.log(2.0).item():.4f}")
     0.6931
@@ -124,7 +213,13 @@ def log(x: TensorLike) -> Tensor:
 
 
 def log1p(x: TensorLike) -> Tensor:
-    """`log(1 + x)`, accurate near 0.
+    """`log(1 + x)` for each element, accurate near 0.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.log1p(1.0).item():.4f}")
     0.6931
@@ -133,7 +228,13 @@ def log1p(x: TensorLike) -> Tensor:
 
 
 def sin(x: TensorLike) -> Tensor:
-    """The sine of an angle in radians.
+    """The sine of each element.
+
+    Args:
+        x: Angles in radians, of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.sin(1.0).item():.4f}")
     0.8415
@@ -142,7 +243,13 @@ def sin(x: TensorLike) -> Tensor:
 
 
 def cos(x: TensorLike) -> Tensor:
-    """The cosine of an angle in radians.
+    """The cosine of each element.
+
+    Args:
+        x: Angles in radians, of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.cos(1.0).item():.4f}")
     0.5403
@@ -151,7 +258,13 @@ def cos(x: TensorLike) -> Tensor:
 
 
 def tan(x: TensorLike) -> Tensor:
-    """The tangent of an angle in radians.
+    """The tangent of each element.
+
+    Args:
+        x: Angles in radians, of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.tan(1.0).item():.4f}")
     1.5574
@@ -160,7 +273,13 @@ def tan(x: TensorLike) -> Tensor:
 
 
 def asin(x: TensorLike) -> Tensor:
-    """The inverse sine, in radians.
+    """The inverse sine of each element, in radians from -pi/2 to pi/2.
+
+    Args:
+        x: A real tensor of any shape. Values outside -1 to 1 give NaN.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.asin(0.5).item():.4f}")
     0.5236
@@ -169,7 +288,13 @@ def asin(x: TensorLike) -> Tensor:
 
 
 def acos(x: TensorLike) -> Tensor:
-    """The inverse cosine, in radians.
+    """The inverse cosine of each element, in radians from 0 to pi.
+
+    Args:
+        x: A real tensor of any shape. Values outside -1 to 1 give NaN.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.acos(0.5).item():.4f}")
     1.0472
@@ -178,7 +303,13 @@ def acos(x: TensorLike) -> Tensor:
 
 
 def atan(x: TensorLike) -> Tensor:
-    """The inverse tangent, in radians.
+    """The inverse tangent of each element, in radians from -pi/2 to pi/2.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.atan(1.0).item():.4f}")
     0.7854
@@ -187,7 +318,13 @@ def atan(x: TensorLike) -> Tensor:
 
 
 def sinh(x: TensorLike) -> Tensor:
-    """The hyperbolic sine.
+    """The hyperbolic sine of each element.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.sinh(1.0).item():.4f}")
     1.1752
@@ -196,7 +333,13 @@ def sinh(x: TensorLike) -> Tensor:
 
 
 def cosh(x: TensorLike) -> Tensor:
-    """The hyperbolic cosine.
+    """The hyperbolic cosine of each element.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.cosh(1.0).item():.4f}")
     1.5431
@@ -205,7 +348,13 @@ def cosh(x: TensorLike) -> Tensor:
 
 
 def tanh(x: TensorLike) -> Tensor:
-    """The hyperbolic tangent.
+    """The hyperbolic tangent of each element.
+
+    Args:
+        x: A tensor of any shape, real or complex.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.tanh(1.0).item():.4f}")
     0.7616
@@ -214,7 +363,13 @@ def tanh(x: TensorLike) -> Tensor:
 
 
 def asinh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic sine.
+    """The inverse hyperbolic sine of each element.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.asinh(1.0).item():.4f}")
     0.8814
@@ -223,7 +378,13 @@ def asinh(x: TensorLike) -> Tensor:
 
 
 def acosh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic cosine.
+    """The inverse hyperbolic cosine of each element.
+
+    Args:
+        x: A real tensor of any shape. Values below 1 give NaN.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.acosh(2.0).item():.4f}")
     1.3170
@@ -232,7 +393,13 @@ def acosh(x: TensorLike) -> Tensor:
 
 
 def atanh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic tangent.
+    """The inverse hyperbolic tangent of each element.
+
+    Args:
+        x: A real tensor of any shape. Values outside -1 to 1 give NaN.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.atanh(0.5).item():.4f}")
     0.5493
@@ -241,7 +408,13 @@ def atanh(x: TensorLike) -> Tensor:
 
 
 def erf(x: TensorLike) -> Tensor:
-    """The Gauss error function.
+    """The Gauss error function of each element.
+
+    Args:
+        x: A real tensor of any shape.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. Integers and bools give float32.
 
     >>> print(f"{tk.erf(1.0).item():.4f}")
     0.8427
@@ -250,7 +423,13 @@ def erf(x: TensorLike) -> Tensor:
 
 
 def real(input: TensorLike) -> Tensor:
-    """The real part. A real tensor is its own.
+    """The real part of each element.
+
+    Args:
+        input: A tensor of any shape. A real one is its own real part.
+
+    Returns:
+        A tensor of the shape of `input`: float32 for complex64, and otherwise of its dtype.
 
     >>> tk.real([1 + 2j]).tolist()
     [1.0]
@@ -259,7 +438,13 @@ def real(input: TensorLike) -> Tensor:
 
 
 def imag(input: TensorLike) -> Tensor:
-    """The imaginary part. That of a real tensor is zeros.
+    """The imaginary part of each element.
+
+    Args:
+        input: A tensor of any shape. A real one gives zeros.
+
+    Returns:
+        A tensor of the shape of `input`: float32 for complex64, and otherwise of its dtype.
 
     >>> tk.imag([1 + 2j]).tolist()
     [2.0]
@@ -268,7 +453,13 @@ def imag(input: TensorLike) -> Tensor:
 
 
 def conj(x: TensorLike) -> Tensor:
-    """The complex conjugate. A real tensor is its own.
+    """The complex conjugate of each element.
+
+    Args:
+        x: A tensor of any shape. A real one is its own conjugate.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
 
     >>> tk.conj([1 + 2j]).tolist()
     [(1-2j)]

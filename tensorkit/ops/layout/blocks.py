@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.plan import Shape
@@ -31,7 +31,16 @@ def _blocks_and_margins(x: Tensor, block_shape: Any, margins: Any, name: str) ->
 
 @composed
 def space_to_batch_nd(x: TensorLike, block_shape: Sequence[int], paddings: Sequence[Sequence[int]]) -> Tensor:
-    """Pad the axes after the batch with zeros, then give each place in a block a batch of its own.
+    """Pad the spatial axes with zeros, then give each place in a block a batch of its own.
+
+    Args:
+        x: A tensor `[batch, *spatial, *rest]`.
+        block_shape: The block's size along each spatial axis.
+        paddings: A (before, after) pair for each spatial axis. The padded sizes must be multiples of the
+            block's.
+
+    Returns:
+        A tensor `[batch * prod(block_shape), *(padded / block_shape), *rest]` in the dtype of `x`.
 
     >>> tk.space_to_batch_nd([[1, 2, 3]], [2], [[0, 1]]).tolist()
     [[1, 3], [2, 0]]
@@ -54,6 +63,14 @@ def space_to_batch_nd(x: TensorLike, block_shape: Sequence[int], paddings: Seque
 @composed
 def batch_to_space_nd(x: TensorLike, block_shape: Sequence[int], crops: Sequence[Sequence[int]]) -> Tensor:
     """The inverse of `space_to_batch_nd`: interleave the batches as blocks, then crop.
+
+    Args:
+        x: A tensor `[batch * prod(block_shape), *spatial, *rest]`.
+        block_shape: The block's size along each spatial axis.
+        crops: A (before, after) pair for each spatial axis: how much to remove at its ends.
+
+    Returns:
+        A tensor `[batch, *(spatial * block_shape - crops), *rest]` in the dtype of `x`.
 
     >>> tk.batch_to_space_nd([[1, 3], [2, 0]], [2], [[0, 1]]).tolist()
     [[1, 2, 3]]
@@ -79,8 +96,17 @@ def batch_to_space_nd(x: TensorLike, block_shape: Sequence[int], crops: Sequence
 
 
 @composed
-def depth_to_space(x: TensorLike, block_size: int, data_format: str = "NHWC") -> Tensor:
-    """Spread each pixel's channels over a square block of pixels. `data_format` may be "NCHW".
+def depth_to_space(x: TensorLike, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> Tensor:
+    """Spread each pixel's channels over a square block of pixels (a pixel shuffle).
+
+    Args:
+        x: A batch of images, whose channels are a multiple of `block_size ** 2`.
+        block_size: The side of the block, 2 or more.
+        data_format: "NHWC" or "NCHW", for `x` and the result.
+
+    Returns:
+        Images in the dtype of `x`, `block_size` times as high and as wide, with
+        `channels / block_size ** 2` channels.
 
     >>> tk.depth_to_space([[[[1, 2, 3, 4]]]], 2).tolist()
     [[[[1], [2]], [[3], [4]]]]

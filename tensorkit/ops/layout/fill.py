@@ -22,6 +22,14 @@ def _placed(x: Tensor, device: str | None) -> Tensor:
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
     """A tensor of zeros.
 
+    Args:
+        shape: The size of each axis, or one integer for a vector.
+        dtype: The result's dtype.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+
     >>> tk.zeros((1, 2)).tolist()
     [[0.0, 0.0]]
     """
@@ -31,6 +39,14 @@ def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: s
 
 def ones(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
     """A tensor of ones.
+
+    Args:
+        shape: The size of each axis, or one integer for a vector.
+        dtype: The result's dtype.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
 
     >>> tk.ones(2, "int32").tolist()
     [1, 1]
@@ -46,9 +62,19 @@ def fill(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """A tensor in which every element is `value`, a number or a tensor of rank 0.
+    """A tensor in which every element is `value`.
 
-    Without `dtype` it has the one that `tk.tensor(value)` would.
+    Args:
+        shape: The size of each axis, or one integer for a vector.
+        value: A number, or a tensor of shape (), which has a gradient.
+        dtype: The result's dtype, or None for the one that `tk.tensor(value)` would have.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+
+    Raises:
+        ValueError: If `dtype` is an integer one that cannot hold the number exactly.
 
     >>> tk.fill((1, 2), 7).tolist()
     [[7, 7]]
@@ -66,6 +92,12 @@ def fill(
 def zeros_like(x: TensorLike) -> Tensor:
     """Zeros with the shape and dtype of `x`, on its device.
 
+    Args:
+        x: A tensor whose values are not read.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. No gradient passes through.
+
     >>> tk.zeros_like([1, 2]).tolist()
     [0, 0]
     """
@@ -74,6 +106,12 @@ def zeros_like(x: TensorLike) -> Tensor:
 
 def ones_like(x: TensorLike) -> Tensor:
     """Ones with the shape and dtype of `x`, on its device.
+
+    Args:
+        x: A tensor whose values are not read.
+
+    Returns:
+        A tensor of the shape and dtype of `x`. No gradient passes through.
 
     >>> tk.ones_like([1.5, 2.5]).tolist()
     [1.0, 1.0]

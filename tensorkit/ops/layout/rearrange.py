@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
@@ -24,7 +24,15 @@ from tensorkit.ops.shape import expand_dims, reshape
 
 
 def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:
-    """Reorder the axes: axis `i` of the result is axis `perm[i]` of `x`. By default they are reversed.
+    """Reorder the axes.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        perm: For each axis of the result, the axis of `x` that it is. None reverses the axes.
+        conjugate: Whether to take the complex conjugate as well.
+
+    Returns:
+        A copy in the dtype of `x`, whose axis `i` has size `x.shape[perm[i]]`.
 
     >>> tk.transpose([[1, 2, 3], [4, 5, 6]]).tolist()
     [[1, 4], [2, 5], [3, 6]]
@@ -54,7 +62,14 @@ def _transpose_gradient(dy: Tensor, call: Saved) -> Tensor:
 
 
 def reverse(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
-    """Reverse the order along some axes, or along all.
+    """Reverse the order of the elements along some axes.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: The axis or axes to flip, or None for all.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
 
     >>> tk.reverse([[1, 2], [3, 4]], 1).tolist()
     [[2, 1], [4, 3]]
@@ -77,6 +92,13 @@ gradient("Reverse", "x")(lambda dy, call: reverse(dy, **call.attrs))
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """Repeat `x` along new leading axes and along those of size 1.
 
+    Args:
+        x: A tensor of any shape and dtype.
+        shape: The result's shape. The axes of `x` line up with its last ones.
+
+    Returns:
+        A tensor of `shape`, in the dtype of `x`. It is a copy, not a view.
+
     >>> tk.broadcast_to([1, 2], (2, 2)).tolist()
     [[1, 2], [1, 2]]
     """
@@ -95,7 +117,14 @@ gradient("BroadcastTo", "x")(lambda dy, call: sum_to(dy, call.x.shape))
 
 
 def tile(x: TensorLike, reps: Sequence[int]) -> Tensor:
-    """Repeat the whole of `x`, `reps[i]` times along axis `i`.
+    """Repeat the whole of `x` along each axis.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        reps: How many times, with one entry for each axis of `x`.
+
+    Returns:
+        A tensor in the dtype of `x`, whose axis `i` has size `reps[i] * x.shape[i]`.
 
     >>> tk.tile([[1, 2]], (2, 2)).tolist()
     [[1, 2, 1, 2], [1, 2, 1, 2]]
@@ -125,7 +154,14 @@ def _tile_gradient(dy: Tensor, call: Saved) -> Tensor:
 
 
 def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
-    """Join tensors along an axis. Their other axes must match, and they meet in the widest dtype.
+    """Join tensors along an axis that they have.
+
+    Args:
+        tensors: A list or tuple of one or more tensors, whose shapes match but for `axis`.
+        axis: The axis to join along.
+
+    Returns:
+        A tensor in the promoted dtype, whose size along `axis` is the sum of theirs.
 
     >>> tk.concat([[1, 2], [3]]).tolist()
     [1, 2, 3]
@@ -170,6 +206,13 @@ def _concat_gradient(dy: Tensor, call: Saved) -> Tensor:
 def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis.
 
+    Args:
+        tensors: A list or tuple of one or more tensors of one shape.
+        axis: Where the new axis is in the result.
+
+    Returns:
+        A tensor in the promoted dtype, with an axis of size `len(tensors)` at `axis`.
+
     >>> tk.stack([[1, 2], [3, 4]], 1).tolist()
     [[1, 3], [2, 4]]
     """
@@ -185,7 +228,15 @@ composition("Pack")(lambda axis=0, **inputs: stack(list(inputs.values()), axis))
 
 
 def pad(x: TensorLike, paddings: Sequence[Sequence[int]], constant_value: complex = 0) -> Tensor:
-    """Surround `x` with a constant. `paddings` has a (before, after) pair for each axis.
+    """Surround `x` with a constant.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        paddings: A (before, after) pair of sizes for each axis, from the first.
+        constant_value: The padding value. An integer dtype must hold it exactly.
+
+    Returns:
+        A tensor in the dtype of `x`, with each axis longer by its pair.
 
     >>> tk.pad([1, 2], [(1, 2)]).tolist()
     [0, 1, 2, 0, 0]
@@ -222,10 +273,19 @@ def _pad_gradient(dy: Tensor, call: Saved) -> Tensor:
 
 
 @composition("MirrorPad")
-def mirror_pad(x: TensorLike, paddings: Sequence[Sequence[int]], mode: str) -> Tensor:
-    """Surround `x` with its mirror image. "symmetric" repeats the edge and "reflect" does not.
+def mirror_pad(
+    x: TensorLike, paddings: Sequence[Sequence[int]], mode: Literal["reflect", "symmetric"]
+) -> Tensor:
+    """Surround `x` with its mirror image.
 
-    A padding is at most the axis's size, or one less for "reflect".
+    Args:
+        x: A tensor of any shape and dtype.
+        paddings: A (before, after) pair for each axis. Each is at most the axis's size, or one less for
+            "reflect".
+        mode: "symmetric", which repeats the edge, or "reflect", which does not.
+
+    Returns:
+        A tensor in the dtype of `x`, with each axis longer by its pair.
 
     >>> tk.mirror_pad([1, 2, 3], [(2, 1)], "reflect").tolist()
     [3, 2, 1, 2, 3, 2]

@@ -23,9 +23,20 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 
 
 def slice(x: TensorLike, begin: int | Sequence[int], size: int | Sequence[int] | None = None) -> Tensor:
-    """The block of shape `size` that starts at `begin`.
+    """Copy the block of shape `size` that starts at `begin`.
 
-    A size of -1 reaches to the end. Axes that `begin` or `size` leave out are taken whole.
+    Axes that `begin` or `size` leave out are taken whole.
+
+    Args:
+        x: A tensor of any shape.
+        begin: The first index on each of the leading axes, 0 or more.
+        size: The block's size on each of the leading axes. -1 reaches to the end, as None does on all.
+
+    Returns:
+        A tensor of the rank and dtype of `x`.
+
+    Raises:
+        ValueError: If the block does not lie inside `x`.
 
     >>> tk.slice([[1, 2, 3], [4, 5, 6]], (0, 1), (-1, 2)).tolist()
     [[2, 3], [5, 6]]
@@ -78,8 +89,24 @@ def strided_slice(
 ) -> Tensor:
     """`x[begin[0]:end[0]:strides[0], ...]`, as TensorFlow spells it.
 
-    Bit `i` of a mask changes entry `i`: it leaves out the begin or the end, or makes the entry
-    `...`, `None` or the single index `begin[i]`.
+    Bit `i` of a mask changes entry `i` of that index.
+
+    Args:
+        x: A tensor of any shape.
+        begin: The start of each entry. Negative ones count from the end.
+        end: The stop of each entry, which is left out.
+        strides: The step of each entry, which must not be 0, or None for all 1.
+        begin_mask: The entries whose start is left open.
+        end_mask: The entries whose stop is left open.
+        ellipsis_mask: The entry, if any, that is `...`.
+        new_axis_mask: The entries that are `None`, and so add an axis of size 1.
+        shrink_axis_mask: The entries that are the single index `begin[i]`, and so drop their axis.
+
+    Returns:
+        A copy in the dtype of `x`, with the shape that NumPy gives for that index.
+
+    Raises:
+        IndexError: If a single index is out of range, or there are too many entries.
 
     >>> tk.strided_slice([1, 2, 3, 4, 5], [0], [5], [2]).tolist()
     [1, 3, 5]
@@ -172,7 +199,16 @@ gradient("StridedSliceGrad", "dy")(lambda ddx, call: run_kernel("StridedSlice", 
 
 
 def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Cut `x` along an axis into a number of equal parts, or into parts of given sizes (one may be -1).
+    """Cut `x` into parts along an axis.
+
+    Args:
+        x: A tensor of rank 1 or more.
+        num_or_size_splits: A number of equal parts, or the size of each part, of which one may be -1 for
+            the rest.
+        axis: The axis to cut.
+
+    Returns:
+        A list of tensors of the rank and dtype of `x`.
 
     >>> [part.tolist() for part in tk.split([1, 2, 3, 4], (1, -1))]
     [[1], [2, 3, 4]]
@@ -195,6 +231,13 @@ def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0)
 
 def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
     """The slices of `x` along an axis, each without that axis.
+
+    Args:
+        x: A tensor of rank 1 or more.
+        axis: The axis to take apart.
+
+    Returns:
+        A list of `x.shape[axis]` tensors in the dtype of `x`.
 
     >>> [row.tolist() for row in tk.unstack([[1, 2], [3, 4]], 1)]
     [[1, 3], [2, 4]]

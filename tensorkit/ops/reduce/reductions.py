@@ -22,7 +22,18 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The sum. Bools give int32 and integers below 32 bits give int64. Floats are added in blocks.
+    """Add the elements along some axes.
+
+    Floats are added in blocks, which keeps long sums accurate. No elements give 0.
+
+    Args:
+        x: A tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes. Bools give int32, integers below 32 bits give int64, and other
+        dtypes stay.
 
     >>> tk.sum([[1, 2], [3, 4]], axis=0).tolist()
     [4, 6]
@@ -31,7 +42,17 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The average. Integers give float32, and no values give NaN.
+    """Average the elements along some axes.
+
+    No elements give NaN.
+
+    Args:
+        x: A tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes, in the dtype of `x`. Integers and bools give float32.
 
     >>> tk.mean([[1, 2], [3, 4]]).item()
     2.5
@@ -40,7 +61,18 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The product, in the dtype that `sum` would give.
+    """Multiply the elements along some axes.
+
+    No elements give 1. The gradient is right at zeros too.
+
+    Args:
+        x: A tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes. Bools give int32, integers below 32 bits give int64, and other
+        dtypes stay.
 
     >>> tk.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
@@ -49,7 +81,20 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The largest value, or NaN if there is one. Ties share the gradient equally.
+    """The largest element along some axes, or NaN if there is one.
+
+    Ties share the gradient equally.
+
+    Args:
+        x: A real tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes, in the dtype of `x`.
+
+    Raises:
+        ValueError: If there are no elements to choose from.
 
     >>> tk.max([[1, 5], [3, 4]], axis=1).tolist()
     [5, 4]
@@ -58,7 +103,20 @@ def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The smallest value, or NaN if there is one. Ties share the gradient equally.
+    """The smallest element along some axes, or NaN if there is one.
+
+    Ties share the gradient equally.
+
+    Args:
+        x: A real tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes, in the dtype of `x`.
+
+    Raises:
+        ValueError: If there are no elements to choose from.
 
     >>> tk.min([[1, 5], [3, 4]], axis=1).tolist()
     [1, 3]
@@ -67,7 +125,17 @@ def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether every bool is true.
+    """Whether every element along some axes is true.
+
+    No elements give True.
+
+    Args:
+        x: A bool tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A bool tensor without the reduced axes.
 
     >>> tk.all([[True, False], [True, True]], axis=1).tolist()
     [False, True]
@@ -76,7 +144,17 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Whether some bool is true.
+    """Whether some element along some axes is true.
+
+    No elements give False.
+
+    Args:
+        x: A bool tensor of any shape.
+        axis: The axis or axes to reduce, or None for all. Negative axes count from the end.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A bool tensor without the reduced axes.
 
     >>> tk.any([[True, False], [False, False]], axis=1).tolist()
     [True, False]
@@ -85,7 +163,17 @@ def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def argmax(x: TensorLike, axis: int | None = None) -> Tensor:
-    """The int32 index of the first largest value, or of the first NaN. No axis means the flat index.
+    """The index of the first largest element, or of the first NaN.
+
+    Args:
+        x: A real tensor of any shape.
+        axis: The axis to search along, or None for an index into the flattened tensor.
+
+    Returns:
+        An int32 tensor without that axis, or int64 if it has 2^31 elements or more.
+
+    Raises:
+        ValueError: If there are no elements to choose from.
 
     >>> tk.argmax([[1, 5], [4, 4]], axis=1).tolist()
     [1, 0]
@@ -94,7 +182,17 @@ def argmax(x: TensorLike, axis: int | None = None) -> Tensor:
 
 
 def argmin(x: TensorLike, axis: int | None = None) -> Tensor:
-    """The int32 index of the first smallest value, or of the first NaN. No axis means the flat index.
+    """The index of the first smallest element, or of the first NaN.
+
+    Args:
+        x: A real tensor of any shape.
+        axis: The axis to search along, or None for an index into the flattened tensor.
+
+    Returns:
+        An int32 tensor without that axis, or int64 if it has 2^31 elements or more.
+
+    Raises:
+        ValueError: If there are no elements to choose from.
 
     >>> tk.argmin([[3, 5], [1, 4]]).item()
     2
@@ -172,5 +270,5 @@ def _mean_gradient(dy: Tensor, call: Saved) -> Tensor:
 @gradient("Max", "x", ("x", "out"))
 @gradient("Min", "x", ("x", "out"))
 def _extreme_gradient(dy: Tensor, call: Saved) -> Tensor:
-    winners = equal(call.x, kept(call.out, call))
-    return where(winners, div(kept(dy, call), sum(winners, call.plan.geometry.axes, True)), 0)
+    is_extreme = equal(call.x, kept(call.out, call))
+    return where(is_extreme, div(kept(dy, call), sum(is_extreme, call.plan.geometry.axes, True)), 0)

@@ -20,9 +20,16 @@ from tensorkit.ops.shape import reshape
 
 
 def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """The running sum along an axis, in the dtype that `sum` would give.
+    """The cumulative sum along an axis.
 
-    `exclusive` leaves each element out of its own sum, and `reverse` runs from the end.
+    Args:
+        x: A tensor of rank 1 or more.
+        axis: The axis to run along.
+        exclusive: Whether each element is left out of its own sum, so that the first is 0.
+        reverse: Whether to run from the end of the axis.
+
+    Returns:
+        A tensor of the shape of `x`, in the dtype that `sum` would give.
 
     >>> tk.cumsum([1, 2, 3]).tolist(), tk.cumsum([1, 2, 3], exclusive=True).tolist()
     ([1, 3, 6], [0, 1, 3])
@@ -31,7 +38,16 @@ def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool 
 
 
 def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """The running product along an axis, with the options of `cumsum`.
+    """The cumulative product along an axis.
+
+    Args:
+        x: A tensor of rank 1 or more.
+        axis: The axis to run along.
+        exclusive: Whether each element is left out of its own product, so that the first is 1.
+        reverse: Whether to run from the end of the axis.
+
+    Returns:
+        A tensor of the shape of `x`, in the dtype that `sum` would give.
 
     >>> tk.cumprod([2, 3, 4], reverse=True).tolist()
     [24, 12, 4]

@@ -21,7 +21,16 @@ from tensorkit.ops.shape import reshape
 
 
 def softmax(logits: TensorLike, axis: int = -1) -> Tensor:
-    """`exp(logits)`, scaled to sum to 1 along an axis. A logit of -inf gets 0.
+    """`exp(logits)`, scaled to sum to 1 along an axis, without overflow.
+
+    A logit of -inf gets 0.
+
+    Args:
+        logits: A real tensor of rank 1 or more. A logit of -inf masks its class.
+        axis: The axis of the classes.
+
+    Returns:
+        A tensor of the shape and dtype of `logits`. Integers and bools give float32.
 
     >>> tk.softmax([1000.0, 1000.0, -np.inf]).tolist()
     [0.5, 0.5, 0.0]
@@ -31,6 +40,13 @@ def softmax(logits: TensorLike, axis: int = -1) -> Tensor:
 
 def log_softmax(logits: TensorLike, axis: int = -1) -> Tensor:
     """`log(softmax(logits))`, which stays finite where the softmax underflows.
+
+    Args:
+        logits: A real tensor of rank 1 or more. A logit of -inf masks its class.
+        axis: The axis of the classes.
+
+    Returns:
+        A tensor of the shape and dtype of `logits`. Integers and bools give float32.
 
     >>> tk.log_softmax([0.0, -1000.0]).tolist()
     [0.0, -1000.0]
@@ -57,7 +73,15 @@ def _log_softmax_gradient(dy: Tensor, call: Saved) -> Tensor:
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow.
+    """`log(sum(exp(x)))` along some axes, without overflow.
+
+    Args:
+        x: A real tensor of any shape. An element of -inf adds nothing.
+        axis: The axis or axes to reduce, or None for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Returns:
+        A tensor without the reduced axes, in the dtype of `x`. Integers and bools give float32.
 
     >>> tk.logsumexp([1000.0, -np.inf]).item()
     1000.0
