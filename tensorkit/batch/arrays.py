@@ -13,6 +13,7 @@ import tensorkit as tk
 from tensorkit.batch.stages import Haloed, Resized, Stage, Windowed, spatial
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import ceil_div
 from tensorkit.system.extras import require
 
 # The ops by name, and how many spatial axes each has.
@@ -25,11 +26,22 @@ _RANKS = {**_STRIDED, **dict.fromkeys(_PASSES, 2), "gaussian_blur": 2, "resize3d
 
 
 def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`op(x, *args, **kwargs)` for a Dask array `x`, as a lazy Dask array of the same values.
+    """Apply a windowed op to a Dask array, lazily, with the overlap that each chunk needs.
 
-    Each chunk is given the overlap that it needs, whatever the chunks, strides and padding. `op` is a
-    pool, `dilation2d`, `erosion2d`, `conv2d`, `depthwise_conv2d` or `conv3d`, or from `tk.image`
-    `dilate`, `erode`, `opening`, `closing`, `gaussian_blur` or `resize3d`. `x` may lack the channel axis.
+    Any chunks, strides and padding work. Convolutions equal the op on the whole array to rounding,
+    and the other ops bit for bit.
+
+    Args:
+        op: `avg_pool`, `max_pool`, `avg_pool3d`, `max_pool3d`, `dilation2d`, `erosion2d`, `conv2d`,
+            `depthwise_conv2d` or `conv3d`; or from `tk.image`, `dilate`, `erode`, `opening`, `closing`,
+            `gaussian_blur` or `resize3d`.
+        x: A Dask array: HW, HWC or NHWC for a 2-D op, and DHW, DHWC or NDHWC for a 3-D one.
+        *args: The op's arguments after its first.
+        **kwargs: The op's keyword arguments.
+
+    Returns:
+        A Dask array with the shape and dtype of `op(x, *args, **kwargs)`. If `x` has no channel
+        axis, a result of one channel has none either.
 
     >>> import dask.array as da
     >>> x = da.ones((8, 8, 8), chunks=3, dtype="float32")
@@ -89,7 +101,7 @@ def _stage(name: str, op: Callable[..., tk.Tensor], sides: tuple[int, ...], opti
 
 def _cuts(chunks: Sequence[int], out: int) -> list[range]:
     """The chunks of a result's axis: in proportion to the input's, and even, as Zarr wants them."""
-    step = -(-max(chunks) * out // sum(chunks))
+    step = ceil_div(max(chunks) * out, sum(chunks))
     return [range(start, min(start + step, out)) for start in range(0, out, step)]
 
 
@@ -108,6 +120,5 @@ class _Chunk:
         box = tuple(parts[i] for parts, i in zip(self.cuts, block_id[self.first :], strict=False))
         needed = [range(len(self.stage.needs(axis, part))) for axis, part in enumerate(box)]
         with tk.use_backend(self.backend):
-            return self.stage.compute(
-                spatial(block, needed), box
-            ).copy()  # Dask's users expect to write to it
+            result = self.stage.compute(spatial(block, needed), box)
+        return result.copy()  # Dask's users expect a writable array

@@ -13,8 +13,9 @@ import tensorkit as tk
 from tensorkit.batch.stages import Box, Stage
 from tensorkit.batch.stores import CHUNKS_AT_ONCE, Source
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
+from tensorkit.core.plan import ceil_div
 
-_COMFORTABLE = 48 << 20  # larger blocks are no faster
+_PREFERRED_BYTES = 48 << 20  # larger blocks are no faster
 _TILE = 64  # a Fortran-order block thinner than this is slow to transpose
 _SCRATCH_PER_VALUE = 48  # bytes that the NumPy kernels take, with their float64 temporaries
 
@@ -34,7 +35,7 @@ class Pipeline(NamedTuple):
     source: Source
     stages: tuple[Stage, ...]
     dtype: DType  # of the result
-    lean: bool = False  # whether every kernel is in C, and so has no temporaries
+    all_in_c: bool = False  # whether every kernel is in C, and so has no temporaries
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -62,7 +63,7 @@ class Pipeline(NamedTuple):
     def memory(self, sides: Sequence[int]) -> int:
         """The most bytes that a block of the result with these sides takes, from reading to writing."""
         channels = math.prod(self.source.shape[3:])
-        # Only a block in the middle has a margin on both sides, and rounding can add one to each.
+        # Only a block in the middle has a halo on both sides, and rounding can add one to each.
         middle = tuple(
             range((n - side) // 2, (n + side) // 2) for n, side in zip(self.size, sides, strict=True)
         )
@@ -71,7 +72,7 @@ class Pipeline(NamedTuple):
         total = counts[0] * stored.itemsize
         total += counts[0] * working.itemsize * (self.source.fortran + (stored != working))
         total += (sum(counts[1:]) + 2 * counts[-1]) * max(working.itemsize, 4)
-        if not self.lean:
+        if not self.all_in_c:
             total += max(counts) * _SCRATCH_PER_VALUE
         if self.source.chunks:
             total += 3 * CHUNKS_AT_ONCE * math.prod(self.source.chunks) * stored.itemsize
@@ -91,15 +92,15 @@ def block_sides(pipeline: Pipeline, budget: int) -> tuple[int, ...] | None:
     """
     source, size = pipeline.source, pipeline.size
     least = source.chunks or (0, 0, _TILE if source.fortran else 0)
-    units = [-(-side * out // n) for side, out, n in zip(least, size, source.shape, strict=False)]
-    # A block much thinner than its margin would spend its time on the margin.
+    units = [ceil_div(side * out, n) for side, out, n in zip(least, size, source.shape, strict=False)]
+    # A block much thinner than its halo would spend its time on the halo.
     voxel = tuple(range(n // 2, n // 2 + 1) for n in size)
     spans = [
         len(part) * out // n
         for part, out, n in zip(pipeline.boxes(voxel)[0], size, source.shape, strict=False)
     ]
     units = [min(max(unit, 2 * span - 2, 1), n) for unit, span, n in zip(units, spans, size, strict=True)]
-    attempts = ((min(budget, _COMFORTABLE), units), (budget, units), (budget, [1, 1, 1]))
+    attempts = ((min(budget, _PREFERRED_BYTES), units), (budget, units), (budget, [1, 1, 1]))
     return next(filter(None, (_largest(pipeline, *attempt) for attempt in attempts)), None)
 
 
@@ -111,7 +112,7 @@ def _largest(pipeline: Pipeline, budget: int, units: Sequence[int]) -> tuple[int
         def memory(count: int, axis: int = axis, whole: int = whole, unit: int = unit) -> int:
             return pipeline.memory([*sides[:axis], min(count * unit, whole), *sides[axis + 1 :]])
 
-        count = bisect.bisect_right(range(1, -(-whole // unit) + 1), budget, key=memory)
+        count = bisect.bisect_right(range(1, ceil_div(whole, unit) + 1), budget, key=memory)
         sides[axis] = min(max(count, 1) * unit, whole)
         if count:
             return tuple(sides)

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorkit.io import ImageError
+
+Status: TypeAlias = Literal["written", "skipped", "passed over", "failed"]
 
 
 class UsageError(ValueError):
@@ -17,7 +19,7 @@ class UsageError(ValueError):
 
 @contextmanager
 def usage_errors(op: str = "") -> Iterator[None]:
-    """Make a block's complaints about arguments into usage errors."""
+    """Re-raise a TypeError or ValueError as a `UsageError`."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -25,28 +27,46 @@ def usage_errors(op: str = "") -> Iterator[None]:
 
 
 class Outcome(NamedTuple):
-    """What became of one file. `status` is "written", "skipped", "passed over" or "failed"."""
+    """What became of one file of an image job.
+
+    Attributes:
+        source: The input's path.
+        target: The output's path, or None if the file has none.
+        status: "written", "skipped" (its output existed), "passed over" (not an image) or "failed".
+        cause: Why it failed, or "".
+        notes: Remarks for the user, such as metadata that was left out.
+    """
 
     source: str
     target: str | None
-    status: str
-    cause: str = ""  # of a failure
-    notes: tuple[str, ...] = ()  # on what was left out
+    status: Status
+    cause: str = ""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
 class Report:
-    """A job's totals. Only failures are kept one by one, so that it stays small."""
+    """The totals of an image job. Only failures are kept one by one, so it stays small.
+
+    Attributes:
+        total: How many files the job found.
+        written: How many outputs it wrote.
+        skipped: How many files it left because their outputs existed.
+        passed_over: How many files are not images, or are of a kind that a note names.
+        failed: The `Outcome` of each file that failed.
+        notes: Each note, with the number of files that it applies to.
+    """
 
     total: int = 0
     written: int = 0
-    skipped: int = 0  # their outputs existed
-    passed_over: int = 0  # not images, or of a kind that a note names
+    skipped: int = 0
+    passed_over: int = 0
     failed: list[Outcome] = field(default_factory=list)
-    notes: Counter[str] = field(default_factory=Counter)  # how many files each was said of
+    notes: Counter[str] = field(default_factory=Counter)
 
     @property
     def done(self) -> int:
+        """How many of the files have an outcome so far."""
         return self.written + self.skipped + self.passed_over + len(self.failed)
 
     def _add(self, outcome: Outcome) -> None:
@@ -64,7 +84,7 @@ class Report:
 
 
 def shown(text: str) -> str:
-    """A name as one line that does nothing to a terminal. Bytes that are not text become escapes."""
+    """`text` as one printable line: control characters and undecodable bytes become escapes."""
     return "".join(c if c.isprintable() or c in "\xa0\u202f\u3000" else _escaped(c) for c in text)
 
 
@@ -74,7 +94,7 @@ def _escaped(character: str) -> str:
 
 
 def cause_of(error: BaseException, subject: str | None = None) -> str:
-    """An error in words, to follow the name of the file `subject`."""
+    """An error's message, without the name of the file `subject`, which the caller prints."""
     if isinstance(error, ImageError):
         return error.cause if subject else f"{error.path}: {error.cause}"
     if isinstance(error, OSError) and error.strerror:

@@ -70,15 +70,15 @@ class Windowed(NamedTuple):
 
 
 class Haloed(NamedTuple):
-    """An op that keeps the size and reaches only so far. It runs on a wider block, which is then cut."""
+    """An op that keeps the size and has a finite radius. It runs on a block plus its halo."""
 
     size: tuple[int, ...]
-    reach: tuple[int, ...]
+    radius: tuple[int, ...]
     op: Callable[..., Tensor]
 
     def needs(self, axis: int, outputs: range) -> range:
-        reach = self.reach[axis]
-        return range(max(outputs.start - reach, 0), min(outputs.stop + reach, self.size[axis]))
+        radius = self.radius[axis]
+        return range(max(outputs.start - radius, 0), min(outputs.stop + radius, self.size[axis]))
 
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         starts = [part.start - self.needs(axis, part).start for axis, part in enumerate(outputs)]

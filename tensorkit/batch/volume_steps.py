@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import tensorkit as tk
 from tensorkit.batch.stages import Resized, Stage, Windowed
 from tensorkit.batch.steps import positive, scaled
 from tensorkit.core import checks
+
+_MAX_SIDE = 2**28
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class _Pool:
     size: int | Sequence[int]
     _: KW_ONLY
     strides: int | Sequence[int] | None = None
-    pad: str = "valid"
+    pad: Literal["valid", "same"] = "valid"
 
     def _windowed(self, op: Callable[..., tk.Tensor], sides: tuple[int, ...]) -> Stage:
         strides = self.size if self.strides is None else self.strides
@@ -28,14 +30,26 @@ class _Pool:
 
 
 class AvgPool(_Pool):
-    """`avg_pool3d` with a window of `size`, which `strides` defaults to. Integers give float32."""
+    """A step of `process_volume` that applies `avg_pool3d`. Integers give float32.
+
+    Args:
+        size: The window: one integer, or (depth, height, width).
+        strides: The step between windows, in the same form. The default is `size`.
+        pad: "valid" leaves out an edge that fills no window, with a warning. "same" keeps it.
+    """
 
     def _stage(self, sides: tuple[int, ...]) -> Stage:
         return self._windowed(tk.avg_pool3d, sides)
 
 
 class MaxPool(_Pool):
-    """`max_pool3d`, with the options of `AvgPool`. The dtype stays."""
+    """A step of `process_volume` that applies `max_pool3d`. The dtype stays.
+
+    Args:
+        size: The window: one integer, or (depth, height, width).
+        strides: The step between windows, in the same form. The default is `size`.
+        pad: "valid" leaves out an edge that fills no window, with a warning. "same" keeps it.
+    """
 
     def _stage(self, sides: tuple[int, ...]) -> Stage:
         return self._windowed(tk.max_pool3d, sides)
@@ -43,19 +57,26 @@ class MaxPool(_Pool):
 
 @dataclass(frozen=True)
 class Resize3d:
-    """`image.resize3d`, by `scale` or to `size`, which is (depth, height, width). The dtype stays."""
+    """A step of `process_volume` that applies `image.resize3d`. The dtype stays.
+
+    Args:
+        scale: The factor for all three sides, which are rounded and at least 1. Give this or `size`.
+        size: The result's (depth, height, width).
+        method: "trilinear", or "nearest", which keeps labels.
+        antialias: Whether to widen the trilinear filter when shrinking, so that every voxel counts.
+    """
 
     scale: float | None = None
     _: KW_ONLY
     size: Sequence[int] | None = None
-    method: str = "trilinear"
+    method: Literal["trilinear", "nearest"] = "trilinear"
     antialias: bool = False
 
     def _stage(self, sides: tuple[int, ...]) -> Stage:
         if (self.scale is None) == (self.size is None):
             raise ValueError("Resize3d takes either scale or size")
         size = self.size if self.scale is None else [scaled(n, positive(self.scale, "scale")) for n in sides]
-        return Resized(sides, checks.integers(size, "size", 3, 1, 2**28), self.method, self.antialias)
+        return Resized(sides, checks.integers(size, "size", 3, 1, _MAX_SIDE), self.method, self.antialias)
 
 
 VolumeStep: TypeAlias = AvgPool | MaxPool | Resize3d

@@ -23,6 +23,7 @@ from tensorkit.batch.stages import Box, Stage, Windowed
 from tensorkit.batch.volume_steps import AvgPool, MaxPool, Resize3d, VolumeStep
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.plan import ceil_div
 from tensorkit.system.atomic import PathLike
 
 _CHUNK_BYTES = 4 << 20
@@ -38,12 +39,28 @@ def process_volume(
     scheduler: Any = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[int, ...]:
-    """Apply `steps`, in order, to a DHW or DHWC volume, a slab at a time. Gives the result's shape.
+    """Pool or resize a volume on disk, one block at a time.
 
-    Each end is a .npy file or a Zarr array. The result is what the ops give on the whole array, and
-    appears whole or not at all. `max_memory`, in bytes or as in "256M", bounds the data held at once:
-    by the whole job, or on a cluster by each task. `jobs` and `scheduler` are as in `process_images`.
-    `progress` is called with the number of blocks done and their total.
+    The result has the bits that the ops give on the whole array, and appears whole or not at all.
+
+    Args:
+        input: A .npy file or a Zarr array, of shape `[depth, height, width]` or
+            `[depth, height, width, channels]`.
+        output: A path that ends in .npy or .zarr. An array that is already there is replaced.
+        steps: `AvgPool`, `MaxPool` and `Resize3d` steps, applied in order. With none, it converts.
+        max_memory: The most data held at once, in bytes or as in "256M": by the whole job, or on a
+            cluster by each task.
+        jobs: How many blocks to work on at once. The default is one for each core.
+        scheduler: A Dask scheduler's address or a `distributed.Client`, to run on a cluster.
+        progress: Called after each block with the number of blocks done and their total.
+
+    Returns:
+        The shape of the result.
+
+    Raises:
+        UsageError: The job cannot be done as asked. Nothing has been written.
+        ValueError: The input is damaged.
+        OSError: The output cannot be written, or the disk has no room for it.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +77,7 @@ def process_volume(
         pipeline = _pipeline(source, steps)
     jobs, sides = _share_memory(pipeline, budget, 1 if scheduler is not None else jobs)
     shape = (*pipeline.size, *source.shape[3:])
-    total = math.prod(-(-n // side) for n, side in zip(pipeline.size, sides, strict=True))
+    total = math.prod(ceil_div(n, side) for n, side in zip(pipeline.size, sides, strict=True))
     boxes = blocks.all_boxes(pipeline.size, sides, source.fortran)
     with ExitStack() as stack:
         if scheduler is None:
@@ -173,9 +190,9 @@ def _share_memory(pipeline: Pipeline, budget: int, jobs: int) -> tuple[int, tupl
     jobs = max(min(jobs, budget // max(4 * pipeline.memory((1, 1, 1)), 1 << 20)), 1)
     if sides := blocks.block_sides(pipeline, budget // jobs):
         return jobs, sides
-    least = -(-pipeline.memory((1, 1, 1)) // 1024)
+    least = ceil_div(pipeline.memory((1, 1, 1)), 1024)
     hint = ", as a Zarr array is decoded in whole chunks" if pipeline.source.chunks else ""
-    amount = f"{least}K" if least < 1024 else f"{-(-least // 1024)}M"
+    amount = f"{least}K" if least < 1024 else f"{ceil_div(least, 1024)}M"
     raise UsageError(f"max_memory must be at least {amount} for this job{hint}")
 
 
@@ -191,7 +208,7 @@ def _chunks(shape: tuple[int, ...], sides: tuple[int, ...], dtype: DType) -> tup
         if not free:
             break
         longest = max(free, key=chunks.__getitem__)
-        chunks[longest] = -(-chunks[longest] // 2)
+        chunks[longest] = ceil_div(chunks[longest], 2)
     return (*chunks, *shape[3:])
 
 

@@ -31,7 +31,15 @@ class _Stopped(KeyboardInterrupt):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the `tensorkit` command with these arguments, or the process's. Gives the exit status."""
+    """Run the `tensorkit` command.
+
+    Args:
+        argv: The arguments after the program's name. The default is the process's own.
+
+    Returns:
+        The exit status: 0 for success, 1 for a failure, 2 for a usage error, or 128 plus the number
+        of the signal that stopped it.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if argv is None:  # the process is ours, and need not search its modules for garbage, now or at exit

@@ -20,9 +20,14 @@ _DTYPES = ("BOOL", "U8", "U16", "I16", "I32", "I64", "F16", "F32", "F64", "C64")
 
 
 def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
-    """Write a dict of tensors, variables or arrays as a safetensors file. Needs the `safetensors` extra.
+    """Write named tensors to a safetensors file.
 
-    The file appears whole or not at all, so a crash never costs the one that it replaces.
+    The write is atomic, so a crash never costs the file that it replaces. Needs the `safetensors` extra.
+
+    Args:
+        path: The file to write.
+        tensors: Tensors, variables, arrays or numbers of any shape, by name. Dtypes are kept,
+            float64 included.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -43,10 +48,19 @@ def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
 
 
 def load_tensors(path: PathLike, *, device: str | None = None) -> dict[str, Tensor]:
-    """Read a safetensors file, whichever program wrote it. Needs the `safetensors` extra.
+    """Read a safetensors file, whichever program wrote it.
 
-    Dtypes are kept, float64 included, and `device` defaults to the chosen backend's. A file that
-    is cut off or of another kind raises ValueError. Nothing in a file is ever executed.
+    Nothing in a file is ever executed. Needs the `safetensors` extra.
+
+    Args:
+        path: The file to read.
+        device: Where to put the tensors. The default is the chosen backend's device.
+
+    Returns:
+        The tensors by name, with their stored shapes and dtypes, float64 included.
+
+    Raises:
+        ValueError: The file is cut off, damaged or of another kind.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

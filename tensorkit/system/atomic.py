@@ -20,10 +20,6 @@ _NO_ROOM = {
 }
 
 
-def is_out_of_room(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in _NO_ROOM
-
-
 @contextmanager
 def write_errors(path: PathLike) -> Iterator[None]:
     """Make a block's system errors name `path`, not a temporary file, and put a full disk in plain words."""

@@ -76,7 +76,7 @@ def test_errors_name_the_file_that_was_asked_for(folder):
     assert caught.value.filename == str(folder / "missing" / "a")
     with pytest.raises(OSError, match="the disk is full") as caught, atomic.atomic_file(folder / "a"):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    assert atomic.is_out_of_room(caught.value)
+    assert caught.value.errno == errno.ENOSPC
     assert not list(folder.iterdir())
 
 
