@@ -6,48 +6,70 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.core import checks, registry
+from tensorkit.core import checks
+from tensorkit.core.accelerator import DeviceKind, accelerator
 from tensorkit.core.dtypes import DTypeLike, as_dtype
 from tensorkit.core.runtime import synchronize, use_backend
+from tensorkit.system import forking  # noqa: F401  (its hook must see a fork that precedes any use of OpenCL)
+
+_MAX_CHANNELS = 2**20
 
 
 class DeviceInfo(NamedTuple):
-    """An OpenCL device. `kind` is "gpu", "accelerator" or "cpu", and `memory` is in bytes."""
+    """An OpenCL device, as `tk.devices` lists it.
+
+    Attributes:
+        name: The driver's name for it.
+        kind: "gpu", "accelerator" or "cpu".
+        platform: The name of its OpenCL platform, which is the driver.
+        memory: Its global memory, in bytes.
+        selected: Whether the "opencl" backend uses this one.
+    """
 
     name: str
-    kind: str
+    kind: DeviceKind
     platform: str
     memory: int
-    selected: bool  # whether the "opencl" backend uses this one
+    selected: bool
 
 
 def devices() -> list[DeviceInfo]:
-    """The OpenCL devices, each once and the best first. With no usable driver the list is empty.
+    """List the OpenCL devices.
 
     This loads the drivers. `TENSORKIT_OPENCL_DEVICE` selects a device by its index here, its kind
     or a part of its name.
 
+    Returns:
+        Each device once, the best first. With no usable driver the list is empty.
+
     >>> all(device.kind in ("gpu", "accelerator", "cpu") for device in tk.devices())
     True
     """
-    return [DeviceInfo(*facts) for facts in registry.opencl().devices()]
+    return [DeviceInfo(*facts) for facts in accelerator().devices()]
 
 
 def warm_up(channels: int = 3, dtype: DTypeLike = "float32") -> bool:
-    """Start OpenCL, and build the resize and warp programs for such images. Gives False without OpenCL.
+    """Start OpenCL, and build the resize and warp programs for one kind of image.
 
     Either can take seconds, so an application may call this early, from any thread. From then on
     `"auto"` uses a GPU wherever it wins. Any other op is built by running it once, at any size.
+
+    Args:
+        channels: The images' channel count.
+        dtype: The images' dtype.
+
+    Returns:
+        Whether OpenCL is ready for use.
 
     >>> backend = "opencl" if tk.warm_up() else "cpu"
     """
     from tensorkit.image import resize_bilinear, transform  # here, to keep the package's import quick
 
     with checks.named_errors("warm_up"):
-        image = np.zeros((2, 2, checks.integer(channels, "channels", 1, 2**20)), as_dtype(dtype))
-        if registry.backend("opencl").why_unavailable():
+        image = np.zeros((2, 2, checks.integer(channels, "channels", 1, _MAX_CHANNELS)), as_dtype(dtype))
+        if accelerator().why_unavailable():
             return False
-        with use_backend("opencl"):
+        with use_backend(accelerator().name):
             for result in dict.fromkeys([np.dtype("float32"), image.dtype]):
                 resize_bilinear(image, (3, 3), dtype=result)
                 for interpolation in ("nearest", "bilinear"):

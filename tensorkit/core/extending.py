@@ -29,9 +29,19 @@ def register_kernel(
 ) -> None:
     """Add a kernel to a backend, ahead of any that it has under that name.
 
-    `kernel(plan, *buffers)` returns the output buffer; on the host, buffers are NumPy arrays. A new
-    name also needs `inputs`, their names in order, and `plan(*specs, **attrs)`, which checks a call
-    and returns a `Plan`. A plan for which `supports` is false goes to the next kernel or backend.
+    Args:
+        name: The name that `run_kernel` takes: a built-in kernel's, or a new one.
+        backend: "cpu", "opencl", "numpy" or the name of a registered backend.
+        kernel: `kernel(plan, *buffers)` returns the output buffer. On the host, buffers are NumPy
+            arrays: the inputs are read-only, and the result is cast to the plan's dtype.
+        inputs: The names of the inputs, in order. Only for a new name, which needs it.
+        plan: `plan(*specs, **attrs)` checks a call and returns a `Plan`. Each spec has an input's
+            `shape` and `dtype`. Only for a new name, which needs it.
+        supports: `supports(plan)` says whether `kernel` can run a call. If not, the call goes to the
+            built-in kernel or to the next backend. By default it can run all.
+
+    Raises:
+        ValueError: If a new name lacks `inputs` or `plan`, or a built-in one is given them.
 
     >>> tk.register_kernel(
     ...     "Scale", "numpy", lambda plan, x: x * plan.geometry,
@@ -65,7 +75,7 @@ def register_kernel(
 
 
 def _run_on_host(kernel: Callable[..., Any], plan: AnyPlan, *arrays: Array) -> Array:
-    """Hold a foreign kernel to its plan, since C kernels will read its result."""
+    """Run a user's kernel and check its result against the plan, since C kernels will read it."""
     views = [array.view() for array in arrays]
     for view in views:
         view.flags.writeable = False
@@ -78,13 +88,25 @@ def _run_on_host(kernel: Callable[..., Any], plan: AnyPlan, *arrays: Array) -> A
 def register_gradient(
     name: str, wrt: str | Sequence[str], rule: Callable[..., Any], *, save: str | Sequence[str] = ()
 ) -> None:
-    """Say how to differentiate a kernel for the input `wrt`.
+    """Give a kernel a gradient rule for one or more of its inputs.
 
-    `rule(dy, call)` returns that input's gradient, or None for zeros. Write it with tensorkit's
-    ops, and higher gradients follow. `call` has each input as an attribute, the result as `out`,
-    and `attrs`. Only the tensors named in `save` keep their values; the others have a shape and a
-    dtype. With several names in `wrt` the rule returns one gradient for each, and may give None
-    for those not in `call.wanted`.
+    Write the rule with tensorkit's ops, and gradients of higher order follow.
+
+    Args:
+        name: A built-in or registered kernel.
+        wrt: The name of an input, or several names.
+        rule: `rule(dy, call)` returns that input's gradient, or None for zeros. `call` has each input
+            as an attribute, the result as `out`, and `attrs`. With several names in `wrt` it returns
+            one gradient for each, and may give None for those not in `call.wanted`.
+        save: The inputs, or "out", whose values the rule reads. The others keep only a shape and a dtype.
+
+    >>> tk.register_kernel(
+    ...     "Cube", "numpy", lambda plan, x: x**3,
+    ...     inputs=["x"], plan=lambda x: tk.Plan(x.shape, x.dtype, None),
+    ... )
+    >>> tk.register_gradient("Cube", "x", lambda dy, call: 3 * call.x**2 * dy, save="x")
+    >>> tk.grad(lambda x: tk.engine.run_kernel("Cube", {"x": x}))(2.0).item()
+    12.0
     """
     registry.declare_all()
     with named_errors("register_gradient"):
@@ -98,7 +120,21 @@ def register_gradient(
 
 
 def register_backend(backend: Backend) -> None:
-    """Add a backend that `set_backend` can name. Kernels that it lacks go to its `fallbacks`."""
+    """Add a backend that `set_backend` and `use_backend` can name.
+
+    Args:
+        backend: An instance of a subclass of `Backend`. Kernels that it lacks go to its `fallbacks`.
+
+    Raises:
+        ValueError: If its name is taken.
+
+    >>> class Mine(tk.Backend):
+    ...     name = "mine"
+    >>> tk.register_backend(Mine())
+    >>> with tk.use_backend("mine"):
+    ...     tk.add(1, 2).item()
+    3
+    """
     if not isinstance(backend, Backend):
         raise TypeError(f"register_backend: backend must be a tk.Backend, got {type(backend).__name__}")
     if backend.name in ("auto", *registry.backend_names()):

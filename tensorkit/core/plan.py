@@ -58,16 +58,26 @@ def spec_of(shape: Shape, dtype: DType, device: str = HOST) -> Spec:
 
 
 class Plan(NamedTuple, Generic[Geometry]):
-    """A checked kernel call. Backends trust it, so it is what keeps them inside their buffers.
+    """A checked kernel call: its result's shape and dtype, and what a backend needs to compute it.
 
-    Planning allocates nothing large: the engine has yet to refuse an impossible output.
+    A kernel's plan function returns one: see `register_kernel`. Backends trust it, so it is what
+    keeps them inside their buffers. Planning must allocate nothing large, since an output that
+    cannot fit in memory is only refused afterwards.
+
+    Attributes:
+        shape: The result's shape.
+        dtype: The result's NumPy dtype.
+        geometry: Any value that the kernel needs, such as its checked options.
+        cost: A rough count of arithmetic operations, without those that move data.
+        inputs: The `shape`, `dtype` and `device` of each input, in the kernel's order. `run_kernel`
+            fills it in.
     """
 
     shape: Shape
     dtype: DType
     geometry: Geometry
-    cost: int = 0  # rough count of arithmetic operations, apart from moving the data
-    inputs: tuple[Spec, ...] = ()  # filled in by the engine, in the kernel's order
+    cost: int = 0
+    inputs: tuple[Spec, ...] = ()
 
 
 AnyPlan = Plan[Any]

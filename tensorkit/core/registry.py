@@ -37,44 +37,86 @@ class Gradient(NamedTuple):
 
 
 class Backend:
-    """A place where kernels run. Subclass it and pass an instance to `register_backend`.
+    """A place where kernels run.
 
-    A backend on the host only needs a name. One with memory of its own also names its `device`
-    and implements `upload` and `download`.
+    Subclass it, pass an instance to `register_backend`, and give it kernels with `register_kernel`.
+    A backend on the host only needs a name. One with memory of its own also names its `device` and
+    implements `upload` and `download`. Its buffers may be any objects.
+
+    Attributes:
+        name: What `set_backend` and `register_kernel` call it.
+        device: The `Tensor.device` of its results. The default, "cpu", means NumPy arrays on the host.
+        fallbacks: The backends that run the kernels that it lacks, in order of preference.
     """
 
     name: str
     device: str = HOST
     fallbacks: tuple[str, ...] = ("cpu", "numpy")
+    _takes_empty_inputs = True  # if not, a call with an empty input goes to the fallbacks
 
     def why_unavailable(self) -> str | None:
-        """None if kernels can run here, or else the reason and the remedy."""
+        """Say whether kernels can run here.
+
+        Returns:
+            None if they can, or else the reason and the remedy.
+        """
         return None
 
     def upload(self, array: Array) -> Any:
-        """A buffer holding the values of a C-contiguous array, which may change afterwards."""
+        """Copy an array to the device.
+
+        Args:
+            array: A C-contiguous array, which the caller may change afterwards.
+
+        Returns:
+            A buffer that holds its values.
+        """
         raise NotImplementedError(f"backend {self.name} has no memory of its own")
 
     def download(self, buffer: Any, spec: Spec) -> Array:
-        """The values of a buffer, as an array with the spec's shape and dtype."""
+        """Copy a buffer to the host.
+
+        Args:
+            buffer: What `upload`, `reshape` or one of this backend's kernels returned.
+            spec: The tensor's `shape`, `dtype`, `size` and `nbytes`.
+
+        Returns:
+            A C-contiguous array of that shape and dtype.
+        """
         raise NotImplementedError(f"backend {self.name} has no memory of its own")
 
     def reshape(self, buffer: Any, shape: Shape) -> Any:
-        """The same memory under another shape."""
+        """View a buffer under another shape, without a copy.
+
+        Args:
+            buffer: One of this backend's buffers.
+            shape: The new shape, with as many elements as the old one.
+
+        Returns:
+            A buffer over the same memory. By default it is `buffer`, which suits those that store no shape.
+        """
         return buffer
 
     def synchronize(self) -> None:
-        """Wait for the kernels that were launched."""
+        """Wait until every kernel that was launched has finished."""
 
     def pooled_bytes(self) -> int:
-        """Free memory kept for reuse."""
+        """Count the free memory that is kept for reuse, for `tk.memory`.
+
+        Returns:
+            Its size in bytes.
+        """
         return 0
 
     def empty_pool(self) -> None:
-        """Give the free memory back."""
+        """Release the free memory that is kept for reuse, for `tk.empty_cache`."""
 
     def describe(self) -> dict[str, Any]:
-        """Facts for `show_config`."""
+        """Describe the backend, for `tk.show_config`.
+
+        Returns:
+            The values to print, by label.
+        """
         return {}
 
 
@@ -86,7 +128,7 @@ binders: dict[tuple[str, str], Binder] = {}
 calls: dict[tuple[Any, ...], Any] = {}
 
 # Imported on first use, so that importing tensorkit stays quick and loads no driver.
-_BUILT_IN = {name: f"tensorkit.backends.{name}" for name in ("cpu", "opencl", "numpy")}
+BUILT_IN = {name: f"tensorkit.backends.{name}" for name in ("cpu", "opencl", "numpy")}
 _backends: dict[str, Backend] = {}
 _replacements: dict[tuple[str, str], Binder] = {}
 
@@ -152,7 +194,7 @@ def binder(backend: str, *names: str) -> Callable[[Function], Function]:
     """Declare a backend's version of some kernels.
 
     The function is called once per plan and returns the program that computes it, or None to pass
-    the plan on to the next backend. It never meets an empty input or output, except on NumPy.
+    the plan on to the next backend. It never gets an empty output, and only NumPy's get empty inputs.
     """
 
     def register(bind: Function) -> Function:
@@ -191,7 +233,7 @@ def add_backend(backend: Backend) -> None:
 
 
 def backend_names() -> list[str]:
-    return list(dict.fromkeys([*_BUILT_IN, *_backends]))
+    return list(dict.fromkeys([*BUILT_IN, *_backends]))
 
 
 def loaded_backends() -> list[Backend]:
@@ -203,7 +245,7 @@ def backend(name: str) -> Backend:
     if found is None:
         if name not in backend_names():
             raise ValueError(f"backend must be one of {['auto', *backend_names()]}, got {name!r}")
-        found = _backends[name] = importlib.import_module(_BUILT_IN[name]).BACKEND
+        found = _backends[name] = importlib.import_module(BUILT_IN[name]).BACKEND
     return found
 
 
@@ -211,11 +253,6 @@ def note_transfer(direction: str, nbytes: int) -> None:
     """Tell the open profiles of a copy to or from a device."""
     for profile in context.current.get().profiles:
         profile._transferred(direction, nbytes)
-
-
-def opencl() -> Any:
-    """The built-in OpenCL backend, with the methods that only it has."""
-    return importlib.import_module(_BUILT_IN["opencl"]).BACKEND
 
 
 def available_backend(name: str) -> Backend:

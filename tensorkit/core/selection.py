@@ -10,16 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit.core import (
-    forking,  # noqa: F401  (forking installs its hook)
-    registry,
-)
+from tensorkit.core import registry
+from tensorkit.core.accelerator import accelerator
 from tensorkit.core.plan import HOST, AnyPlan, Spec, spec_of
 from tensorkit.core.registry import Backend, Kernel
 from tensorkit.core.steps import Program, Run
 from tensorkit.core.tensor import move
 
-# Less work is done before a GPU could answer, so it does not even import the OpenCL backend.
+# The host finishes a cheaper call within a GPU's latency, so such a call never imports the accelerator.
 _LEAST_OFFLOADED_COST = 5_000_000
 
 _warned = False
@@ -78,7 +76,7 @@ def _first_able(first: Backend, kernel: Kernel, plan: AnyPlan, positions: list[i
     specs = _read(kernel, plan)
     has_empty_input = any(spec.size == 0 for spec in plan.inputs)
     for backend in itertools.chain([first], map(registry.backend, first.fallbacks)):
-        if backend.why_unavailable() or (has_empty_input and backend.name in ("cpu", "opencl")):
+        if backend.why_unavailable() or (has_empty_input and not backend._takes_empty_inputs):
             continue
         if program := registry.bind(kernel.name, backend.name, plan):
             run = _gathering(program.runner(), specs, positions, len(plan.inputs), backend.device)
@@ -93,14 +91,14 @@ def _read(kernel: Kernel, plan: AnyPlan) -> list[Spec]:
 
 
 def _by_location(plan: AnyPlan) -> Backend:
-    """The backend of the inputs' device. Without the C kernels, OpenCL takes host data too."""
+    """The backend of the inputs' device. Without the C kernels, the accelerator takes host data too."""
     for spec in plan.inputs:
         if spec.device != HOST:
             return registry.device_owner(spec.device)
     if reason := registry.backend("cpu").why_unavailable():
         _warn_once(reason)
-        if not registry.backend("opencl").why_unavailable():
-            return registry.backend("opencl")
+        if not accelerator().why_unavailable():
+            return accelerator()
     return _host_backend()
 
 
@@ -111,7 +109,7 @@ def _host_backend() -> Backend:
 def _offloaded(call: Call, positions: list[int]) -> Call:
     """A host call by way of a GPU, if that wins with both transfers counted. Its result comes back."""
     kernel, plan = call.kernel, call.plan
-    gpu, specs = registry.opencl(), _read(kernel, plan)
+    gpu, specs = accelerator(), _read(kernel, plan)
     worthwhile = gpu.offload_test(kernel.name, plan, specs)
     if worthwhile is None or any(spec.size == 0 for spec in plan.inputs):
         return call
@@ -126,7 +124,7 @@ def _offloaded(call: Call, positions: list[int]) -> Call:
 
     return call._replace(
         run=run,
-        backend=registry.backend(gpu.name),
+        backend=gpu,
         fallback=lambda error: call if isinstance(error, MemoryError) else None,
     )
 

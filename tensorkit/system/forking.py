@@ -8,8 +8,6 @@ from __future__ import annotations
 import os
 import sys
 
-from tensorkit.core import registry
-
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, in the flags field of /proc/self/stat
 
 
@@ -25,11 +23,8 @@ def _in_child() -> None:
     global driver_is_lost
     if "pyopencl" in sys.modules:
         driver_is_lost = True
-        _inherited.append(registry.calls.copy())  # freeing their buffers would call the driver
-        registry.calls.clear()
 
 
-_inherited: list[object] = []
 # The hook below misses a fork that came before this import.
 driver_is_lost = "pyopencl" in sys.modules and _is_forked()
 if hasattr(os, "register_at_fork"):

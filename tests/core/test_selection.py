@@ -43,6 +43,12 @@ def dilated(x=IMAGE, filter=FILTER):
     return y, record.backend
 
 
+def test_the_cost_table_names_kernels_that_can_be_offloaded():
+    registry.declare_all()
+    assert costs.CORE_RATES.keys() <= registry.kernels.keys()
+    assert costs.CORE_RATES.keys() <= {name for name, backend in registry.binders if backend == "opencl"}
+
+
 def test_a_kernel_runs_where_its_inputs_are():
     small = FILTER[:2, :2]
     assert dilated(IMAGE, small)[1] == "cpu"

@@ -21,6 +21,7 @@ PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
 class CpuBackend(Backend):
     name = "cpu"
     fallbacks = ("numpy",)
+    _takes_empty_inputs = False
 
     def why_unavailable(self) -> str | None:
         return instruction_set.failure

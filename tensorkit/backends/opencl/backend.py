@@ -9,13 +9,14 @@ import numpy as np
 from tensorkit.backends.opencl import costs
 from tensorkit.backends.opencl.runtime import device, drivers
 from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, wait_for
+from tensorkit.core.accelerator import Accelerator, DeviceFields
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Spec
-from tensorkit.core.registry import Backend, note_transfer
+from tensorkit.core.registry import note_transfer
 from tensorkit.system.extension import native
 
 
-class OpenCLBackend(Backend):
+class OpenCLBackend(Accelerator):
     name = "opencl"
     device = "opencl"
 
@@ -75,8 +76,7 @@ class OpenCLBackend(Backend):
 
     offload_test = staticmethod(costs.offload_test)
 
-    def devices(self) -> list[tuple[str, str, str, int, bool]]:
-        """The fields of `tk.devices`."""
+    def devices(self) -> list[DeviceFields]:
         chosen = None if device.why_unavailable() else device.current().found
         try:
             return [(*found[1:], found == chosen) for found in drivers.find()]

@@ -1,4 +1,4 @@
-"""Whether host data should make the trip to a GPU and back.
+"""The cost model that decides whether host data is worth copying to a GPU and back.
 
 The constants come from `benchmarks/auto.py`; docs/devices.md names the machine.
 """
@@ -14,29 +14,55 @@ from tensorkit.core import registry, threads
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import AnyPlan, Spec
 
-_TRIP_SECONDS = 1.5e-4  # an upload, a launch and a read-back of nothing
-_COPY_RATE = 6.2e9  # bytes a second that one thread moves to or from the device
-_BUS_RATE = 12e9  # and that any number of them do
-_CORE_RATE = 2.1e10  # units of a plan's cost that one core does in a second
-# By a part of the kernel's name. Pools are separable, so they cost far less than their taps.
-_CORE_RATES = {"Transform": 9e9, "MatMul": 8e10, "Conv2D": 8e10, "Pool": math.inf}
-_UNIT_RATE = 7e10  # and that one compute unit of a GPU does
-_SHARED_UNIT_RATE = 5e9  # for a GPU inside the processor, whose units are far smaller. Not measured.
-_MARGIN = 0.95  # the GPU must be ahead by this, since the host's time is the surer estimate
+_LATENCY_SECONDS = 1.5e-4  # of an upload, a launch and a download of no bytes
+_COPY_RATE = 6.2e9  # bytes a second that one thread copies to or from the device
+_COPY_SCALING = 0.4  # n threads copy n ** this times as fast
+_BUS_RATE = 12e9  # bytes a second, the limit for any number of threads
+
+# The other rates are in units of `Plan.cost` a second.
+_CORE_RATE = 2.1e10  # of one CPU core, for a kernel that is not in CORE_RATES
+_WARP_RATE = 9e9
+_MATMUL_RATE = 8e10
+_POOL_RATE = math.inf  # the C pools are separable, so they do far less than their plans count
+CORE_RATES = {
+    "Transform": _WARP_RATE,
+    "TransformImageGrad": _WARP_RATE,
+    "TransformMatrixGrad": _WARP_RATE,
+    "BatchMatMul": _MATMUL_RATE,
+    "Conv2D": _MATMUL_RATE,
+    "Conv2DBackpropInput": _MATMUL_RATE,
+    "Conv2DBackpropFilter": _MATMUL_RATE,
+    "AvgPool": _POOL_RATE,
+    "AvgPoolGrad": _POOL_RATE,
+    "AvgPool3D": _POOL_RATE,
+    "AvgPool3DGrad": _POOL_RATE,
+    "MaxPool": _POOL_RATE,
+    "MaxPool3D": _POOL_RATE,
+    "MaxPoolWinners": _POOL_RATE,
+}
+_CORE_SCALING = 0.92  # n cores compute n ** this times as fast
+_DISCRETE_UNIT_RATE = 7e10  # of one compute unit of a discrete GPU
+_INTEGRATED_UNIT_RATE = 5e9  # of an integrated GPU's, which is far smaller. Not measured.
+
+_MARGIN = 0.95  # the GPU must beat this share of the host's time, which is the surer estimate
 START_SECONDS = 1.0  # to load a driver and build a first program
 
-_forgone = 0.0  # the seconds that a GPU would have saved so far
+_missed_seconds = 0.0  # what a GPU would have saved so far, had its driver been loaded
+
+
+def _copy_seconds(nbytes: int) -> float:
+    return float(nbytes / min(_COPY_RATE * transfer.copiers(nbytes) ** _COPY_SCALING, _BUS_RATE))
 
 
 def _seconds_saved(name: str, plan: AnyPlan, inputs: Sequence[Spec]) -> float:
-    """By running there. Until the device is open, it is taken to be endlessly fast."""
-    moved = [*(spec.nbytes for spec in inputs), math.prod(plan.shape) * plan.dtype.itemsize]
-    rate = next((rate for part, rate in _CORE_RATES.items() if part in name), _CORE_RATE)
-    on_host = plan.cost / rate / threads.get_num_threads() ** 0.92
-    there = _TRIP_SECONDS + sum(n / min(_COPY_RATE * transfer.copiers(n) ** 0.4, _BUS_RATE) for n in moved)
+    """By offloading. Until the device is open, only the copies count against it."""
+    copied = [*(spec.nbytes for spec in inputs), math.prod(plan.shape) * plan.dtype.itemsize]
+    on_host = plan.cost / CORE_RATES.get(name, _CORE_RATE) / threads.get_num_threads() ** _CORE_SCALING
+    offloaded = _LATENCY_SECONDS + sum(map(_copy_seconds, copied))
     if gpu := device.opened:
-        there += plan.cost / (gpu.compute_units * (_SHARED_UNIT_RATE if gpu.on_host else _UNIT_RATE))
-    return float(on_host * _MARGIN - there)
+        unit_rate = _INTEGRATED_UNIT_RATE if gpu.on_host else _DISCRETE_UNIT_RATE
+        offloaded += plan.cost / (gpu.compute_units * unit_rate)
+    return float(on_host * _MARGIN - offloaded)
 
 
 def _has_gpu() -> bool:
@@ -44,21 +70,21 @@ def _has_gpu() -> bool:
 
 
 def offload_test(name: str, plan: AnyPlan, inputs: Sequence[Spec]) -> Callable[..., bool] | None:
-    """None if this call is better on the host. Otherwise a last check, to make on its arrays."""
+    """See `Accelerator.offload_test`."""
     saved = _seconds_saved(name, plan, inputs)
     if saved <= 0 or (name, "opencl") not in registry.binders or (device.was_tried() and not _has_gpu()):
         return None
     is_open = device.opened is not None
 
     def worthwhile(*arrays: Array) -> bool:
-        global _forgone
+        global _missed_seconds
         if name == "Dilation2D" and is_flat(arrays[1].tobytes(), arrays[1].dtype):
             return False  # the plan's cost counts every tap, and a flat filter skips most
         if is_open:
             return True
         # Starting a driver only pays once it would have saved as much as it takes.
-        _forgone += saved
-        if _forgone >= START_SECONDS or device.was_tried():
+        _missed_seconds += saved
+        if _missed_seconds >= START_SECONDS or device.was_tried():
             device.why_unavailable()
             registry.calls.clear()  # they were chosen without knowing the device
         return False

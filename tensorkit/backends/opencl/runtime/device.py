@@ -14,7 +14,8 @@ from tensorkit.backends.opencl.runtime import drivers
 from tensorkit.backends.opencl.runtime.drivers import Found, UnavailableError
 from tensorkit.backends.opencl.runtime.memory import Pool, wait_for
 from tensorkit.backends.opencl.runtime.transfer import Transfers
-from tensorkit.core import forking
+from tensorkit.core import registry
+from tensorkit.system import forking
 
 
 class Device:
@@ -103,7 +104,8 @@ def _abandon() -> None:
     """In a forked child, keep the device's objects for ever: even freeing them calls the driver."""
     global opened
     if opened is not None:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(opened))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((opened, registry.calls.copy())))
+        registry.calls.clear()
         opened.pool.lost, opened.pool.limit = drivers.FORKED, float("inf")
         opened = None
 

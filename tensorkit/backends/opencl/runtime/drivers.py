@@ -9,7 +9,8 @@ import subprocess
 import sys
 from typing import Any, NamedTuple
 
-from tensorkit.core import forking
+from tensorkit.core.accelerator import DeviceKind
+from tensorkit.system import forking
 
 FORKED = (
     "this process was forked after OpenCL was loaded, and drivers do not survive a fork. "
@@ -31,7 +32,7 @@ class UnavailableError(Exception):
 class Found(NamedTuple):
     handle: Any  # a pyopencl.Device
     name: str
-    kind: str  # "gpu", "accelerator" or "cpu"
+    kind: DeviceKind
     platform: str
     memory: int
 
@@ -116,7 +117,7 @@ def _devices_of(cl: Any, platform: Any) -> list[Found]:
         return []
 
 
-def _kind(cl: Any, device: Any) -> str:
+def _kind(cl: Any, device: Any) -> DeviceKind:
     if device.type & cl.device_type.CPU:  # a simulator claims every type
         return "cpu"
     return "gpu" if device.type & cl.device_type.GPU else "accelerator"
