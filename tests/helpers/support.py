@@ -17,6 +17,8 @@ _ALL = [
 _WANTED = tuple(os.environ.get("TENSORKIT_TEST_TARGETS", "").split(","))
 TARGETS = [target for target in _ALL if target.startswith(_WANTED)]
 BACKENDS = ["numpy", *dict.fromkeys(target.partition("-")[0] for target in TARGETS)]
+# For checks against an oracle, which the NumPy kernels must pass like any others.
+ALL_TARGETS = ["numpy", *TARGETS]
 
 
 @contextlib.contextmanager
