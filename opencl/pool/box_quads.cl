@@ -38,12 +38,13 @@ INLINE float4 sum_across(const float4 *quads, const float4 *weights) {
 }
 
 /* `width` and the last of `sizes` count quads. */
-kernel void box(global float4 *restrict out, global const Quad *restrict source,
+kernel void box(global float4 *restrict out, global const T *restrict elements,
                 global const float4 *restrict shares, index_t count, Divisor width, Divisor blocks,
                 Divisor slabs, int slab, int depth, int height, int3 sizes, int2 before) {
     index_t image = get_global_id(0);
     if (image >= count)
         return;
+    global const Quad *source = (global const Quad *)elements;
     const int quad = peel(&image, width), top = peel(&image, blocks) * ROWS, front = peel(&image, slabs) * slab;
     const int upper = top - before.y, back = min(front + slab, depth);
 

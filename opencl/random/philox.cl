@@ -1,7 +1,7 @@
 /* Dropout's mask from Philox4x64-10 (Salmon et al., 2011), bit for bit as NumPy's Philox gives it.
  * A work item turns one counter into eight elements. */
 
-kernel void random_mask(global uchar *out, global const ulong *key, index_t count, long level) {
+kernel void random_mask(global uchar *out, global const long *key, index_t count, long level) {
     const index_t first = (index_t)get_global_id(0) * 8;
     if (first >= count)
         return;

@@ -31,7 +31,9 @@ def launched(monkeypatch):
     monkeypatch.setattr(device.current(), "specialises", True)
     names, into = set(), launch.Launch.into
     monkeypatch.setattr(
-        launch.Launch, "into", lambda self, *buffers: (names.add(self._kernel.name), into(self, *buffers))
+        launch.Launch,
+        "into",
+        lambda self, *buffers: (names.add(self._kernel.name.partition("/")[2]), into(self, *buffers)),
     )
     registry.calls.clear()
     yield names
@@ -215,7 +217,7 @@ def test_flat_dilation(rng, launched, dtype, channels):
         x = spoiled(rng, random_array(rng, (*shape, channels), dtype), 0.0005)
         filter = np.full((*size, channels), offset, dtype)
         check_kernel("opencl", lambda x=x, f=filter, pad=pad: tk.dilation2d(x, f, 1, pad), rtol=0, atol=0)
-    assert launched == {"flat.flat"}
+    assert launched == {"rectangle.flat"}
 
 
 @cases(("dtype", "channels", "strides"), ("float32", 1, 1), ("uint8", 2, 1), ("float32", 20, 2))
@@ -242,7 +244,9 @@ def test_the_minimum_mirrors_the_maximum(rng, dtype, channels):
     on_device = tk.tensor(x, device="opencl")
     run = rectangle.extremum(window.resolve(x.shape, 2, (8, 7), 1, "same"), x.dtype, minimum=True)
     (want,) = results_on("numpy", lambda: tk.max_pool(mirrored(x), (8, 7), 1, "same"))
-    np.testing.assert_array_equal(tk.Tensor(run(on_device._data), on_device._spec).numpy(), mirrored(want))
+    np.testing.assert_array_equal(
+        tk.Tensor(run.runner()(on_device._data), on_device._spec).numpy(), mirrored(want)
+    )
 
 
 @cases(("channels", "size", "strides"), (4, 2, 2), (3, (1, 3, 3), 1), (1, 3, 2))

@@ -14,7 +14,7 @@ from processes import run_python
 from support import TARGETS, check_kernel, random_array
 
 import tensorkit as tk
-from tensorkit.backends.opencl.runtime import device, drivers, launch, transfer
+from tensorkit.backends.opencl.runtime import arguments, device, drivers, launch, transfer
 from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="TENSORKIT_TEST_TARGETS leaves OpenCL out")
@@ -186,7 +186,7 @@ def test_a_dtype_without_a_kernel_falls_through():
 
 def test_division_by_multiplying_is_exact():
     for divisor in [1, 2, 3, 7, 641, 1920, 2**30, 2**30 + 1, 2**31 - 1]:
-        _, magic, shift, _ = np.frombuffer(launch.divisor_bytes(divisor), np.uint32).tolist()
+        _, magic, shift, _ = np.frombuffer(arguments.divisor_bytes(divisor), np.uint32).tolist()
         top = (2**31 - 1) // divisor * divisor
         for n in [0, divisor - 1, divisor, top - 1, top, 2**31 - 1]:
             assert (2 * n * magic >> 32) >> shift == n // divisor

@@ -6,16 +6,15 @@ import math
 from typing import Any
 
 from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, summed
-from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.backends.opencl.runtime.launch import binder, launch
 from tensorkit.core.dtypes import FLOAT32
-from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, Spec, ceil_div
+from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 
 
-@binder("opencl", *FORWARD)
-def _convolve(plan: Plan[Convolution]) -> Run | None:
+@binder(*FORWARD)
+def _convolve(plan: Plan[Convolution]) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan):
         return None
@@ -24,8 +23,8 @@ def _convolve(plan: Plan[Convolution]) -> Run | None:
     return _depthwise("forward", plan, plan, **_reading_x(g), taps=_pair(g, "taps"))
 
 
-@binder("opencl", *TO_INPUT)
-def _input_gradient(plan: Plan[Convolution]) -> Run | None:
+@binder(*TO_INPUT)
+def _input_gradient(plan: Plan[Convolution]) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan) or not (g.depthwise or g.has_few_phases):
         return None
@@ -45,8 +44,8 @@ def _input_gradient(plan: Plan[Convolution]) -> Run | None:
     )
 
 
-@binder("opencl", *TO_FILTER)
-def _filter_gradient(plan: Plan[Convolution]) -> Run | None:
+@binder(*TO_FILTER)
+def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan):
         return None
@@ -54,7 +53,7 @@ def _filter_gradient(plan: Plan[Convolution]) -> Run | None:
         return gemm(plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), True)
     length = part_length(math.prod(plan.shape) // _lanes(g), g.pixels, 32)
     sizes = {"taps_x": w.width.taps, "taps_y": w.height.taps, "pixels": g.pixels, "part_pixels": length}
-    parts = -(-g.pixels // length)
+    parts = ceil_div(g.pixels, length)
     return summed(plan, parts, lambda out: _depthwise("filter_gradient", plan, out, **_reading_x(g), **sizes))
 
 
@@ -83,7 +82,7 @@ def _reading_x(g: Convolution) -> dict[str, Any]:
     }
 
 
-def _depthwise(name: str, plan: Plan[Convolution], out: Plan[Convolution] | Spec, **params: Any) -> Run:
+def _depthwise(name: str, plan: Plan[Convolution], out: Plan[Convolution] | Spec, **params: Any) -> Program:
     g = plan.geometry
     count = math.prod(out.shape) // _lanes(g)
     return launch(

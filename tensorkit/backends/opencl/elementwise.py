@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.backends.opencl.runtime.launch import binder, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, axes_table
 from tensorkit.core.dtypes import FLOAT32
-from tensorkit.core.plan import Plan, Shape
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, Shape, ceil_div
+from tensorkit.core.steps import Program
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
 from tensorkit.geometry.op_table import ROWS
@@ -46,23 +46,22 @@ def _form(shape: Shape, strides: Shape) -> int:
     return _SCATTERED if shape[-1] % 4 else _ALIGNED_RUNS if strides[-1] else _REPEATED
 
 
-def _map(name: str, plan: Plan[Map]) -> Run | None:
+def _map(name: str, plan: Plan[Map]) -> Program | None:
     g, count = plan.geometry, math.prod(plan.shape)
     operands = [*(spec.dtype for spec in plan.inputs), *(g.dtype for _ in g.constants)]
     if any(dtype not in TYPE_CODES for dtype in (*operands, plan.dtype)):
         return None
     spare = 3 - len(operands)
     forms = [_form(g.shape, strides) for strides in g.strides] + [_ONE_VALUE] * (3 - len(g.strides))
+    unused = [np.zeros(1)] * spare
+    tables: dict[str, Any] = dict(zip("xyz"[len(plan.inputs) :], [*g.constants, *unused], strict=True))
     return launch(
         "elementwise/elementwise.map",
         plan,
         plan.inputs,
-        [
-            *g.constants,
-            *[np.zeros(1)] * spare,
-            axes_table(g.shape, *g.strides) if max(forms) > 1 else np.zeros(1),
-        ],
-        items=-(-count // 4),
+        **tables,
+        axes=axes_table(g.shape, *g.strides) if max(forms) > _ONE_VALUE else axes_table(()),
+        items=ceil_div(count, 4),
         defines=_FLOATS[name in _RARE] if g.dtype is FLOAT32 else _INTEGERS,
         count=count,
         rank=len(g.shape),
@@ -74,4 +73,4 @@ def _map(name: str, plan: Plan[Map]) -> Run | None:
 
 
 for _name in _OPS:
-    binder("opencl", _name)(partial(_map, _name))
+    binder(_name)(partial(_map, _name))

@@ -7,25 +7,25 @@ upload, which keeps its host copy, and waits for the device if they were compute
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit.backends.opencl.backend import BACKEND
 from tensorkit.backends.opencl.reduce import reduction
-from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
-from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer, queue_lock
 from tensorkit.backends.opencl.runtime.transfer import MIRRORED_BYTES
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, widest_unit
 from tensorkit.core.dtypes import INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Builder, Program, single
 from tensorkit.geometry.axes import Lookup, Reduction
 
 
-def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: Any) -> Launch:
+def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: Any) -> Program:
     return launch(
         f"layout/copy.{kernel}",
         plan,
@@ -37,39 +37,76 @@ def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: A
     )
 
 
-def _span(spec: Spec) -> Callable[[Buffer], tuple[int, int]]:
-    """A way to learn the lowest and the highest of some indices, which brings back little."""
-    one, whole = spec_of((), spec.dtype), Reduction.of((spec.size,), (0,))
-    searches = [reduction(name, spec, one, whole) for name in ("Min", "Max") if spec.nbytes > MIRRORED_BYTES]
-
-    def span(indices: Buffer) -> tuple[int, int]:
-        found = [search(indices) for search in searches]
-        values = (
-            np.stack([BACKEND.download(f, one) for f in found]) if found else BACKEND.download(indices, spec)
-        )
-        return int(values.min()), int(values.max())
-
-    return span
+def _is_small(spec: Spec) -> bool:
+    """Whether reading all of it costs no more than reading its minimum and maximum."""
+    return spec.nbytes <= MIRRORED_BYTES
 
 
-@binder("opencl", "GatherV2")
-def _gather(plan: Plan[Lookup]) -> Run:
+def _reduce_all(name: str, spec: Spec) -> Program:
+    return reduction(name, spec, spec_of((), spec.dtype), Reduction.of((spec.size,), (0,)))
+
+
+def _check_indices(g: Lookup, spec: Spec, *buffers: Buffer) -> None:
+    """The buffers hold all the indices, or their minimum and their maximum."""
+    for buffer in buffers:
+        values = BACKEND.download(buffer, spec)
+        g.check(int(values.min()), int(values.max()))
+
+
+def _check_coordinates(sizes: Shape, spec: Spec, coordinates: Buffer) -> None:
+    columns = BACKEND.download(coordinates, spec).reshape(-1, len(sizes)).T
+    for size, column in zip(sizes, columns, strict=True):
+        Lookup(1, 1, size, len(column), 1).check(int(column.min()), int(column.max()))
+
+
+def _check_flat_index(sizes: Shape, spec: Spec, scalar: Spec, coordinates: Buffer, lowest: Buffer) -> None:
+    if BACKEND.download(lowest, scalar) < 0:
+        _check_coordinates(sizes, spec, coordinates)
+
+
+class SortIndices(NamedTuple):
+    """A launch that visits the host: it checks the indices, and gives the `keys` of `add_rows`."""
+
+    lookup: Lookup
+    indices: Spec
+
+    @property
+    def output(self) -> Spec:
+        return spec_of(self.indices.shape, INT64)
+
+    def __call__(self, *inputs: Buffer) -> Buffer:
+        g = self.lookup
+        values = BACKEND.download(inputs[0], self.indices).reshape(g.batch, g.picks).astype(INT64)
+        g.check(int(values.min()), int(values.max()))
+        return BACKEND.upload(np.sort(np.maximum(values, -1) * g.picks + np.arange(g.picks)))
+
+    def into(self, out: Buffer, /, *inputs: Buffer) -> None:
+        keys, gpu = self(*inputs), device.current()
+        with queue_lock:
+            gpu.cl.enqueue_copy(gpu.queue, out.memory, keys.memory, byte_count=self.output.nbytes)
+
+
+@binder("GatherV2")
+def _gather(plan: Plan[Lookup]) -> Program:
     g, indices = plan.geometry, plan.inputs[1]
-    unit, span = widest_unit(g.inner * plan.dtype.itemsize), _span(indices)
+    unit = widest_unit(g.inner * plan.dtype.itemsize)
     inner = g.inner * plan.dtype.itemsize // unit
     sizes = {"outer": g.outer, "size": g.size, "picks": g.picks, "inner": inner, "bytes": unit}
     count = g.batch * g.outer * g.picks * inner
     rows = _launch("gather", plan, plan.inputs, count=count, type=TYPE_CODES[indices.dtype], **sizes)
 
-    def run(x: Buffer, picks: Buffer) -> Buffer:
-        g.check(*span(picks))
-        return rows(x, picks)
+    build = Builder(2)
+    x, picks = build.inputs
+    if _is_small(indices):
+        build.check(partial(_check_indices, g, indices), picks)
+    else:
+        extremes = [build.add(_reduce_all(name, indices), picks) for name in ("Max", "Min")]
+        build.check(partial(_check_indices, g, spec_of((), indices.dtype)), *extremes)
+    return build.program(build.add(rows, x, picks))
 
-    return run
 
-
-@binder("opencl", "GatherV2Grad", "UnsortedSegmentSum")
-def _add(plan: Plan[Lookup]) -> Run | None:
+@binder("GatherV2Grad", "UnsortedSegmentSum")
+def _add(plan: Plan[Lookup]) -> Program | None:
     g, (x, indices) = plan.geometry, plan.inputs[:2]
     if x.dtype not in TYPE_CODES:
         return None
@@ -77,36 +114,35 @@ def _add(plan: Plan[Lookup]) -> Run | None:
     inputs, types = (x, spec_of(indices.shape, INT64)), (TYPE_CODES[x.dtype], TYPE_CODES[plan.dtype])
     table = _launch("add_rows", plan, inputs, count=math.prod(plan.shape), types=types, **sizes)
 
-    def run(rows: Buffer, picks: Buffer) -> Buffer:
-        # Only the indices visit the host, where sorting them gives each element of the table one writer.
-        values = BACKEND.download(picks, indices).reshape(g.batch, g.picks).astype(INT64)
-        g.check(int(values.min()), int(values.max()))
-        return table(rows, BACKEND.upload(np.sort(np.maximum(values, -1) * g.picks + np.arange(g.picks))))
-
-    return run
+    build = Builder(2)
+    rows, picks = build.inputs
+    keys = build.add(single(SortIndices(g, indices), 1), picks)
+    return build.program(build.add(table, rows, keys))
 
 
-@binder("opencl", "FlatIndex")
-def _flat_index(plan: Plan[Shape]) -> Run:
+@binder("FlatIndex")
+def _flat_index(plan: Plan[Shape]) -> Program:
     (indices,), sizes = plan.inputs, plan.geometry
     types = (TYPE_CODES[indices.dtype], TYPE_CODES[plan.dtype])
-    tables, count = [np.array(sizes, INT64)], math.prod(plan.shape)
-    flatten = _launch("flat_index", plan, plan.inputs, tables, count=count, depth=len(sizes), types=types)
-    span = _span(spec_of(plan.shape, plan.dtype))
+    params = {"sizes": np.array(sizes, INT64), "depth": len(sizes), "types": types}
+    flatten = _launch("flat_index", plan, plan.inputs, count=math.prod(plan.shape), **params)
 
-    def run(coordinates: Buffer) -> Buffer:
-        flat = flatten(coordinates)
-        if coordinates.mirror is not None or span(flat)[0] < 0:
-            columns = BACKEND.download(coordinates, indices).reshape(count, -1).T
-            for size, column in zip(sizes, columns, strict=True):
-                Lookup(1, 1, size, count, 1).check(int(column.min()), int(column.max()))
-        return flat
+    build = Builder(1)
+    (coordinates,) = build.inputs
+    flat = build.add(flatten, coordinates)
+    if _is_small(indices):
+        build.check(partial(_check_coordinates, sizes, indices), coordinates)
+    else:
+        lowest = _reduce_all("Min", flatten.output)
+        check = partial(_check_flat_index, sizes, indices, lowest.output)
+        build.check(check, coordinates, build.add(lowest, flat))
+    return build.program(flat)
 
-    return run
 
-
-@binder("opencl", "OneHot")
-def _one_hot(plan: Plan[tuple[Array, Array]]) -> Run:
+@binder("OneHot")
+def _one_hot(plan: Plan[tuple[Array, Array]]) -> Program:
     on, off = plan.geometry
     params = {"depth": plan.shape[-1], "bytes": plan.dtype.itemsize, "type": TYPE_CODES[plan.inputs[0].dtype]}
-    return _launch("one_hot", plan, plan.inputs, [np.stack([off, on])], count=math.prod(plan.shape), **params)
+    return _launch(
+        "one_hot", plan, plan.inputs, values=np.stack([off, on]), count=math.prod(plan.shape), **params
+    )

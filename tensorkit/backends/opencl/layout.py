@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
-from tensorkit.backends.opencl.runtime.memory import Buffer
-from tensorkit.backends.opencl.shared.elements import axes_table, widest_unit
-from tensorkit.core.plan import Plan, Spec, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
+from tensorkit.backends.opencl.shared.elements import WIDEST_UNIT, axes_table, widest_unit
+from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.core.registry import kernels
+from tensorkit.core.steps import Builder, Program
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy, Walk
 
 _UNITS_PER_ITEM, _TILE = 4, 32
@@ -33,7 +33,7 @@ def _widened(copy: Copy, itemsize: int) -> tuple[Copy, int]:
     return Copy(source, (*shape[:-1], shape[-1] // factor), read, write), factor * itemsize
 
 
-def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Launch:
+def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Program:
     (_, shape, read, write), unit = _widened(copy, plan.dtype.itemsize)
     group, count = group_size(), math.prod(shape)
     common: dict[str, Any] = {
@@ -46,13 +46,13 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Launch:
     if axis is None or unit > 4 or min(shape[axis], shape[-1]) < _TILE // 2:
         table, items = (
             axes_table(shape, read.strides, write.strides),
-            -(-count // (_UNITS_PER_ITEM * group)) * group,
+            ceil_div(count, _UNITS_PER_ITEM * group) * group,
         )
         return launch(
             "layout/copy.copy",
             plan,
             [x],
-            [table],
+            axes=table,
             items=items,
             group=group,
             count=count,
@@ -60,13 +60,13 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Launch:
             **common,
         )
     rows, columns = shape[axis], shape[-1]
-    down, across = -(-rows // _TILE), -(-columns // _TILE)
+    down, across = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
     others = [(*values[:axis], *values[axis + 1 : -1]) for values in (shape, read.strides, write.strides)]
     return launch(
         "layout/copy.turn",
         plan,
         [x],
-        [axes_table(*others)],
+        axes=axes_table(*others),
         items=math.prod(others[0]) * down * across * group,
         group=group,
         rank=len(others[0]),
@@ -80,19 +80,22 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Launch:
     )
 
 
-@binder("opencl", *COPY_KERNELS)
-def _copies(plan: Plan[Copies]) -> Run:
-    g, constant = plan.geometry, None
-    specs = [*plan.inputs, spec_of((16 // plan.dtype.itemsize,), plan.dtype)]  # the last is FILL's
+def _copies(name: str, plan: Plan[Copies]) -> Program:
+    g, build = plan.geometry, Builder(len(plan.inputs) - len(kernels[name].shape_only))
+    sources = {i: (slot, plan.inputs[i]) for i, slot in enumerate(build.inputs)}
     if g.constant is not None:
-        constant = device.current().transfers.upload(np.full(specs[FILL].shape, g.constant))
-    (first, source), *rest = [(_bind(plan, specs[copy.source], copy), copy.source) for copy in g.copies]
+        unit = spec_of((WIDEST_UNIT // plan.dtype.itemsize,), plan.dtype)
+        sources[FILL] = (
+            build.constant(device.current().transfers.upload(np.full(unit.shape, g.constant))),
+            unit,
+        )
+    out = None
+    for copy in g.copies:
+        slot, spec = sources[copy.source]
+        out = build.add(_bind(plan, spec, copy), slot, into=out)
+    assert out is not None
+    return build.program(out)
 
-    def run(*inputs: Any) -> Buffer:
-        sources: tuple[Any, ...] = (*inputs, constant)
-        out = first(sources[source])
-        for step, other in rest:
-            step.into(out, sources[other])
-        return out
 
-    return run
+for _name in COPY_KERNELS:
+    binder(_name)(partial(_copies, _name))

@@ -5,26 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from tensorkit.backends.opencl.reduce import add_partials
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import group_size, launch
+from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array
-from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, round_up, spec_of
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.conv import Sweep, plain_sweeps
 from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
 _TILE, _STEP, _ITEMS = 64, 16, 128  # as in opencl/matmul/gemm.cl
-_PARTS_AT_ONCE = 64
 
 
-@binder("opencl", "BatchMatMul")
-def _matmul(plan: Plan[Product]) -> Run | None:
+@binder("BatchMatMul")
+def _matmul(plan: Plan[Product]) -> Program | None:
     g = plan.geometry.merged()
     if plan.dtype is not FLOAT32 or max(g.rows, g.depth) >= MAX_POSITION:
         return None
@@ -42,7 +40,7 @@ def gemm(
     b_steps: tuple[int, int],
     transposed: bool = False,
     stack: Sequence[tuple[int, int, int]] = ((1, 0, 0),),
-) -> Run:
+) -> Program:
     """Bind opencl/matmul/gemm.cl, which says what the arguments mean."""
     phases, taps = _tables(sweeps)
     depth_out, height, width = (sweep.phases[0].outputs for sweep in sweeps)
@@ -50,23 +48,25 @@ def gemm(
     rows, depth = (length, pixels) if transposed else (pixels, length)
     matrices, size = math.prod(axis[0] for axis in stack), math.prod(plan.shape)
 
-    down, across = -(-rows // _TILE), -(-columns // _TILE)
+    down, across = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
     is_tiled = 10 * rows * columns >= down * across * _TILE**2 and group_size(_ITEMS) == _ITEMS
     if not is_tiled:
         down, across = rows, columns
     items = matrices * len(phases) * down * across * (_ITEMS if is_tiled else 1)
-    part_depth = -(-part_length(items, depth, 128) // _STEP) * _STEP
-    splits = -(-depth // part_depth)
+    part_depth = round_up(part_length(items, depth, 128), _STEP)
+    splits = ceil_div(depth, part_depth)
 
     def by_axis(field: str) -> list[int]:
         return [*(getattr(sweep, field) for sweep in reversed(sweeps)), 0]
 
-    def bind(out: Spec) -> Run:
+    def bind(out: Spec) -> Program:
         return launch(
             "matmul/gemm.tiled" if is_tiled else "matmul/gemm.direct",
             out,
             plan.inputs,
-            [phases, taps, np.array(stack, INT64)],
+            phases=phases,
+            taps=taps,
+            stack=np.array(stack, INT64),
             items=items * splits,
             group=_ITEMS if is_tiled else None,
             defines={"TRANSPOSED": transposed},
@@ -102,30 +102,15 @@ def part_length(items: int, length: int, least: int) -> int:
     """
     parts = max(device.current().compute_units * 512 // items, 1)
     most = max(1 << 14, math.isqrt(length)) if items < 1 << 17 else length
-    return min(max(-(-length // parts), least), most, length)
+    return min(max(ceil_div(length, parts), least), most, length)
 
 
-def summed(plan: AnyPlan, parts: int, bind: Callable[[Spec], Run]) -> Run:
+def summed(plan: AnyPlan, parts: int, bind: Callable[[Spec], Program]) -> Program:
     """Bind a kernel that writes `parts` partial results, and add them up."""
+    if parts == 1:
+        return bind(spec_of(plan.shape, FLOAT32))
     size = math.prod(plan.shape)
-    first, passes = bind(spec_of((parts, size), FLOAT32)), []
-    while parts > 1:
-        source, left = spec_of((parts, size), FLOAT32), -(-parts // _PARTS_AT_ONCE)
-        sizes: dict[str, Any] = {"count": left * size, "parts": parts, "block": _PARTS_AT_ONCE, "size": size}
-        passes.append(
-            launch(
-                "shared/parts.add_parts", spec_of((left, size), FLOAT32), [source], items=left * size, **sizes
-            )
-        )
-        parts = left
-
-    def run(a: object, b: object) -> object:
-        out = first(a, b)
-        for add in passes:
-            out = add(out)
-        return out
-
-    return run if passes else first
+    return chain([bind(spec_of((parts, size), FLOAT32)), add_partials(1, parts, size)])
 
 
 def _tables(sweeps: list[Sweep]) -> tuple[Array, Array]:

@@ -10,13 +10,12 @@ import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, specialising
+from tensorkit.backends.opencl.shared.lanes import channel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
-from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, ceil_div, spec_of
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.window import Axis, Window
 
 _MAX_BOX_TAPS = 7  # along one axis; more would not fit in registers
@@ -30,7 +29,7 @@ def _shares(axes: Sequence[Axis]) -> Array:
     return table
 
 
-def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
+def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
     source, result = window.input_5d, window.output_5d
     if adjoint:
         source, result = result, source
@@ -38,23 +37,25 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
     before = [axis.taps - 1 - axis.before if adjoint else axis.before for axis in window.axes]
     taps = dict(zip(("TAPS_Z", "TAPS_Y", "TAPS_X"), (axis.taps for axis in window.axes), strict=True))
 
-    def bind(name: str, shares: Array, across: int, rows: int, defines: dict[str, int], **params: Any) -> Run:
-        columns = batch * blocks_of(height, rows) * across
+    def bind(
+        name: str, shares: Array, across: int, rows: int, defines: dict[str, int], **params: Any
+    ) -> Program:
+        columns = batch * ceil_div(height, rows) * across
         # Each slab reads its neighbour's last planes again, so they are as deep as leaves enough items.
-        wanted = blocks_of(device.current().compute_units * _ITEMS_PER_UNIT, columns)
-        slab = max(blocks_of(depth, wanted), 2 * window.depth.taps - 1)
-        count = columns * blocks_of(depth, slab)
+        wanted = ceil_div(device.current().compute_units * _ITEMS_PER_UNIT, columns)
+        slab = max(ceil_div(depth, wanted), 2 * window.depth.taps - 1)
+        count = columns * ceil_div(depth, slab)
         return launch(
             name,
             spec_of(result, FLOAT32),
             [spec_of(source, dtype)],
-            [shares],
+            shares=shares,
             items=count,
             group=group_size(128),
             defines={"T": dtype, "ADJOINT": adjoint, "ROWS": rows, **taps, **defines},
             count=count,
-            blocks=blocks_of(height, rows),
-            slabs=blocks_of(depth, slab),
+            blocks=ceil_div(height, rows),
+            slabs=ceil_div(depth, slab),
             slab=slab,
             depth=depth,
             height=height,
@@ -79,7 +80,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
     if channels >= 4 or reach > 4 or window.depth.taps * window.height.taps > 25:
         return general
     # Both are built, so that a width which only one of them takes builds nothing later.
-    quads = blocks_of(width * channels, 4)
+    quads = ceil_div(width * channels, 4)
     aligned = bind(
         "pool/box_quads.box",
         np.concatenate([_shares([window.width]).repeat(channels), _shares(window.axes[:2])]),
@@ -93,7 +94,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Run:
     return general if width * channels % 4 or source[3] * channels % 4 else aligned
 
 
-def _average(plan: Plan[Window], adjoint: bool) -> Run | None:
+def _average(plan: Plan[Window], adjoint: bool) -> Program | None:
     window, dtype = plan.geometry, plan.inputs[0].dtype
     if dtype not in PIXEL_DTYPES or not windows.fits_tables(window):
         return None
@@ -107,22 +108,22 @@ def _average(plan: Plan[Window], adjoint: bool) -> Run | None:
         shares = _shares(step.axes) if adjoint else windows.NO_EXTRA
         runs.append(windows.walk("pool/average", step, dtype, shares, FLOAT32, {"ADJOINT": adjoint}, adjoint))
         dtype = FLOAT32
-    return windows.chained(runs)
+    return chain(runs)
 
 
-binder("opencl", "AvgPool", "AvgPool3D")(lambda plan: _average(plan, adjoint=False))
-binder("opencl", "AvgPoolGrad", "AvgPool3DGrad")(lambda plan: _average(plan, adjoint=True))
+binder("AvgPool", "AvgPool3D")(lambda plan: _average(plan, adjoint=False))
+binder("AvgPoolGrad", "AvgPool3DGrad")(lambda plan: _average(plan, adjoint=True))
 
 
-@binder("opencl", "MaxPool", "MaxPool3D")
-def _maximum(plan: Plan[Window]) -> Run | None:
+@binder("MaxPool", "MaxPool3D")
+def _maximum(plan: Plan[Window]) -> Program | None:
     if plan.dtype not in PIXEL_DTYPES or not windows.fits_tables(plan.geometry):
         return None
     return rectangle.extremum(plan.geometry, plan.dtype)
 
 
-@binder("opencl", "MaxPoolWinners")
-def _winners(plan: Plan[Window]) -> Run | None:
+@binder("MaxPoolWinners")
+def _winners(plan: Plan[Window]) -> Program | None:
     if plan.inputs[0].dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
         return None
     return windows.walk_maximum(plan.geometry, FLOAT32, None, plan.dtype, winners=True)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 
-from tensorkit.backends.opencl.runtime.launch import launch
-from tensorkit.core.plan import Plan
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.backends.opencl.runtime.launch import binder, launch
+from tensorkit.core.plan import Plan, ceil_div
+from tensorkit.core.steps import Program
 
 
-@binder("opencl", "RandomMask")
-def _mask(plan: Plan[int]) -> Run:
+@binder("RandomMask")
+def _mask(plan: Plan[int]) -> Program:
     count = math.prod(plan.shape)
     return launch(
-        "random/philox.random_mask", plan, plan.inputs, items=-(-count // 8), count=count, level=plan.geometry
+        "random/philox.random_mask",
+        plan,
+        plan.inputs,
+        items=ceil_div(count, 8),
+        count=count,
+        level=plan.geometry,
     )

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from functools import partial
 from typing import Any
 
-from tensorkit.backends.opencl.runtime.launch import Launch, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64
-from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, spec_of
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
@@ -26,20 +24,20 @@ _KEPT = 16  # the values that a member of a softmax keeps in registers
 def _shift(size: int, inner: int, share: int) -> int:
     """The logarithm of a team's size. Up to 32 neighbouring columns stay in one group."""
     most = max(group_size() >> (min(inner, 32) - 1).bit_length(), 1)
-    return (min(-(-size // share), most) - 1).bit_length()
+    return (min(ceil_div(size, share), most) - 1).bit_length()
 
 
-def _teams(kernel: str, output: AnyPlan | Spec, x: Spec, lines: int, shift: int, **params: Any) -> Launch:
+def _teams(kernel: str, output: AnyPlan | Spec, x: Spec, lines: int, shift: int, **params: Any) -> Program:
     group = group_size()
     sizes: dict[str, Any] = {"items": lines << shift, "group": group, "defines": {"GROUP": group}}
     return launch(kernel, output, [x], lines=lines, shift=shift, **sizes, **params)
 
 
-def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reduction) -> Run:
+def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reduction) -> Program:
     """The passes of the kernel `name`."""
     floats = source.dtype is FLOAT32 and name not in _RANKS
     passes: list[Along] = list(geometry.passes)
-    steps: list[Run] = []
+    steps: list[Program] = []
     while passes:
         lines = passes.pop(0)
         _, size, inner = lines
@@ -50,7 +48,7 @@ def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reducti
             form, size = _ROW_VECTORS, size // 4
         shift = _shift(size, inner, _LEAST_SHARE)
         chunk = _MOST_SHARE << shift
-        left = lines._replace(size=-(-size // chunk))
+        left = lines._replace(size=ceil_div(size, chunk))
         if left.size > 1:
             passes.insert(0, left)
         target = (
@@ -75,10 +73,18 @@ def reduction(name: str, source: Spec, output: AnyPlan | Spec, geometry: Reducti
         kernel = "reduce/reduce.reduce_floats" if floats else "reduce/reduce.reduce_integers"
         steps.append(_teams(kernel, target, source, left.outer * left.size * inner, shift, **params))
         source = target
-    return functools.reduce(lambda f, g: lambda x: g(f(x)), steps)  # TRANSITION
+    return chain(steps)
 
 
-def _reduce(name: str, plan: Plan[Reduction]) -> Run | None:
+def add_partials(outer: int, terms: int, inner: int) -> Program:
+    """The last step of a sum that many work-groups share: over the middle axis of [outer, terms, inner]."""
+    shape = (outer, terms, inner)
+    return reduction(
+        "Sum", spec_of(shape, FLOAT32), spec_of((outer, inner), FLOAT32), Reduction.of(shape, (1,))
+    )
+
+
+def _reduce(name: str, plan: Plan[Reduction]) -> Program | None:
     (x,) = plan.inputs
     # A ranking has 32 bits for the value and 32 for the position, and a mean must not wrap.
     if x.dtype not in TYPE_CODES or (x.dtype is INT64 and name in (*_RANKS, "Mean")):
@@ -86,7 +92,7 @@ def _reduce(name: str, plan: Plan[Reduction]) -> Run | None:
     return None if name in _RANKS and plan.dtype is not INT32 else reduction(name, x, plan, plan.geometry)
 
 
-def _scan(op: int, plan: Plan[Scan]) -> Run | None:
+def _scan(op: int, plan: Plan[Scan]) -> Program | None:
     (outer, size, inner), exclusive, reverse = plan.geometry
     if plan.dtype not in TYPE_CODES:
         return None
@@ -106,7 +112,7 @@ def _scan(op: int, plan: Plan[Scan]) -> Run | None:
     )
 
 
-def _softmax(logarithm: bool, plan: Plan[Along]) -> Run | None:
+def _softmax(logarithm: bool, plan: Plan[Along]) -> Program | None:
     (logits,), (outer, size, inner) = plan.inputs, plan.geometry
     if logits.dtype is not FLOAT32:
         return None
@@ -114,12 +120,12 @@ def _softmax(logarithm: bool, plan: Plan[Along]) -> Run | None:
     teams = partial(_teams, output=plan, x=logits, lines=outer * inner, shift=shift, logarithm=logarithm)
     if inner == 1 and size % 4 == 0 and size <= _KEPT << shift:
         return teams("reduce/softmax.softmax_rows", size=size // 4)
-    return teams("reduce/softmax.softmax", size=size, inner=inner, steps=-(-size // (4 << shift)))
+    return teams("reduce/softmax.softmax", size=size, inner=inner, steps=ceil_div(size, 4 << shift))
 
 
 for _name in _OPS:
-    binder("opencl", _name)(partial(_reduce, _name))
-binder("opencl", "Cumsum")(partial(_scan, _SUM))
-binder("opencl", "Cumprod")(partial(_scan, _PRODUCT))
-binder("opencl", "Softmax")(partial(_softmax, False))
-binder("opencl", "LogSoftmax")(partial(_softmax, True))
+    binder(_name)(partial(_reduce, _name))
+binder("Cumsum")(partial(_scan, _SUM))
+binder("Cumprod")(partial(_scan, _PRODUCT))
+binder("Softmax")(partial(_softmax, False))
+binder("LogSoftmax")(partial(_softmax, True))

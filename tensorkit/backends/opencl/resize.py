@@ -8,19 +8,20 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkit.backends.opencl.resample import band
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
-from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, rows_per_item
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
+from tensorkit.backends.opencl.shared.lanes import pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, Array
-from tensorkit.core.plan import AnyPlan, Plan
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import AnyPlan, Plan, ceil_div
+from tensorkit.core.steps import Program
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resize import Resize, Scale
 
 _UNITS = {1: "uchar", 2: "ushort", 4: "uint", 16: "uint4"}
 
 
-def copy_pixels(plan: AnyPlan, rows: Array, columns: Array, height: int, width: int, channels: int) -> Run:
+def copy_pixels(
+    plan: AnyPlan, rows: Array, columns: Array, height: int, width: int, channels: int
+) -> Program:
     """Bind a copy, in any dtype, of the given rows and columns of each image."""
     pixel_bytes = channels * plan.dtype.itemsize
     unit = max(size for size in _UNITS if pixel_bytes % size == 0)
@@ -29,7 +30,8 @@ def copy_pixels(plan: AnyPlan, rows: Array, columns: Array, height: int, width: 
         "resize/nearest.resize_nearest",
         plan,
         plan.inputs[:1],
-        [rows.astype(np.int32), columns.astype(np.int32)],
+        rows=rows.astype(np.int32),
+        columns=columns.astype(np.int32),
         items=count,
         defines={"T": _UNITS[unit]},
         count=count,
@@ -41,8 +43,8 @@ def copy_pixels(plan: AnyPlan, rows: Array, columns: Array, height: int, width: 
     )
 
 
-@binder("opencl", "ResizeNearestNeighbor")
-def _nearest(plan: Plan[Resize]) -> Run:
+@binder("ResizeNearestNeighbor")
+def _nearest(plan: Plan[Resize]) -> Program:
     g = plan.geometry
     return copy_pixels(plan, g.height.nearest(), g.width.nearest(), g.height.size, g.width.size, g.channels)
 
@@ -59,8 +61,8 @@ def _taps(scale: Scale, count: int, always_two: bool) -> Array:
     return table
 
 
-@binder("opencl", "ResizeBilinear")
-def _bilinear(plan: Plan[Resize]) -> Run | None:
+@binder("ResizeBilinear")
+def _bilinear(plan: Plan[Resize]) -> Program | None:
     g, (images,) = plan.geometry, plan.inputs
     if images.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
         return None
@@ -68,14 +70,14 @@ def _bilinear(plan: Plan[Resize]) -> Run | None:
     if g.width.size == 1 and images.dtype != FLOAT32:  # there is no second tap
         lanes = lanes._replace(channels=0)
     rows = rows_per_item(3 if lanes.size == 3 and images.dtype == FLOAT32 else 4)
-    blocks = blocks_of(g.height.out, rows)
+    blocks = ceil_div(g.height.out, rows)
     columns = _taps(g.width, g.width.out, images.dtype != FLOAT32 and g.width.size > 1)
     count = g.batch * blocks * g.width.out * lanes.chunks
     return launch(
         "resize/bilinear.resize_bilinear",
         plan,
         plan.inputs,
-        [np.concatenate([columns, _taps(g.height, blocks * rows, False)])],
+        table=np.concatenate([columns, _taps(g.height, blocks * rows, False)]),
         items=count,
         group=group_size(128),
         defines={
@@ -94,7 +96,7 @@ def _bilinear(plan: Plan[Resize]) -> Run | None:
     )
 
 
-def _adjoint(plan: Plan[Resize], forward: Callable[[Scale], Band]) -> Run | None:
+def _adjoint(plan: Plan[Resize], forward: Callable[[Scale], Band]) -> Program | None:
     g = plan.geometry
     if plan.dtype != FLOAT32:
         return None
@@ -102,11 +104,11 @@ def _adjoint(plan: Plan[Resize], forward: Callable[[Scale], Band]) -> Run | None
     return band.resample(g.batch, height, width, g.channels, FLOAT32, FLOAT32)
 
 
-@binder("opencl", "ResizeBilinearGrad")
-def _bilinear_gradient(plan: Plan[Resize]) -> Run | None:
+@binder("ResizeBilinearGrad")
+def _bilinear_gradient(plan: Plan[Resize]) -> Program | None:
     return _adjoint(plan, Scale.linear_band)
 
 
-@binder("opencl", "ResizeNearestNeighborGrad")
-def _nearest_gradient(plan: Plan[Resize]) -> Run | None:
+@binder("ResizeNearestNeighborGrad")
+def _nearest_gradient(plan: Plan[Resize]) -> Program | None:
     return _adjoint(plan, Scale.nearest_band)

@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, group_size, launch
-from tensorkit.backends.opencl.runtime.memory import Buffer
-from tensorkit.backends.opencl.shared.lanes import Lanes, blocks_of, pixel_lanes, rows_per_item
-from tensorkit.backends.opencl.shared.partials import add_partials
+from tensorkit.backends.opencl.reduce import add_partials
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
+from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, DType
-from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, ceil_div, spec_of
+from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 
@@ -23,8 +21,8 @@ def _tiling(
     group = group_size(128)
     # Square tiles keep a rotated image's reads together. Wide pixels need more items across for that.
     tile_width = min(group, 128 if lanes.chunks > 16 else narrowest)
-    across = blocks_of(g.out_width * lanes.chunks, tile_width)
-    down = blocks_of(g.out_height, group // tile_width * rows)
+    across = ceil_div(g.out_width * lanes.chunks, tile_width)
+    down = ceil_div(g.out_height, group // tile_width * rows)
     return {
         "items": g.batch * down * across * group,
         "group": group,
@@ -46,8 +44,8 @@ def _tiling(
     }
 
 
-@binder("opencl", "Transform")
-def _transform(plan: Plan[Warp]) -> Run | None:
+@binder("Transform")
+def _transform(plan: Plan[Warp]) -> Program | None:
     g, (image, transforms) = plan.geometry, plan.inputs
     if image.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
         return None
@@ -60,26 +58,22 @@ def _transform(plan: Plan[Warp]) -> Run | None:
     return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
 
 
-@binder("opencl", "TransformImageGrad")
-def _image_gradient(plan: Plan[Warp]) -> Run | None:
+@binder("TransformImageGrad")
+def _image_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
         return None
     tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
     scatter = launch("warp/image_gradient.scatter", plan, [dy, transforms], **tiling)
-    count = blocks_of(math.prod(plan.shape), 4)
+    count = ceil_div(math.prod(plan.shape), 4)
     zeros = launch("warp/image_gradient.clear", plan, [], items=count, defines=tiling["defines"], count=count)
 
-    def run(dy: Buffer, transforms: Buffer) -> Buffer:
-        dx = zeros()
-        scatter.into(dx, dy, transforms)
-        return dx
-
-    return run
+    build = Builder(2)
+    return build.program(build.add(scatter, *build.inputs, into=build.add(zeros)))
 
 
-@binder("opencl", "TransformMatrixGrad")
-def _matrix_gradient(plan: Plan[Warp]) -> Run | None:
+@binder("TransformMatrixGrad")
+def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, image, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or image.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
         return None
@@ -93,4 +87,4 @@ def _matrix_gradient(plan: Plan[Warp]) -> Run | None:
         fill_value=g.fill_value,
     )
     total = add_partials(g.matrices, tiles // g.matrices, 8)
-    return lambda dy, image, transforms: total(sums(dy, image, transforms))
+    return chain([sums, total])

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import math
 
-from tensorkit.backends.opencl.runtime.launch import group_size, launch
+from tensorkit.backends.opencl.reduce import add_partials
+from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, specialising
-from tensorkit.backends.opencl.shared.partials import add_partials
+from tensorkit.backends.opencl.shared.lanes import channel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32
-from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, ceil_div, spec_of
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.window import UNIT_AXIS, Window
 
 
-def _scatter_at_stride_1(plan: Plan[Window]) -> Run:
+def _scatter_at_stride_1(plan: Plan[Window]) -> Program:
     window = plan.geometry
     height, width, lanes = window.height, window.width, channel_lanes(window.channels)
     piece, rows = windows.filter_piece(window), 4 if lanes.size == 4 else 8
-    count = window.batch * blocks_of(height.size, rows) * width.size * lanes.chunks
+    count = window.batch * ceil_div(height.size, rows) * width.size * lanes.chunks
     return launch(
         "morphology/stencil_scatter.scatter",
         plan,
@@ -38,7 +37,7 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Run:
         count=count,
         chunks=lanes.chunks,
         width=width.size,
-        blocks=blocks_of(height.size, rows),
+        blocks=ceil_div(height.size, rows),
         height=height.size,
         sizes=(height.out, width.out),
         taps=(height.taps, width.taps),
@@ -46,8 +45,8 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Run:
     )
 
 
-@binder("opencl", "WindowScatter")
-def _scatter(plan: Plan[Window]) -> Run | None:
+@binder("WindowScatter")
+def _scatter(plan: Plan[Window]) -> Program | None:
     window = plan.geometry
     if plan.dtype != FLOAT32 or not windows.fits_tables(window):
         return None
@@ -59,19 +58,19 @@ def _scatter(plan: Plan[Window]) -> Run | None:
     )
 
 
-@binder("opencl", "WindowTapSum")
-def _tap_sum(plan: Plan[Window]) -> Run | None:
+@binder("WindowTapSum")
+def _tap_sum(plan: Plan[Window]) -> Program | None:
     window, channels, group = plan.geometry, plan.geometry.channels, group_size()
     if plan.dtype != FLOAT32 or channels >= 2**30:
         return None
     pixels = math.prod(window.output_5d[:4])
     slots = 9 if window.taps <= 9 and specialising() else 28  # 28 KB of the 32 that every device has
-    channel_blocks, tap_blocks = blocks_of(channels, group), blocks_of(window.taps, slots)
-    width = blocks_of(channels, channel_blocks)
+    channel_blocks, tap_blocks = ceil_div(channels, group), ceil_div(window.taps, slots)
+    width = ceil_div(channels, channel_blocks)
     depth = group // width
     # Longer blocks for a larger filter keep the partial sums smaller than dy.
-    steps = 8 * min(max(8, blocks_of(window.taps, depth)), blocks_of(pixels, 8 * depth))
-    blocks = blocks_of(pixels, steps * depth)
+    steps = 8 * min(max(8, ceil_div(window.taps, depth)), ceil_div(pixels, 8 * depth))
+    blocks = ceil_div(pixels, steps * depth)
     sums = launch(
         "morphology/tap_sum.block_sums",
         spec_of((blocks, window.taps, channels), FLOAT32),
@@ -89,4 +88,4 @@ def _tap_sum(plan: Plan[Window]) -> Run | None:
         tap_blocks=tap_blocks,
     )
     total = add_partials(1, blocks, window.taps * channels)
-    return lambda dy, winners: total(sums(dy, winners))
+    return chain([sums, total])

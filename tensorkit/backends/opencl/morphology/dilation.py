@@ -7,27 +7,26 @@ import functools
 import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, Launch, allocate, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
+from tensorkit.backends.opencl.shared.lanes import specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
-from tensorkit.core.plan import Plan, Spec, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.core.steps import Branch, Builder, Program, single
 from tensorkit.geometry.window import Window
 
 _WORTH_ASKING = 25  # taps above which it pays to have the device find out whether a filter is flat
 
 
-def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Launch:
+def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Program:
     window, (x, filter) = plan.geometry, plan.inputs
     height, width, channels = window.height, window.width, window.channels
     piece = windows.filter_piece(window)
     whole = piece == (height.taps, width.taps)
     rows = 8 if not whole else 16 if window.taps <= 9 else 12
-    blocks = blocks_of(height.out, rows * height.dilation)
+    blocks = ceil_div(height.out, rows * height.dilation)
     phases = min(height.dilation, height.out)
     count = window.batch * blocks * phases * width.out * channels
     return launch(
@@ -61,7 +60,7 @@ def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Launch:
     )
 
 
-def _any_filter(plan: Plan[Window], winners: bool = False, gate: Gate = NO_GATE) -> Launch:
+def _any_filter(plan: Plan[Window], winners: bool = False, gate: Gate = NO_GATE) -> Program:
     window, (x, filter) = plan.geometry, plan.inputs
     if specialising() and windows.is_compact(window):
         return _stencil(plan, winners, gate)
@@ -77,8 +76,8 @@ def is_flat(values: bytes, dtype: DType) -> bool:
     return not any(first) or bool(np.isfinite(np.frombuffer(first, dtype)[0]))
 
 
-def _asking_the_device(plan: Plan[Window], filter: Spec) -> Run:
-    """Launch the kernels for a flat filter and for any other. The device runs the right ones."""
+def _asking_the_device(plan: Plan[Window], filter: Spec) -> Program:
+    """Program the kernels for a flat filter and for any other. The device runs the right ones."""
     group = group_size()
     classify = launch(
         "morphology/flat_filter.classify",
@@ -92,17 +91,15 @@ def _asking_the_device(plan: Plan[Window], filter: Spec) -> Run:
     if_uneven = _any_filter(plan, gate=(filter.size, 0))
     if_flat = rectangle.dilation(plan.geometry, plan.dtype, (filter.size, 1))
 
-    def run(x: Buffer, filter: Buffer) -> Buffer:
-        flagged = classify(filter)
-        out = if_uneven(x, flagged)
-        if_flat(out, x, flagged)
-        return out
-
-    return run
+    build = Builder(2)
+    x, values = build.inputs
+    flagged = build.add(classify, values)
+    out = build.add(if_uneven, x, flagged)
+    return build.program(build.add(if_flat, x, flagged, into=out))
 
 
-@binder("opencl", "Dilation2D")
-def _dilation(plan: Plan[Window]) -> Run | None:
+@binder("Dilation2D")
+def _dilation(plan: Plan[Window]) -> Program | None:
     window, (x, filter) = plan.geometry, plan.inputs
     if x.dtype not in PIXEL_DTYPES or filter.dtype not in PIXEL_DTYPES or not windows.fits_tables(window):
         return None
@@ -110,29 +107,23 @@ def _dilation(plan: Plan[Window]) -> Run | None:
     small = window.taps <= (9 if x.dtype == FLOAT32 else 1)
     if small or x.dtype != filter.dtype or filter.size >= 2**30 or not rectangle.saves_work(window, x.dtype):
         return _any_filter(plan)
-    nbytes = spec_of(plan.shape, plan.dtype).nbytes
     # Which kernels are needed depends on the filter's values, so each is built when first met.
-    if_flat = functools.cache(lambda: rectangle.dilation(window, plan.dtype))
-    if_uneven = functools.cache(lambda: _any_filter(plan))
+    if_flat = functools.cache(lambda: fitted(rectangle.dilation, window, plan.dtype))
+    if_uneven = functools.cache(lambda: fitted(_any_filter, plan))
     if_unseen = functools.cache(
-        lambda: _asking_the_device(plan, filter) if window.taps > _WORTH_ASKING else if_uneven()
+        lambda: fitted(_asking_the_device, plan, filter) if window.taps > _WORTH_ASKING else if_uneven()
     )
 
-    def run(x: Buffer, values: Buffer) -> Buffer:
+    def choose(_: Buffer, values: Buffer | None) -> Program:
         if values is None or values.mirror is None:
-            out: Buffer = if_unseen()(x, values)
-        elif is_flat(values.mirror, filter.dtype):
-            out = allocate(nbytes)
-            if_flat()(out, x, values)
-        else:
-            out = if_uneven()(x, values)
-        return out
+            return if_unseen()
+        return if_flat() if is_flat(values.mirror, filter.dtype) else if_uneven()
 
-    return run
+    return single(Branch(choose, spec_of(plan.shape, plan.dtype)), 2)
 
 
-@binder("opencl", "Dilation2DWinners")
-def _winners(plan: Plan[Window]) -> Run | None:
+@binder("Dilation2DWinners")
+def _winners(plan: Plan[Window]) -> Program | None:
     x, filter = plan.inputs
     if x.dtype not in PIXEL_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
         return None

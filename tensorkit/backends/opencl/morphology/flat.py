@@ -5,17 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, allocate, launch
-from tensorkit.backends.opencl.runtime.memory import Buffer
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, launch
 from tensorkit.core.dtypes import BOOL, UINT8
 from tensorkit.core.plan import Plan, spec_of
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Builder, Program
 from tensorkit.geometry.morphology import Flat
 
 
-@binder("opencl", "FlatMorphology")
-def _flat(plan: Plan[Flat]) -> Run | None:
+@binder("FlatMorphology")
+def _flat(plan: Plan[Flat]) -> Program | None:
     g, dtype = plan.geometry, UINT8 if plan.dtype is BOOL else plan.dtype
     if dtype not in PIXEL_DTYPES or g.is_empty:
         return None
@@ -35,7 +33,6 @@ def _flat(plan: Plan[Flat]) -> Run | None:
             levels,
             [x],
             items=x.size,
-            group=None,
             defines={"T": dtype},
             level=k,
             **shared,
@@ -46,9 +43,8 @@ def _flat(plan: Plan[Flat]) -> Run | None:
         "morphology/chords.chords",
         plan,
         [x, levels],
-        [table],
+        table=table,
         items=x.size,
-        group=None,
         defines={"T": dtype},
         width=width.size,
         height=height.size,
@@ -57,10 +53,9 @@ def _flat(plan: Plan[Flat]) -> Run | None:
         **shared,
     )
 
-    def run(images: Buffer) -> Buffer:
-        spans = allocate(levels.nbytes)
-        for doubling in doublings:
-            doubling.into(spans, images)
-        return finish(images, spans)
-
-    return run
+    build = Builder(1)
+    (images,) = build.inputs
+    spans = None
+    for doubling in doublings:
+        spans = build.add(doubling, images, into=spans)
+    return build.program(build.add(finish, images, images if spans is None else spans))

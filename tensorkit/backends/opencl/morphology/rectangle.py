@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import Launch, launch
+from tensorkit.backends.opencl.runtime.launch import group_size, launch
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import blocks_of, specialising
+from tensorkit.backends.opencl.shared.lanes import specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
-from tensorkit.core.plan import spec_of
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import ceil_div, spec_of
+from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.window import Window
 
 # As in opencl/morphology/rectangle.cl.
 _COLUMNS, _ROWS, _GROUP, _RUN, _MAX_CHANNELS = 256, 8, 64, 7, 16
 
 
-def extremum(window: Window, dtype: DType, minimum: bool = False) -> Run:
+def extremum(window: Window, dtype: DType, minimum: bool = False) -> Program:
     """Bind the maximum, or minimum, of each window of x. The dtype is a pixel dtype."""
     if _tile_width(window):
         return _tiled(window, dtype, minimum, None)
     steps = windows.passes(window)
-    return windows.chained(
-        [windows.walk_maximum(step, dtype, None, dtype, minimum=minimum) for step in steps]
-    )
+    return chain([windows.walk_maximum(step, dtype, None, dtype, minimum=minimum) for step in steps])
 
 
 def saves_work(window: Window, dtype: DType) -> bool:
@@ -37,22 +36,24 @@ def saves_work(window: Window, dtype: DType) -> bool:
     return exact and window.taps > 25 and len(windows.passes(window)) > 1
 
 
-def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Run:
-    """Bind `run(out, x, filter)` for a filter whose entries are one finite value."""
+def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Program:
+    """Bind the dilation of x by a filter whose entries are one finite value."""
     if _tile_width(window):
-        return _tiled(window, dtype, False, gate).into
+        return _tiled(window, dtype, False, gate)
     *first, last = windows.passes(window)
     # Rounding is monotonic, so adding the constant in the last pass alone gives the same maximum.
-    head = windows.chained([windows.walk_maximum(step, dtype, None, dtype) for step in first])
+    head = chain([windows.walk_maximum(step, dtype, None, dtype) for step in first])
     tail = windows.walk_maximum(last, dtype, dtype, dtype, gate=gate)
-    return lambda out, x, filter: tail.into(out, head(x), filter)
+    build = Builder(2)
+    x, filter = build.inputs
+    return build.program(build.add(tail, build.add(head, x), filter))
 
 
 def _tile_width(window: Window) -> int:
     """The elements of a row that one work-group makes, or 0 if the kernel cannot take the window."""
-    gpu, channels = device.current(), window.channels
+    channels = window.channels
     planar = window.depth.taps == 1 and window.depth.size == window.depth.out
-    if not (specialising() and planar and channels <= _MAX_CHANNELS and gpu.max_group >= _GROUP):
+    if not (specialising() and planar and channels <= _MAX_CHANNELS and group_size(_GROUP) == _GROUP):
         return 0
     if not (windows.is_compact(window) and windows.always_touches(window)):
         return 0
@@ -61,18 +62,19 @@ def _tile_width(window: Window) -> int:
     return width if width >= _COLUMNS // 4 else 0
 
 
-def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Launch:
+def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Program:
     """With a gate, even NO_GATE, the filter is a second input."""
     height, width, channels = window.height, window.width, window.channels
-    across = blocks_of(width.out * channels, _tile_width(window))
-    tile_width = blocks_of(width.out * channels, across * 4) * 4
-    down = blocks_of(height.out, _ROWS)
+    across = ceil_div(width.out * channels, _tile_width(window))
+    tile_width = ceil_div(width.out * channels, across * 4) * 4
+    down = ceil_div(height.out, _ROWS)
     x = spec_of(window.input_5d, dtype)
+    tables: dict[str, Any] = {"offset": np.zeros(1, dtype)} if gate is None else {}
     return launch(
         "morphology/rectangle.flat",
         spec_of(window.output_5d, dtype),
         [x] if gate is None else [x, spec_of((1,), dtype)],
-        [np.zeros(1, dtype)] if gate is None else [],
+        **tables,
         items=window.batch * window.depth.size * down * across * _GROUP,
         group=_GROUP,
         defines={
@@ -85,7 +87,7 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> La
         taps=(height.taps, width.taps),
         before=(height.before, width.before * channels),
         channels=channels,
-        runs=blocks_of(tile_width, _RUN * channels) * channels,
+        runs=ceil_div(tile_width, _RUN * channels) * channels,
         tile_width=tile_width,
         tiles_across=across,
         tiles_down=down,

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.opencl.runtime.launch import launch
-from tensorkit.backends.opencl.shared.lanes import blocks_of, pixel_lanes, specialising
+from tensorkit.backends.opencl.shared.lanes import pixel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
-from tensorkit.core.plan import spec_of
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import ceil_div, spec_of
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.band import Band, Runs
 
 _BLOCK = 4  # output rows to an item, as in opencl/resample/band.cl
@@ -17,7 +17,7 @@ _PASS_COST = 12  # of writing an element and reading it again, in taps
 _ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
 
 
-def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Run:
+def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Program:
     """Bind the map for NHWC images. The dtypes are pixel dtypes, and integer results round and saturate."""
     same_height, same_width = Band.identity(height.size).packed(), Band.identity(width.size).packed()
     new_height, new_width = Band.identity(height.out).packed(), Band.identity(width.out).packed()
@@ -31,12 +31,12 @@ def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType,
         return _one_pass(batch, height, width, channels, dtype, out_dtype)
     first = _one_pass(batch, *route[0], channels, dtype, FLOAT32)
     second = _one_pass(batch, *route[1], channels, FLOAT32, out_dtype)
-    return lambda images: second(first(images))
+    return chain([first, second])
 
 
 def _cost(planes: int, height: Runs, width: Runs) -> float:
     rows = height.longest + (_BLOCK - 1) * height.size / height.out
-    items: float = planes * blocks_of(height.out, _BLOCK) * width.out
+    items: float = planes * ceil_div(height.out, _BLOCK) * width.out
     items = max(items, _ENOUGH_ITEMS + items / 8)  # few items are not free, above all on a CPU
     return items * (min(rows, height.size) * (width.longest + 2) + _BLOCK * _PASS_COST)
 
@@ -55,26 +55,32 @@ def _row_tables(height: Runs, depth: int) -> tuple[Array, Array]:
     blocks = np.arange(0, height.out, _BLOCK)
     starts = np.minimum.reduceat(np.where(length > 0, first, height.size - 1), blocks)
     counts = np.maximum(np.maximum.reduceat(np.where(length > 0, first + length, 0), blocks) - starts, 0)
-    most = max(blocks_of(int(counts.max()), depth), 1) * depth
+    most = max(ceil_div(int(counts.max()), depth), 1) * depth
     weights = np.zeros((len(blocks) * _BLOCK, most), np.float32)
     weights[: height.out] = _weights_from(height, starts.repeat(_BLOCK)[: height.out], most)
     spans = np.stack([starts, counts, np.arange(len(blocks)) * most, counts], axis=1).astype(np.int32)
     return spans, weights.reshape(-1, _BLOCK, most).transpose(0, 2, 1)
 
 
-def _one_pass(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Run:
+def _one_pass(
+    batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType
+) -> Program:
     lanes = pixel_lanes(channels)
     at_once, depth = (1, 1) if not specialising() else (4, 2) if lanes.size == 4 else (6, 2)
-    taps = max(blocks_of(width.longest, at_once), 1) * at_once
+    taps = max(ceil_div(width.longest, at_once), 1) * at_once
     starts = width.table[:, 0]
-    blocks = blocks_of(height.out, _BLOCK)
+    blocks = ceil_div(height.out, _BLOCK)
     count = batch * blocks * width.out * lanes.chunks
+    spans, row_weights = _row_tables(height, depth)
     long_sums = height.longest * taps // at_once >= _LONG_SUM
     return launch(
         "resample/band.resample_long" if long_sums else "resample/band.resample",
         spec_of((batch, height.out, width.out, channels), out_dtype),
         [spec_of((batch, height.size, width.size, channels), dtype)],
-        [starts.astype(np.int32), _weights_from(width, starts, taps).T, *_row_tables(height, depth)],
+        starts=starts.astype(np.int32),
+        column_weights=_weights_from(width, starts, taps).T,
+        spans=spans,
+        row_weights=row_weights,
         items=count,
         defines={"T": dtype, "OUT": out_dtype, **lanes.defines, "TAPS": at_once, "DEPTH": depth},
         count=count,

@@ -6,18 +6,16 @@ import math
 
 from tensorkit.backends.opencl.resample import band
 from tensorkit.backends.opencl.resize import copy_pixels
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES
-from tensorkit.backends.opencl.shared import windows
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.band import Band
 from tensorkit.geometry.resample import UNCHANGED, Resample
 
 
-@binder("opencl", "Resample", "ResampleGrad", "GaussianBlur")
-def _separable(plan: Plan[Resample]) -> Run | None:
+@binder("Resample", "ResampleGrad", "GaussianBlur")
+def _separable(plan: Plan[Resample]) -> Program | None:
     g = plan.geometry
     if all(axis.copies for axis in g.axes):
         return _copy_pixels(plan)
@@ -28,7 +26,7 @@ def _separable(plan: Plan[Resample]) -> Run | None:
     return _axis_by_axis(plan)
 
 
-def _axis_by_axis(plan: Plan[Resample]) -> Run:
+def _axis_by_axis(plan: Plan[Resample]) -> Program:
     """A pass for each axis that changes, in an order that is the same for every block of a volume."""
     g, single = plan.geometry, Band.identity(1).packed()
     axes = [axis.packed() for axis in g.axes]
@@ -41,10 +39,10 @@ def _axis_by_axis(plan: Plan[Resample]) -> Run:
         outer, inner = math.prod(sizes[:i]), math.prod(sizes[i + 1 :])
         passes.append(band.resample(outer, axes[i - 1], single, inner, source, result))
         sizes[i] = axes[i - 1].out
-    return windows.chained(passes)
+    return chain(passes)
 
 
-def _copy_pixels(plan: Plan[Resample]) -> Run:
+def _copy_pixels(plan: Plan[Resample]) -> Program:
     """Nearest-neighbour resizing of any dtype. A volume is one tall image."""
     g = plan.geometry
     depth, height, width = (axis.packed() for axis in g.axes)

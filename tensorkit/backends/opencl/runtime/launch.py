@@ -1,6 +1,6 @@
 """Binding a plan to a kernel in opencl/.
 
-Given opencl/scale.cl, which like every program is built after common.cl:
+Given opencl/layout/scale.cl, which like every program is built after common.cl:
 
     kernel void scale(global float *out, global const T *x, index_t count, float factor) {
         const index_t i = get_global_id(0);
@@ -10,62 +10,70 @@ Given opencl/scale.cl, which like every program is built after common.cl:
 
 a binder is:
 
-    @binder("opencl", "Scale")
-    def _scale(plan: Plan[float]) -> Run:
+    @binder("Scale")
+    def _scale(plan: Plan[float]) -> Program:
         (x,) = plan.inputs
         return launch(
-            "scale.scale", plan, plan.inputs,
+            "layout/scale.scale", plan, plan.inputs,
             items=x.size, defines={"T": x.dtype}, count=x.size, factor=plan.geometry,
         )
 
-For several passes, bind each to the `spec_of` its result and compose them, as in
-`lambda x: second(first(x))`. A temporary returns to the pool when Python drops it.
+For several passes, bind each to the `spec_of` its result and join them with `chain` or a `Builder`,
+from tensorkit.core.steps.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime import device, programs
+from tensorkit.backends.opencl.runtime import arguments, device, programs
 from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, queue_lock
-from tensorkit.core.dtypes import FLOAT32, UINT8, UINT16, Array
-from tensorkit.core.plan import AnyPlan, Spec
+from tensorkit.core import registry
+from tensorkit.core.dtypes import FLOAT32, UINT8, UINT16
+from tensorkit.core.plan import AnyPlan, Spec, round_up, spec_of
+from tensorkit.core.steps import Program, single
+
+Bound = TypeVar("Bound", bound=Program | None)
+Binder = TypeVar("Binder", bound=Callable[..., Program | None])
 
 PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
 GROUP = 256  # the usual work-group size, which nearly every device allows
 WIDE_BYTES = 2**31 - 2**24  # from here on `index_t` is `long`; the margin is for rounded-up ranges
 
-_SCALARS = {
-    "char": "int8",
-    "uchar": "uint8",
-    "short": "int16",
-    "ushort": "uint16",
-    "int": "int32",
-    "uint": "uint32",
-    "long": "int64",
-    "ulong": "uint64",
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-}
-_C_TYPES = {np.dtype(dtype): name for name, dtype in _SCALARS.items()}
-_C_TYPES |= {np.dtype("bool"): "uchar", np.dtype("complex64"): "float2"}
+_SMALLEST_GROUP = 8  # that every kernel works with
+
+_group_limit = ContextVar("group_limit", default=GROUP)
+
+
+class GroupTooLargeError(RuntimeError):
+    """A kernel, as this driver built it, cannot run in work-groups of the size that was asked for."""
 
 
 class Launch:
     """A kernel with all but its buffers settled. Any thread may call it, and it never waits."""
 
-    __slots__ = ("_capacity", "_constants", "_enqueue", "_gpu", "_group", "_items", "_kernel", "_tables")
+    __slots__ = (
+        "_capacity",
+        "_constants",
+        "_enqueue",
+        "_gpu",
+        "_group",
+        "_items",
+        "_kernel",
+        "_tables",
+        "output",
+    )
 
     def __init__(
         self,
         kernel: programs.Kernel,
-        nbytes: int,
+        output: Spec,
         tables: list[Buffer],
         constants: list[tuple[int, Any]],
         items: tuple[int, ...],
@@ -73,7 +81,8 @@ class Launch:
     ) -> None:
         self._gpu = device.current()
         self._enqueue = self._gpu.cl.enqueue_nd_range_kernel
-        self._capacity = self._gpu.pool.capacity_for(nbytes)
+        self._capacity = self._gpu.pool.capacity_for(output.nbytes)
+        self.output = output
         self._kernel, self._tables, self._constants = kernel, tables, constants
         self._items, self._group = items, group
 
@@ -84,7 +93,7 @@ class Launch:
         return out
 
     def into(self, *buffers: Buffer) -> None:
-        """Run on an output that an earlier pass of the same op made, and then the inputs."""
+        """Run on a given output, and then the inputs."""
         kernel, gpu = self._kernel, self._gpu
         handle = kernel.handle
         try:
@@ -113,19 +122,18 @@ def launch(
     name: str,
     output: AnyPlan | Spec,
     inputs: Sequence[Spec],
-    tables: Sequence[Array] = (),
     /,
     *,
     items: int | Sequence[int],
     group: int | Sequence[int] | None = None,
     defines: Mapping[str, Any] | None = None,
     **params: Any,
-) -> Launch:
-    """Bind the kernel "file.kernel". Calling the result with the buffers of `inputs` gives the output.
+) -> Program:
+    """Bind the kernel "family/file.kernel", as a program that takes the buffers of `inputs`.
 
-    The kernel's pointers are the output, the inputs and the tables, in that order. Its other
-    parameters come from `params` by name, converted to the types that it declares: scalars, vectors
-    (from sequences), `index_t`, `Divisor`, or a type in `defines`.
+    The kernel's first pointers are the output and the inputs. Every other parameter comes from `params`
+    by name: a table from an array, a struct from a mapping, a vector from a sequence, and a scalar,
+    an `index_t` or a `Divisor` from a number. All are checked against the types that it declares.
 
     `items` is rounded up to whole groups, so the kernel must guard its tail. `group` defaults to
     256 along the first axis, or what the device allows. A kernel that depends on its group size
@@ -136,67 +144,102 @@ def launch(
     """
     gpu = device.current()
     file, _, function = name.partition(".")
-    nbytes = math.prod(output.shape) * output.dtype.itemsize
-    largest = max(nbytes, *(spec.nbytes for spec in inputs), 0)
+    result = spec_of(output.shape, output.dtype)
+    tables = [value for value in params.values() if isinstance(value, np.ndarray)]
+    largest = max([spec.nbytes for spec in (result, *inputs)] + [table.nbytes for table in tables])
     gpu.pool.check_size(largest)
     items = (items,) if isinstance(items, int) else tuple(items)
-    macros = {key: _macro(value) for key, value in (defines or {}).items()}
+    macros = {key: arguments.macro(value) for key, value in (defines or {}).items()}
     macros["index_t"] = "long" if max(largest, math.prod(items)) >= WIDE_BYTES else "int"
+    uploaded, values = _arguments(file, function, macros, [result, *inputs], params)
     kernel = programs.kernel(gpu, file, function, tuple(sorted(macros.items())))
-
-    declared = programs.parameters(file, function)
-    pointers = 1 + len(inputs) + len(tables)
-    if [label for _, label in declared[pointers:]] != [label for kind, label in declared if kind != "*"] or {
-        label for _, label in declared[pointers:]
-    } != set(params):
-        raise RuntimeError(f"{name} takes {declared}, got {pointers} buffers and {list(params)}")
-    uploaded = [gpu.transfers.upload(table) for table in tables]
-    values = [table.memory for table in uploaded]
-    values += [_argument(macros.get(kind, kind), params[label]) for kind, label in declared[pointers:]]
 
     if group is None:
         group = (min(GROUP, kernel.max_group), *[1] * (len(items) - 1))
     group = (group,) if isinstance(group, int) else tuple(group)
-    items = tuple(max(-(-count // size), 1) * size for count, size in zip(items, group, strict=True))
-    return Launch(kernel, nbytes, uploaded, list(enumerate(values, 1 + len(inputs))), items, group)
+    if math.prod(group) > kernel.max_group or _local_bytes(kernel) > gpu.found.handle.local_mem_size:
+        raise GroupTooLargeError(f"{gpu.found.name} cannot run {name} in work-groups of {math.prod(group)}")
+    items = tuple(round_up(max(count, 1), size) for count, size in zip(items, group, strict=True))
+    constants = list(enumerate(values, 1 + len(inputs)))
+    return single(Launch(kernel, result, uploaded, constants, items, group), len(inputs))
+
+
+def _arguments(
+    file: str, function: str, macros: Mapping[str, str], buffers: list[Spec], params: Mapping[str, Any]
+) -> tuple[list[Buffer], list[Any]]:
+    """The tables on the device, and the value of each parameter that follows `buffers`."""
+    declared = arguments.parameters(file, function)
+    pointers, named = declared[: len(buffers)], declared[len(buffers) :]
+    if sum(each.is_pointer for each in pointers) < len(buffers) or {each.name for each in named} != set(
+        params
+    ):
+        names = [each.name for each in declared]
+        raise TypeError(f"{file}.{function} takes {names}, got {len(buffers)} buffers and {list(params)}")
+    for (name, kind, _), spec in zip(pointers, buffers, strict=True):
+        arguments.check_pointer(f"{file}.{function}: {name}", macros.get(kind, kind), spec.dtype)
+    uploaded, values = [], []
+    for name, kind, is_pointer in named:
+        label, value = f"{file}.{function}: {name}", params[name]
+        if not is_pointer:
+            values.append(arguments.pack(file, macros, label, kind, value)[0])
+            continue
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"{label} must be an array, got {value!r}")
+        arguments.check_pointer(label, macros.get(kind, kind), value.dtype)
+        uploaded.append(device.current().transfers.upload(value))
+        values.append(uploaded[-1].memory)
+    return uploaded, values
+
+
+def _local_bytes(kernel: programs.Kernel) -> int:
+    gpu = device.current()
+    query = gpu.cl.kernel_work_group_info.LOCAL_MEM_SIZE
+    return int(kernel.handle.get_work_group_info(query, gpu.found.handle))
 
 
 def group_size(wanted: int = GROUP) -> int:
-    """The largest power of two up to `wanted` that the device allows in a work-group."""
-    return 1 << min(wanted, device.current().max_group).bit_length() - 1
+    """The largest power of two up to `wanted` that the device, and the kernels being bound, allow."""
+    return 1 << min(wanted, device.current().max_group, _group_limit.get()).bit_length() - 1
+
+
+def fitted(bind: Callable[..., Bound], *args: Any) -> Bound:
+    """Call `bind` with ever smaller `group_size()` until its kernels fit.
+
+    A kernel's own limit depends on its registers and local memory, so it is known only once it is built.
+    """
+    token = _group_limit.set(group_size())
+    try:
+        while _group_limit.get() > _SMALLEST_GROUP:
+            try:
+                return bind(*args)
+            except GroupTooLargeError:
+                _group_limit.set(_group_limit.get() // 2)
+        _group_limit.set(_SMALLEST_GROUP)
+        return bind(*args)
+    finally:
+        _group_limit.reset(token)
+
+
+def binder(*names: str) -> Callable[[Binder], Binder]:
+    """Declare the OpenCL version of some kernels. A plan that no work-group size fits is passed on."""
+
+    def register(bind: Binder) -> Binder:
+        registry.binder("opencl", *names)(functools.partial(_bind_or_decline, bind))
+        return bind
+
+    return register
+
+
+def _bind_or_decline(bind: Callable[..., Program | None], plan: AnyPlan) -> Program | None:
+    if device.current().max_group < _SMALLEST_GROUP:
+        return None
+    try:
+        return fitted(bind, plan)
+    except GroupTooLargeError:
+        return None
 
 
 def allocate(nbytes: int) -> Buffer:
-    """A buffer that is not cleared, for `Launch.into` or as a kernel's second output."""
+    """A buffer that is not cleared, for `Launch.into`."""
     pool = device.current().pool
     return pool.take(pool.capacity_for(nbytes))
-
-
-def _macro(value: Any) -> str:
-    if isinstance(value, np.dtype):
-        return _C_TYPES[value]
-    return str(int(value) if isinstance(value, bool) else value)
-
-
-def _argument(kind: str, value: Any) -> bytes:
-    if kind == "Divisor":
-        return divisor_bytes(int(value))
-    scalar, lanes = re.findall(r"^(\D+)(\d*)$", kind)[0]
-    dtype = np.dtype(_SCALARS[scalar])
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            array = np.array(value, np.float64).astype(dtype)
-    else:
-        array = np.array(value).astype(dtype)
-        if not np.array_equal(array, value):
-            raise ValueError(f"{value} is too large for the OpenCL backend, which holds it as {kind}")
-    padded = np.zeros(4 if lanes == "3" else int(lanes or 1), dtype)
-    padded[: array.size] = array
-    return padded.tobytes()
-
-
-def divisor_bytes(value: int) -> bytes:
-    """The `Divisor` of common.cl: for n below 2**31, `n // value == (2 * n * magic >> 32) >> shift`."""
-    shift = (value - 1).bit_length()
-    magic = -(-(1 << 31 + shift) // value)
-    return np.array([value & 0xFFFFFFFF, magic & 0xFFFFFFFF, shift, value >> 32], np.uint32).tobytes()

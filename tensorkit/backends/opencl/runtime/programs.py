@@ -41,17 +41,6 @@ def source(file: str) -> str:
     return re.sub(r'(?m)^#include "([\w/]+)\.cl"$', lambda match: source(match[1]), text)
 
 
-@functools.cache
-def parameters(file: str, name: str) -> list[tuple[str, str]]:
-    """The type and the name of each of a kernel's parameters. A pointer's type is "*"."""
-    text = re.sub(r"(?s)/\*.*?\*/|//[^\n]*", " ", source(file))
-    declared = re.search(rf"\bvoid\s+{name}\s*\(([^)]*)\)", text)
-    if declared is None:
-        raise LookupError(f"{file}.cl has no kernel {name}")
-    words = [("*" in part, re.findall(r"\w+", part)) for part in declared[1].split(",")]
-    return [("*" if pointer else part[-2], part[-1]) for pointer, part in words]
-
-
 def kernel(gpu: Device, file: str, name: str, defines: Defines) -> Kernel:
     found: Kernel | None = gpu.kernels.get((file, name, defines))
     if found is None:

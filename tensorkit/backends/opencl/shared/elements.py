@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime.launch import divisor_bytes
+from tensorkit.backends.opencl.runtime.arguments import divisor_bytes
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, UINT8, UINT16, Array
 
+WIDEST_UNIT = 16  # the bytes of a uint4
 TYPE_CODES = {dtype: code for code, dtype in enumerate((FLOAT32, UINT8, UINT16, INT32, BOOL, INT16, INT64))}
 
 
@@ -24,4 +25,4 @@ def axes_table(shape: Sequence[int], *strides: Sequence[int]) -> Array:
 
 def widest_unit(*byte_counts: int) -> int:
     """The largest power of two up to 16 that divides them all."""
-    return math.gcd(16, *byte_counts)
+    return math.gcd(WIDEST_UNIT, *byte_counts)

@@ -41,7 +41,3 @@ def pixel_lanes(channels: int) -> Lanes:
 def rows_per_item(rows: int) -> int:
     """A GPU needs several reads in flight from each item to keep its memory busy."""
     return rows if specialising() else 1
-
-
-def blocks_of(count: int, size: int) -> int:
-    return -(-count // size)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime.launch import Launch, launch
-from tensorkit.backends.opencl.shared.lanes import blocks_of, channel_lanes, rows_per_item, specialising
+from tensorkit.backends.opencl.runtime.launch import launch
+from tensorkit.backends.opencl.shared.lanes import channel_lanes, rows_per_item, specialising
 from tensorkit.core.dtypes import Array, DType
-from tensorkit.core.plan import spec_of
-from tensorkit.core.steps import Run
+from tensorkit.core.plan import ceil_div, spec_of
+from tensorkit.core.steps import Program
 from tensorkit.geometry.window import Axis, Window
 
 Gate = tuple[int, int]  # see opencl/morphology/flat_filter.cl
@@ -23,16 +23,6 @@ _MAX_AXIS = 2**26  # the tables take 16 bytes for each place along an axis
 _MAX_UNROLLED = 32
 _PASS_COST = 8  # of writing an element and reading it again, in taps
 _ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
-
-
-class _Runs(NamedTuple):
-    """What each place along one axis of the result reads."""
-
-    start: Array
-    length: Array
-    tap: Array
-    step: int
-    tap_step: int
 
 
 def fits_tables(window: Window) -> bool:
@@ -62,33 +52,12 @@ def filter_piece(window: Window) -> tuple[int, int]:
     height, width = window.height.taps, window.width.taps
     if height * width <= 49 and max(height, width) <= 9:
         return height, width
-    return blocks_of(height, blocks_of(height, 8)), blocks_of(width, blocks_of(width, 4))
-
-
-def _forward(axis: Axis) -> _Runs:
-    tap, length = axis.valid_taps()
-    start = np.arange(axis.out) * axis.stride - axis.before + tap * axis.dilation
-    return _Runs(start, length, tap, axis.dilation, 1)
-
-
-def _backward(axis: Axis) -> _Runs:
-    """The taps that land on an input are evenly spaced, and so are their outputs."""
-    common = math.gcd(axis.stride, axis.dilation)
-    period, step = axis.stride // common, axis.dilation // common
-    place = np.arange(axis.size) + axis.before
-    phase = place // common % period * pow(step, -1, period)
-    low = np.maximum(-(((axis.out - 1) * axis.stride - place) // axis.dilation), 0)
-    tap = low + (phase - low) % period
-    length = (np.minimum(place // axis.dilation, axis.taps - 1) - tap) // period + 1
-    length = np.maximum(length, 0) * (place % common == 0)
-    return _Runs((place - tap * axis.dilation) // axis.stride, length, tap, -step, min(period, axis.taps))
+    return ceil_div(height, ceil_div(height, 8)), ceil_div(width, ceil_div(width, 4))
 
 
 def _longest(axis: Axis, backward: bool) -> int:
     """A bound on the length of a run that does not depend on the axis's size."""
-    return (
-        blocks_of(axis.taps, axis.stride // math.gcd(axis.stride, axis.dilation)) if backward else axis.taps
-    )
+    return ceil_div(axis.taps, axis.tap_period) if backward else axis.taps
 
 
 def passes(window: Window, backward: bool = False) -> list[Window]:
@@ -112,13 +81,6 @@ def passes(window: Window, backward: bool = False) -> list[Window]:
     return steps[::-1] if backward else steps
 
 
-def chained(runs: Sequence[Run]) -> Run:
-    if len(runs) == 1:
-        return runs[0]
-    head, last = chained(runs[:-1]), runs[-1]
-    return lambda x: last(head(x))
-
-
 def walk(
     file: str,
     window: Window,
@@ -128,13 +90,13 @@ def walk(
     defines: Mapping[str, Any],
     backward: bool = False,
     gate: Gate = NO_GATE,
-) -> Launch:
+) -> Program:
     """Bind a program that includes walk.cl. `extra` is a table, or the dtype of a second input."""
     source, result = window.input_5d, window.output_5d
     if backward:
         source, result = result, source
     batch, depth, height, width, channels = result
-    runs = [_backward(axis) if backward else _forward(axis) for axis in window.axes]
+    runs = [axis.readers() if backward else axis.reads() for axis in window.axes]
     tap_strides = (window.height.taps * window.width.taps, window.width.taps, 1)
     entries = [
         np.stack([run.start, run.length, run.tap * stride, run.length], axis=1) * (run.length > 0)[:, None]
@@ -146,10 +108,11 @@ def walk(
         bounds, rows = [0, 0, 0], 1
     else:
         rows = rows_per_item(max(min(4, 32 // (math.prod(bounds) * lanes.size)), 1 + 3 * backward))
-    count = batch * depth * blocks_of(height, rows) * width * lanes.chunks
-    inputs, tables = [spec_of(source, dtype)], [np.concatenate(entries[::-1]).astype(np.int32)]
+    count = batch * depth * ceil_div(height, rows) * width * lanes.chunks
+    inputs = [spec_of(source, dtype)]
+    tables: dict[str, Any] = {"runs": np.concatenate(entries[::-1]).astype(np.int32)}
     if isinstance(extra, np.ndarray):
-        tables.insert(0, extra)
+        tables["extra"] = extra
         extra = extra.dtype
     else:
         inputs.append(spec_of(source if backward else (window.taps, channels), extra))
@@ -157,7 +120,7 @@ def walk(
         f"{file}.walk",
         spec_of(result, out_dtype),
         inputs,
-        tables,
+        **tables,
         items=count,
         defines={
             **defines,
@@ -171,7 +134,7 @@ def walk(
         count=count,
         chunks=lanes.chunks,
         width=width,
-        blocks=blocks_of(height, rows),
+        blocks=ceil_div(height, rows),
         depth=depth,
         height=height,
         sizes=source[1:],
@@ -190,7 +153,7 @@ def walk_maximum(
     winners: bool = False,
     minimum: bool = False,
     gate: Gate = NO_GATE,
-) -> Launch:
+) -> Program:
     """Bind opencl/morphology/maximum.cl. The result takes x, and then the filter if there is one."""
     defines = {"FILTERED": filter_dtype is not None, "WINNERS": winners, "MINIMUM": minimum}
     extra = NO_EXTRA if filter_dtype is None else filter_dtype
