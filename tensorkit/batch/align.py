@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -23,15 +24,41 @@ def align_images(
     fixed: PathLike,
     output: PathLike,
     *,
-    model: str = "homography",
+    model: Literal["translation", "rigid", "affine", "homography"] = "homography",
     quality: int | None = None,
     allow_loss: bool = False,
     max_pixels: int | None = MAX_PIXELS,
 ) -> tk.image.Registration:
-    """Warp the image file `moving` onto `fixed` and write it to `output`, in the size of `fixed`.
+    """Register one image file to another by brightness, and write it warped into the other's size.
 
-    It gives what `image.register` found. If that did not converge, nothing is written. The output
-    keeps the depth, channels and metadata of `moving`. The options are those of `register` and `tk.io`.
+    The output keeps the depth, channels and metadata of `moving`, with the dpi of `fixed`. If the
+    search does not converge, nothing is written.
+
+    Args:
+        moving: The image file to warp.
+        fixed: The image file to align it to.
+        output: The file to write. Its extension gives the format.
+        model: The kind of motion, as in `image.register`.
+        quality: From 1 to 100, for JPEG and WebP, as in `io.write_image`.
+        allow_loss: Whether to convert what the format cannot hold, as in `io.write_image`.
+        max_pixels: The most pixels that an input or the output may have, or None for no limit.
+
+    Returns:
+        The `Registration` that `image.register` found.
+
+    Raises:
+        UsageError: An input is missing, or `output` is an input or has no image extension.
+        ImageError: A file cannot be read or written, or has several pages.
+
+    >>> import tempfile
+    >>> y, x = np.mgrid[:48, :48]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     a, b, out = (f"{folder}/{name}.tif" for name in ("a", "b", "out"))
+    ...     for path, at in ((a, 26), (b, 24)):
+    ...         tk.io.write_image(path, np.float32(np.exp(-((x - at) ** 2 + (y - 24) ** 2) / 60)))
+    ...     found = tk.batch.align_images(a, b, out, model="translation")
+    >>> round(float(found.transform[2]))
+    2
     """
     moving, fixed, output = map(os.fsdecode, (moving, fixed, output))
     for path in (moving, fixed):

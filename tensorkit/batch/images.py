@@ -21,6 +21,7 @@ from tensorkit.batch.planning import File, Plan
 from tensorkit.batch.steps import Step, apply_steps
 from tensorkit.core import checks
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
+from tensorkit.io.model import Format
 from tensorkit.system import extras
 from tensorkit.system.atomic import PARTIAL_SUFFIX, PathLike, atomic_file
 
@@ -33,7 +34,7 @@ def process_images(
     output: PathLike,
     steps: Sequence[Step] = (),
     *,
-    format: str | None = None,
+    format: Format | None = None,
     quality: int | None = None,
     allow_loss: bool = False,
     skip_existing: bool = False,
@@ -42,16 +43,31 @@ def process_images(
     scheduler: Any = None,
     progress: Callable[[Outcome, Report], None] | None = None,
 ) -> Report:
-    """Apply `steps`, in order, to every image in the files and folders `inputs`.
+    """Apply the same steps to every image in some files and folders.
 
-    The folder `output` mirrors their trees. Each file keeps its format unless `format` is given;
-    that, `quality` and `allow_loss` are as in `io.write_image`. A step is one of this module's, or
-    any function from an HWC tensor to one with the same channels. `jobs` files are worked on at once,
-    one for each core by default. `scheduler` is a Dask scheduler's address or a `Client`.
-    `progress` is called with each file's outcome and the report so far.
+    A bad file is listed in the report, and the rest go on.
 
-    A bad file is listed in the report and the rest go on. A job that would overwrite an input, or
-    write two inputs to one output, raises `UsageError` before any work. A full disk raises OSError.
+    Args:
+        inputs: Files and folders, or one of either. Folders are walked.
+        output: The folder for the results, which mirrors the inputs' trees.
+        steps: Applied in order. Each is one of this module's, such as `Resize`, or any function from an
+            HWC tensor to one with the same channels.
+        format: "jpeg", "png", "tiff" or "webp". With None each file keeps its format.
+        quality: From 1 to 100, for JPEG and WebP, as in `io.write_image`.
+        allow_loss: Whether to convert what the format cannot hold, as in `io.write_image`.
+        skip_existing: Whether to skip the inputs whose outputs exist.
+        max_pixels: The most pixels that a page or a step's result may have, or None for no limit.
+        jobs: How many files are worked on at once. None gives one for each core.
+        scheduler: A Dask scheduler's address or a `Client`, to run on a cluster.
+        progress: Called with each file's `Outcome` and the `Report` so far.
+
+    Returns:
+        A `Report` of the counts, the failures and the notes.
+
+    Raises:
+        UsageError: Before any work, if an option is wrong, or the job would overwrite an input or write
+            two inputs to one output.
+        OSError: The disk is full.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -114,14 +130,14 @@ def _with_folders(files: Iterator[File]) -> Iterator[File]:
     @functools.lru_cache(1024)
     def prepare(folder: str) -> None:
         os.makedirs(folder, exist_ok=True)
-        _remove_leftovers(folder, started)
+        _remove_partial_files(folder, started)
 
     for file in files:
         prepare(os.path.dirname(file.target))
         yield file
 
 
-def _remove_leftovers(folder: str, before: float) -> None:
+def _remove_partial_files(folder: str, before: float) -> None:
     """What a killed job was writing, on systems that have no nameless files."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
@@ -156,7 +172,7 @@ class _Recipe:
                 raise
             return Outcome(file.source, file.target, "failed", cause_of(error, source))
         finally:
-            _forget_old_sizes()
+            _trim_caches()
         return Outcome(file.source, file.target, "written", notes=tuple(notes))
 
 
@@ -176,7 +192,7 @@ class _Processed(Iterator[Page]):
 _files_done = itertools.count(1)
 
 
-def _forget_old_sizes() -> None:
+def _trim_caches() -> None:
     """The engine keeps tables for each size that it has met, and every photo may have its own."""
     if next(_files_done) % _FILES_PER_CLEARING == 0:
         tk.empty_cache()

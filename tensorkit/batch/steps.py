@@ -30,7 +30,7 @@ def scaled(side: int, scale: float) -> int:
     return max(round(side * scale), 1)
 
 
-def _try_out(step: Step) -> None:
+def _validate(step: Step) -> None:
     """Let the op check its own arguments now, rather than fail on every file."""
     with usage_errors():
         step(tk.from_numpy(np.zeros((1, 1, 1), np.float32)))
@@ -38,9 +38,16 @@ def _try_out(step: Step) -> None:
 
 @dataclass(frozen=True)
 class Resize:
-    """`image.resize`, antialiased: by `scale`, to a `width` and `height`, or to one of them in proportion.
+    """A step that resizes with `image.resize`, antialiased.
 
-    `fit` shrinks the longer side to that length, and leaves smaller images as they are.
+    Give `scale`, or `fit`, or one or both of `width` and `height`.
+
+    Args:
+        scale: The factor for both sides, above 0.
+        width: The new width in pixels. Alone, it keeps the proportions.
+        height: The new height in pixels. Alone, it keeps the proportions.
+        fit: The length to shrink the longer side to. Smaller images keep their size.
+        method: The filter: "nearest", "bilinear", "bicubic" or "area".
 
     >>> tk.batch.Resize(width=3)(np.zeros((4, 6))).shape
     (2, 3)
@@ -51,7 +58,7 @@ class Resize:
     width: int | None = None
     height: int | None = None
     fit: int | None = None
-    method: str = "bilinear"
+    method: Literal["nearest", "bilinear", "bicubic", "area"] = "bilinear"
 
     def __post_init__(self) -> None:
         with usage_errors("resize"):
@@ -64,7 +71,7 @@ class Resize:
             for name, side in sides.items():
                 if side is not None:
                     checks.integer(side, name, 1)
-        _try_out(lambda x: tk.image.resize(x, (1, 1), self.method))
+        _validate(lambda x: tk.image.resize(x, (1, 1), self.method))
 
     def _size(self, height: int, width: int) -> tuple[int, int]:
         if self.width and self.height:
@@ -82,7 +89,16 @@ class Resize:
 
 @dataclass(frozen=True)
 class Rotate:
-    """`image.rotate`: anticlockwise, with corners that are black, or transparent if there is alpha."""
+    """A step that rotates with `image.rotate`. New corners are black, or transparent if there is alpha.
+
+    Args:
+        degrees: The angle, anticlockwise.
+        expand: Whether the result grows to hold the whole picture. Otherwise the size stays.
+        interpolation: "bilinear", or "nearest", which makes no new values and so suits labels.
+
+    >>> tk.batch.Rotate(90, expand=True)(np.uint8([[1, 2]])).tolist()
+    [[2], [1]]
+    """
 
     degrees: float
     _: KW_ONLY
@@ -90,7 +106,7 @@ class Rotate:
     interpolation: Literal["nearest", "bilinear"] = "bilinear"
 
     def __post_init__(self) -> None:
-        _try_out(self)
+        _validate(self)
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.rotate(image, self.degrees, expand=self.expand, interpolation=self.interpolation)
@@ -98,12 +114,19 @@ class Rotate:
 
 @dataclass(frozen=True)
 class Blur:
-    """`image.gaussian_blur`, with `sigma` in pixels."""
+    """A step that blurs with `image.gaussian_blur`.
+
+    Args:
+        sigma: The Gaussian's standard deviation, in pixels.
+
+    >>> tk.batch.Blur(1.0)(np.uint8([[0, 0, 0, 100, 0, 0, 0]])).tolist()[0][2:5]
+    [24, 40, 24]
+    """
 
     sigma: float
 
     def __post_init__(self) -> None:
-        _try_out(self)
+        _validate(self)
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.gaussian_blur(image, self.sigma)
@@ -114,35 +137,63 @@ class _Morphology:
     footprint: Any
 
     def __post_init__(self) -> None:
-        _try_out(self)
+        _validate(self)
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         raise NotImplementedError
 
 
 class Dilate(_Morphology):
-    """`image.dilate`: bright areas grow. `footprint` is a size or a boolean array."""
+    """A step that applies `image.dilate`: bright areas grow.
+
+    Args:
+        footprint: A square's side, a (height, width), or a 2-D boolean array.
+
+    >>> tk.batch.Dilate(3)(np.uint8([[0, 0, 9, 0, 0]])).tolist()
+    [[0, 9, 9, 9, 0]]
+    """
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.dilate(image, self.footprint)
 
 
 class Erode(_Morphology):
-    """`image.erode`: dark areas grow."""
+    """A step that applies `image.erode`: dark areas grow.
+
+    Args:
+        footprint: A square's side, a (height, width), or a 2-D boolean array.
+
+    >>> tk.batch.Erode(3)(np.uint8([[9, 9, 0, 9, 9]])).tolist()
+    [[9, 0, 0, 0, 9]]
+    """
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.erode(image, self.footprint)
 
 
 class Opening(_Morphology):
-    """`image.opening`: small bright details go."""
+    """A step that applies `image.opening`: small bright details go.
+
+    Args:
+        footprint: A square's side, a (height, width), or a 2-D boolean array.
+
+    >>> tk.batch.Opening(3)(np.uint8([[0, 0, 9, 0, 0]])).tolist()
+    [[0, 0, 0, 0, 0]]
+    """
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.opening(image, self.footprint)
 
 
 class Closing(_Morphology):
-    """`image.closing`: small dark details go."""
+    """A step that applies `image.closing`: small dark details go.
+
+    Args:
+        footprint: A square's side, a (height, width), or a 2-D boolean array.
+
+    >>> tk.batch.Closing(3)(np.uint8([[9, 9, 0, 9, 9]])).tolist()
+    [[9, 9, 9, 9, 9]]
+    """
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.closing(image, self.footprint)

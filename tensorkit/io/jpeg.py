@@ -10,7 +10,19 @@ from typing import BinaryIO
 import numpy as np
 
 from tensorkit.core.dtypes import UINT8, Array
-from tensorkit.io.model import Metadata, Native, Page, RefusedError, Stored, Warn, library, truncated
+from tensorkit.core.plan import round_up
+from tensorkit.io.model import (
+    Color,
+    Metadata,
+    Native,
+    Page,
+    RefusedError,
+    Stored,
+    Subsampling,
+    Warn,
+    library,
+    truncated,
+)
 from tensorkit.system.extension import native
 
 MAX_SIDE = 65500
@@ -20,9 +32,10 @@ _APP0, _APP1, _APP2, _APP13, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xFE, 0xD
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _EXIF, _ICC, _JFIF = b"Exif\0\0", b"ICC_PROFILE\0", b"JFIF\0"
 _XMP, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
-_ROOM = 65533  # in one segment
-MAX_EXIF, MAX_XMP = _ROOM - len(_EXIF), _ROOM - len(_XMP)
-_ICC_PIECE = _ROOM - len(_ICC) - 2
+_COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
+_SEGMENT_BYTES = 65533
+MAX_EXIF, MAX_XMP = _SEGMENT_BYTES - len(_EXIF), _SEGMENT_BYTES - len(_XMP)
+_ICC_PIECE = _SEGMENT_BYTES - len(_ICC) - 2
 MAX_ICC = 255 * _ICC_PIECE
 
 # What libjpeg warns of without losing pixels. All else that it warns of is damage.
@@ -68,7 +81,7 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
         *(Native("the extended XMP", _APP1, _MORE_XMP + body) for body in bodies(_APP1, _MORE_XMP)),
     ]
     metadata = Metadata(
-        color={1: "gray", 3: "rgb", 4: "cmyk"}[channels],
+        color=_COLORS[channels],
         alpha=False,
         icc_profile=b"".join(piece[2:] for piece in sorted(bodies(_APP2, _ICC))) or None,
         exif=next(iter(bodies(_APP1, _EXIF)), None),
@@ -90,7 +103,7 @@ def _dpi(jfif: bytes) -> tuple[float, float] | None:
     return (across * scale, down * scale) if scale and across and down else None
 
 
-def _subsampling(frame: bytes) -> str:
+def _subsampling(frame: bytes) -> Subsampling:
     luma, chroma = frame[7], frame[10]
     return "444" if luma == chroma else "420" if luma == 0x22 and chroma == 0x11 else "422"
 
@@ -101,7 +114,7 @@ def _buffer(size: int) -> Array | None:
     Sizes are rounded up to a few classes, so that photos of about one size can share.
     """
     step = 1 << max(size.bit_length() - 2, 0)
-    size = -(-size // step) * step
+    size = round_up(size, step)
     buffer: Array | None = native.allocate((size,), UINT8, size) if native else None
     return buffer
 

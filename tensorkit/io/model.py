@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensorkit.core.dtypes import Array
 from tensorkit.system.atomic import PathLike
@@ -16,11 +16,20 @@ MAX_PIXELS = 250_000_000  # of one page, unless the caller says otherwise
 
 COLOR_CHANNELS = {"gray": 1, "rgb": 3, "cmyk": 4}
 
+Format: TypeAlias = Literal["jpeg", "png", "tiff", "webp"]
+Color: TypeAlias = Literal["gray", "rgb", "cmyk"]
+Subsampling: TypeAlias = Literal["444", "422", "420"]
 Warn: TypeAlias = Callable[[str], None]
 
 
 class ImageError(ValueError):
-    """A file that cannot be read or written as asked. `cause` says why, without the file's name."""
+    """A file that cannot be read or written as asked. It is a ValueError.
+
+    Args:
+        op: The function that raised it.
+        path: The file's name, kept as the attribute `path`.
+        cause: The reason without the file's name, kept as the attribute `cause`.
+    """
 
     def __init__(self, op: str, path: str, cause: str) -> None:
         super().__init__(op, path, cause)
@@ -42,20 +51,31 @@ class Native(NamedTuple):
 class Metadata:
     """What a file says about one image besides its pixels.
 
-    The channels are those of `color` ("gray", "rgb" or "cmyk"), then alpha if `alpha`, then any
-    others. Left as None, both follow from the number of channels. `exif` starts at its TIFF header.
-    `format`, `lossless` and `subsampling` tell how the file was stored, so that it can be stored so again.
+    The channels are those of `color`, then alpha if `alpha`, then any others. `format`, `lossless` and
+    `subsampling` tell how the file was stored, so that it can be written the same way.
+
+    Attributes:
+        color: "gray", "rgb" or "cmyk". With None, 3 or 4 channels are RGB and any other count is grey.
+        alpha: Whether the channel after the colors is straight alpha. With None, it is if it is the last.
+        icc_profile: The ICC profile's bytes.
+        exif: The EXIF block, from its TIFF header on.
+        xmp: The XMP packet's bytes.
+        dpi: Dots per inch, (horizontal, vertical).
+        format: The source file's format: "jpeg", "png", "tiff" or "webp".
+        lossless: Whether a WebP is written without loss when no quality is given. False from a JPEG
+            or a lossy WebP.
+        subsampling: A color JPEG's chroma subsampling: "444", "422" or "420". None writes "420".
     """
 
-    color: str | None = None
+    color: Color | None = None
     alpha: bool | None = None
     icc_profile: bytes | None = field(default=None, repr=False)
     exif: bytes | None = field(default=None, repr=False)
     xmp: bytes | None = field(default=None, repr=False)
-    dpi: tuple[float, float] | None = None  # across, then down
-    format: str | None = None
+    dpi: tuple[float, float] | None = None
+    format: Format | None = None
     lossless: bool = True
-    subsampling: str | None = None  # a JPEG's "444", "422" or "420"
+    subsampling: Subsampling | None = None
     _native: tuple[Native, ...] = field(default=(), repr=False)
 
     @property
@@ -65,7 +85,12 @@ class Metadata:
 
 
 class Page(NamedTuple):
-    """One image of a file: a `[height, width, channels]` NumPy array, and what is known about it."""
+    """One image of a file, with its metadata.
+
+    Attributes:
+        pixels: A `[height, width, channels]` NumPy array.
+        metadata: What the channels are, and all else that is known about the image.
+    """
 
     pixels: Array
     metadata: Metadata

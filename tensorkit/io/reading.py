@@ -23,12 +23,21 @@ _WIDER = {"int8": np.int16, "uint32": np.int64}  # for what a TIFF can hold and 
 
 
 def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | None = MAX_PIXELS) -> Tensor:
-    """Read a JPEG, PNG, TIFF or WebP file as an upright `[height, width, channels]` tensor.
+    """Read an image file as a tensor, with its EXIF orientation applied.
 
-    The channels are grey or RGB, and then straight alpha if the file has any transparency. Palettes
-    are expanded and CMYK becomes sRGB. The depth is the file's, and 1-bit images give 0 and 255.
-    A file with several pages needs `page`, counted from 0. A damaged file, or one of more than
-    `max_pixels` pixels, raises `ImageError`, which is a ValueError.
+    The channels are grey or RGB, then straight alpha if the file has any transparency, then a TIFF's
+    other bands. Palettes are expanded and CMYK becomes sRGB. 1-bit images give 0 and 255.
+
+    Args:
+        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        page: Which page, from 0, or from the end if negative. A file with several pages needs it.
+        max_pixels: The most pixels that a page may have, or None for no limit.
+
+    Returns:
+        A `[height, width, channels]` tensor in the file's dtype. int8 widens to int16, and uint32 to int64.
+
+    Raises:
+        ImageError: The file is damaged, unsupported or past `max_pixels`, or `page` is missing or wrong.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +54,17 @@ def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | Non
 
 
 def read_metadata(path: PathLike, *, page: int | None = None) -> Metadata:
-    """The metadata that goes with what `read_image` gives, for `write_image`. No pixels are decoded.
+    """Read an image file's metadata without decoding its pixels.
+
+    Args:
+        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        page: Which page, from 0, or from the end if negative. A file with several pages needs it.
+
+    Returns:
+        The `Metadata` that goes with what `read_image` gives, ready for `write_image`.
+
+    Raises:
+        ImageError: The header is damaged or unsupported, or `page` is missing or wrong.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -61,10 +80,21 @@ def read_metadata(path: PathLike, *, page: int | None = None) -> Metadata:
 def read_pages(
     path: PathLike, *, max_pixels: int | None = MAX_PIXELS, warn: Warn | None = None
 ) -> Iterator[Page]:
-    """Every page of a file, upright, decoded one at a time and in its own color space, CMYK included.
+    """Read every page of an image file, decoding one at a time.
 
-    All headers are checked before the first page is decoded. `warn` is called with a sentence on
-    anything that is left out, in place of `warnings.warn`.
+    Pages are upright and in their own color space, CMYK included. All headers are checked before the
+    first page is decoded.
+
+    Args:
+        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        max_pixels: The most pixels that a page may have, or None for no limit.
+        warn: Called with a sentence on anything that is left out. None uses `warnings.warn`.
+
+    Returns:
+        An iterator of `Page`, each with a `[height, width, channels]` NumPy array in the file's dtype.
+
+    Raises:
+        ImageError: While iterating, if the file is damaged, unsupported or past `max_pixels`.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -98,7 +128,7 @@ class Pages(Iterator[Page]):
         return self._left[0]
 
 
-def once_each(path: PathLike, warn: Warn | None) -> Warn:
+def warn_once(path: PathLike, warn: Warn | None) -> Warn:
     """Pass on each sentence once, however many pages it is true of."""
     said = set()
 
@@ -119,7 +149,7 @@ def _opened(op: str, path: PathLike, warn: Warn | None) -> Iterator[list[Stored]
         head = file.peek(12)[:12]
         if not (format := format_of_bytes(head)):
             raise RefusedError("it is not a JPEG, PNG, TIFF or WebP image" if head else "the file is empty")
-        yield _READERS[format](file, once_each(path, warn))
+        yield _READERS[format](file, warn_once(path, warn))
 
 
 def _choose(pages: list[Stored], page: int | None) -> Stored:

@@ -16,6 +16,7 @@ from tensorkit.io import exif
 from tensorkit.io.color import full_scale, to_depth
 from tensorkit.io.model import (
     COLOR_CHANNELS,
+    Color,
     Metadata,
     Native,
     Page,
@@ -27,7 +28,14 @@ from tensorkit.io.model import (
 )
 
 _WHITE_IS_ZERO, _PALETTE, _YCBCR = 0, 3, 6
-_COLORS = {_WHITE_IS_ZERO: "gray", 1: "gray", 2: "rgb", _PALETTE: "rgb", 5: "cmyk", _YCBCR: "rgb"}
+_COLORS: dict[int, Color] = {
+    _WHITE_IS_ZERO: "gray",
+    1: "gray",
+    2: "rgb",
+    _PALETTE: "rgb",
+    5: "cmyk",
+    _YCBCR: "rgb",
+}
 _JPEG_COMPRESSIONS = (6, 7)
 _PREMULTIPLIED, _STRAIGHT = 1, 2
 _DESCRIPTION, _XMP, _ICC = 270, 700, 34675

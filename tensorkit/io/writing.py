@@ -18,8 +18,8 @@ from tensorkit.core.dtypes import UINT8, UINT16, Array
 from tensorkit.core.tensor import TensorLike
 from tensorkit.io import color, exif, jpeg, png, tiff, webp
 from tensorkit.io.formats import FORMATS, format_for_name
-from tensorkit.io.model import COLOR_CHANNELS, Metadata, Page, RefusedError, Warn, file_errors
-from tensorkit.io.reading import once_each
+from tensorkit.io.model import COLOR_CHANNELS, Format, Metadata, Page, RefusedError, Warn, file_errors
+from tensorkit.io.reading import warn_once
 from tensorkit.system.atomic import PathLike, atomic_file
 
 _NAMES = {"jpeg": "JPEG", "png": "PNG", "tiff": "TIFF", "webp": "WebP"}
@@ -32,16 +32,25 @@ def write_image(
     image: TensorLike,
     *,
     metadata: Metadata | None = None,
-    format: str | None = None,
+    format: Format | None = None,
     quality: int | None = None,
     allow_loss: bool = False,
 ) -> None:
-    """Write an HW or HWC image. The file appears whole or not at all.
+    """Write an image file, which appears whole or not at all.
 
-    1 to 4 channels are grey, grey and alpha, RGB and RGBA, unless `metadata` says CMYK. `format`
-    defaults to the extension's. `quality`, from 1 to 100, is for JPEG (95) and WebP (lossless).
-    What the format cannot hold, such as alpha or 16 bits in a JPEG, raises `ImageError`. With
-    `allow_loss` it is laid on white or rounded instead, with a warning; floats then run from 0 to 1.
+    Args:
+        path: The file to write or replace.
+        image: `[height, width]` or `[height, width, channels]`. 1 to 4 channels are grey, grey and alpha,
+            RGB and RGBA, unless `metadata` says CMYK.
+        metadata: What to store beside the pixels, such as the result of `read_metadata`.
+        format: "jpeg", "png", "tiff" or "webp". None takes it from the extension.
+        quality: From 1 to 100, for JPEG and WebP. With None, JPEG takes 95, and WebP is lossless unless
+            the metadata is a lossy file's, which takes 90.
+        allow_loss: Whether to convert, with a warning, what the format cannot hold. Alpha is laid on
+            white and deeper samples are rounded, with floats running from 0 to 1.
+
+    Raises:
+        ImageError: The format cannot hold the image, such as alpha or 16 bits in a JPEG.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,15 +66,32 @@ def write_pages(
     path: PathLike | BinaryIO,
     pages: Iterable[Page | TensorLike],
     *,
-    format: str | None = None,
+    format: Format | None = None,
     quality: int | None = None,
     allow_loss: bool = False,
     warn: Warn | None = None,
 ) -> None:
-    """`write_image` for pages or images that come one at a time. Only a TIFF can hold more than one.
+    """Write pages that come one at a time to one file. Only a TIFF can hold more than one.
 
-    `path` may be an empty file that is open in binary mode, for reading too if `format` is TIFF.
-    `warn` is as in `read_pages`, which has an example.
+    Args:
+        path: The file to write or replace, or an empty file that is open in binary mode, for reading
+            too if the format is TIFF.
+        pages: Each is a `Page`, or an image as `write_image` takes it.
+        format: "jpeg", "png", "tiff" or "webp". None takes it from the extension.
+        quality: From 1 to 100, for JPEG and WebP. With None, JPEG takes 95, and WebP is lossless unless
+            the metadata is a lossy file's, which takes 90.
+        allow_loss: Whether to convert, with a warning, what the format cannot hold. Alpha is laid on
+            white and deeper samples are rounded, with floats running from 0 to 1.
+        warn: Called with a sentence on anything that is left out. None uses `warnings.warn`.
+
+    Raises:
+        ImageError: There are no pages, or the format cannot hold them.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tk.io.write_pages(f"{folder}/book.tif", [np.uint8([[1]]), np.uint8([[2, 3]])])
+    ...     tk.io.read_image(f"{folder}/book.tif", page=1).tolist()
+    [[[2], [3]]]
     """
     _write("write_pages", path, pages, format, quality, allow_loss, warn)
 
@@ -74,7 +100,7 @@ def _write(
     op: str,
     path: PathLike | BinaryIO,
     pages: Iterable[Page | TensorLike],
-    format: str | None,
+    format: Format | None,
     quality: int | None,
     allow_loss: bool,
     warn: Warn | None,
@@ -90,7 +116,7 @@ def _write(
         checks.choice(format, "format", FORMATS)
         if quality is not None:
             quality = checks.integer(quality, "quality", 1, 100)
-    say = once_each(path, warn)
+    say = warn_once(path, warn)
     source = iter(pages)
     first = next(source, None)
     with file_errors(op, path, f"it cannot be written as {_NAMES[format]}"):
@@ -141,7 +167,7 @@ def _checked(page: Page | TensorLike) -> Page:
     return Page(pixels, replace(metadata, color=name, alpha=alpha))
 
 
-def _fitted(page: Page, format: str, allow_loss: bool, warn: Warn) -> Page:
+def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
     """The page in a form that JPEG, PNG or WebP can hold."""
 
     def lose(what: str, remedy: str) -> None:
@@ -181,7 +207,7 @@ def _fitted(page: Page, format: str, allow_loss: bool, warn: Warn) -> Page:
     return page
 
 
-def _for_format(page: Page, format: str, warn: Warn) -> Page:
+def _for_format(page: Page, format: Format, warn: Warn) -> Page:
     """The page with the metadata that is true of it, and that the format has a place for."""
     pixels, metadata = page
     if metadata.format != format:
