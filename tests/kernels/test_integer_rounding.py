@@ -5,10 +5,11 @@ Comparisons of backends allow integers to differ by 1, which cannot tell roundin
 
 import functools
 import inspect
+import itertools
 
 import numpy as np
 import pytest
-from support import ALL_TARGETS, results_on, running_on
+from support import ALL_TARGETS, BACKENDS, results_on, running_on
 
 import tensorkit as tk
 from tensorkit import image
@@ -16,7 +17,7 @@ from tensorkit import image
 TOLERANCE = 0.53  # half a step, and float32's error at 65535
 MAX_BIAS = 0.02  # unbiased errors of a few thousand values average about 0.005
 TUNED = ["uint8", "uint16"]
-INTEGERS = [*TUNED, "int16", "int32", "int64"]
+UNTUNED = ["int16", "int32", "int64"]  # these may run on NumPy
 SHAPE = (2, 40, 70, 3)  # rows long enough for the vector loops, with a tail
 STEPS = np.arange(27).reshape(3, 3, 3)
 WARP = np.float32([0.93, 0.21, -3.3, -0.17, 1.07, 4.1, 0.0011, -0.0007])
@@ -119,8 +120,9 @@ def test_every_image_op_is_listed():
     assert ops - set(CASES) == set(NO_INTEGER_PIXELS)
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize(
+    ("dtype", "target"), [*itertools.product(TUNED, ALL_TARGETS), *itertools.product(UNTUNED, BACKENDS)]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_integer_results_are_the_rounded_float_ones(name, dtype, target):
     kernel, *calls = CASES[name]
@@ -129,7 +131,7 @@ def test_integer_results_are_the_rounded_float_ones(name, dtype, target):
         with running_on(target), tk.profile() as profile:
             got = f(pixels(dtype)).numpy()
         places = {record.backend for record in profile.kernels if record.name == kernel}
-        assert places == {backend} or (places == {"numpy"} and dtype not in TUNED), profile.kernels
+        assert places == {backend} or (places == {"numpy"} and dtype in UNTUNED), profile.kernels
         assert got.dtype == dtype
         if name in COPYING:
             np.testing.assert_array_equal(got, float_result(f, dtype))

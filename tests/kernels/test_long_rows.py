@@ -44,13 +44,19 @@ def test_sums_and_means(target, shape, axis):
     assert_accurate(target, lambda: tk.mean(x, axis), np.float64(TENTH), "Mean")
 
 
+def softmax_case(shape, axis):
+    """One logit is 0, and the others have a tenth of its weight."""
+    logits = np.full(shape[axis], np.log(TENTH))
+    logits[5] = 0
+    powers = np.exp(logits, dtype=np.float64)
+    along = [n if at == axis else 1 for at, n in enumerate(shape)]
+    return logits.reshape(along), (powers / powers.sum()).reshape(along)
+
+
 @every_line
 def test_softmax(target, shape, axis):
-    """One logit is 0, and the others have a tenth of its weight."""
-    x = np.full(shape, np.log(TENTH))
-    np.moveaxis(x, axis, 0)[5] = 0
-    powers = np.exp(x, dtype=np.float64)
-    want = powers / powers.sum(axis, keepdims=True)
+    logits, want = softmax_case(shape, axis)
+    x = np.broadcast_to(logits, shape).copy()
     assert_accurate(target, lambda: tk.softmax(x, axis), want, "Softmax")
     assert_accurate(target, lambda: tk.log_softmax(x, axis), np.log(want), "LogSoftmax", TOLERANCE / 8)
 
