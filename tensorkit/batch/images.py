@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import errno
-import functools
 import itertools
 import operator
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +21,7 @@ from tensorkit.core import checks
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
 from tensorkit.io.model import Format
 from tensorkit.system import extras
-from tensorkit.system.atomic import PARTIAL_SUFFIX, PathLike, atomic_file
+from tensorkit.system.atomic import PathLike, atomic_file
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FILES_PER_CLEARING = 128
@@ -99,7 +97,7 @@ def process_images(
         extras.require("imagecodecs", "process_images", "batch")
     with ExitStack() as stack:
         plan = stack.enter_context(closing(Plan(paths, output, format, skip_existing)))
-        files = _with_folders(plan.files())
+        files = plan.files()
         if scheduler is None:
             results = workers.on_threads(recipe, files, min(jobs, plan.to_do) or 1, spare=(jobs + 1) // 2)
         else:
@@ -123,29 +121,6 @@ def _outcomes(plan: Plan, results: Iterator[tuple[File, Outcome | workers.Lost]]
         yield result
 
 
-def _with_folders(files: Iterator[File]) -> Iterator[File]:
-    """Make each output's folder here, so that a worker that does not share this disk fails to write."""
-    started = time.time()
-
-    @functools.lru_cache(1024)
-    def prepare(folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        _remove_partial_files(folder, started)
-
-    for file in files:
-        prepare(os.path.dirname(file.target))
-        yield file
-
-
-def _remove_partial_files(folder: str, before: float) -> None:
-    """What a killed job was writing, on systems that have no nameless files."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(OSError):
-                if entry.name.endswith(PARTIAL_SUFFIX) and entry.stat().st_mtime < before:
-                    os.unlink(entry)
-
-
 @dataclass(frozen=True)
 class _Recipe:
     """All that a worker needs to know besides the file."""
@@ -158,6 +133,8 @@ class _Recipe:
     core: AbstractContextManager[object]  # held while computing, and not while the disk takes the file
 
     def __call__(self, file: File) -> Outcome:
+        if file.failure:
+            return Outcome(file.source, file.target, "failed", file.failure)
         source, target = (os.path.join(self.folder, path) for path in (file.source, file.target))
         notes: list[str] = []
         try:

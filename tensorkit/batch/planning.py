@@ -6,6 +6,7 @@ more memory than a thousand.
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import re
@@ -18,8 +19,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tensorkit.batch.outcomes import Outcome, UsageError, cause_of, shown
+from tensorkit.batch.walking import AlreadyFollowedError, is_inside, walk
 from tensorkit.io import detect_format, format_for_name
-from tensorkit.system.atomic import PARTIAL_SUFFIX
+from tensorkit.system.partials import PARTIAL_SUFFIX, remove_abandoned
 
 _EXTENSIONS = {"jpeg": ".jpg", "png": ".png", "tiff": ".tif", "webp": ".webp"}
 # Many raw files start as a TIFF does, with a thumbnail for a first page.
@@ -31,6 +33,7 @@ class File(NamedTuple):
     source: str
     target: str
     format: str  # of the output
+    failure: str = ""  # why its folder could not be made
 
 
 class Plan:
@@ -47,7 +50,7 @@ class Plan:
                 "CREATE TABLE files (input, source, identity, target, real, folded, format, status, words)"
             )
             for number, path in enumerate(inputs):
-                for source, name, error in self._walk(path):
+                for source, name, error in walk(path, output):
                     self._add(number, source, name, error)
             self._db.execute("CREATE INDEX by_identity ON files (identity)")
             self._db.execute("CREATE INDEX by_name ON files (folded)")
@@ -73,9 +76,24 @@ class Plan:
             yield Outcome(os.fsdecode(source), target and os.fsdecode(target), status, cause, notes)
 
     def files(self) -> Iterator[File]:
+        """Their folders are made here, so that a worker that does not share this disk fails to write."""
         query = "SELECT source, target, format FROM files WHERE status = '' ORDER BY input, source"
+        prepare = functools.lru_cache(1024)(self._prepare_folder)
         for source, target, format in self._db.execute(query):
-            yield File(os.fsdecode(source), os.fsdecode(target), format)
+            path = os.fsdecode(target)
+            yield File(os.fsdecode(source), path, format, prepare(os.path.dirname(path)))
+
+    def _prepare_folder(self, folder: str) -> str:
+        """Make a folder for outputs. Gives the cause of a failure that concerns its files alone."""
+        os.makedirs(self._output, exist_ok=True)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return f"its output folder cannot be made: {cause_of(error)}"
+        remove_abandoned(folder)
+        return ""
 
     def _check_ends(self, inputs: Sequence[str]) -> None:
         if not inputs:
@@ -90,27 +108,6 @@ class Plan:
                 f"the output is a folder, in which files keep their names: got {shown(self._output)}"
             )
 
-    def _walk(self, top: str) -> Iterator[tuple[str, str, OSError | None]]:
-        """Each file's path and its name under the output, or a folder that cannot be listed and why."""
-        if not os.path.isdir(top):
-            yield top, os.path.basename(top), None
-            return
-        output = os.path.realpath(self._output)
-        folders: list[tuple[str, str, tuple[str, ...]]] = [(top, "", (os.path.realpath(top),))]
-        while folders:
-            folder, name, above = folders.pop()
-            try:
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        inner = os.path.join(name, entry.name)
-                        if not _is_folder(entry):
-                            yield entry.path, inner, None
-                        # Links are followed, but not round a loop or into the job's own output.
-                        elif (real := os.path.realpath(entry)) not in (output, *above):
-                            folders.append((entry.path, inner, (*above, real)))
-            except OSError as error:
-                yield folder, name, error
-
     def _add(self, number: int, source: str, name: str, error: OSError | None) -> None:
         identity = target = real = folded = format = None
         try:
@@ -121,6 +118,8 @@ class Plan:
             found = os.stat(source)
             identity = _identity(source, found)
             format, status, words = _kind(source, found)
+        except AlreadyFollowedError:
+            status, words = "passed over", "passed over, as this link was already followed by another path"
         except OSError as failure:
             # What cannot be opened might be an image, unless it is a dead link that has no image's name.
             dead = isinstance(failure, FileNotFoundError) and not format_for_name(source)
@@ -153,7 +152,7 @@ class Plan:
         )
         same_here = functools.cache(_same_on_disk)
         for one, other, target, same in self._db.execute(query):
-            if same or same_here(_nearest_existing(self._output)):
+            if same or same_here(nearest_existing(self._output)):
                 first, second = sorted((_name(one), _name(other)))
                 raise UsageError(f"{first} and {second} would both be written to {_name(target)}")
 
@@ -181,7 +180,7 @@ class Plan:
                 )
 
     def _check_folder(self, folder: str) -> None:
-        existing = _nearest_existing(folder)
+        existing = nearest_existing(folder)
         if not os.path.isdir(existing):
             raise UsageError(f"{shown(existing)} must be a folder for the output, and is a file")
         while folder != existing:
@@ -209,12 +208,6 @@ def _kind(source: str, found: os.stat_result) -> tuple[str | None, str, str]:
         )
     other = _RAW.fullmatch(extension) or _OTHER_IMAGES.fullmatch(extension)
     return None, "passed over", f"passed over, as {extension} images are not supported" if other else ""
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    with suppress(OSError):  # a link to itself
-        return entry.is_dir()
-    return False
 
 
 def _identity(path: str, found: os.stat_result) -> bytes:
@@ -247,16 +240,11 @@ def _same_on_disk(folder: str) -> bool:
     return True
 
 
-def _nearest_existing(path: str) -> str:
+def nearest_existing(path: str) -> str:
     path = os.path.abspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
     return path
-
-
-def is_inside(path: str, folder: str) -> bool:
-    """For real paths. A folder is inside itself."""
-    return os.path.normcase(os.path.join(path, "")).startswith(os.path.normcase(os.path.join(folder, "")))
 
 
 def _name(stored: bytes) -> str:

@@ -18,9 +18,9 @@ import tensorkit as tk
 from tensorkit.batch import blocks, stores, workers
 from tensorkit.batch.blocks import Pipeline
 from tensorkit.batch.outcomes import UsageError, shown, usage_errors
-from tensorkit.batch.planning import is_inside
 from tensorkit.batch.stages import Box, Stage, Windowed
 from tensorkit.batch.volume_steps import AvgPool, MaxPool, Resize3d, VolumeStep
+from tensorkit.batch.walking import is_inside
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import ceil_div

@@ -5,15 +5,16 @@ from __future__ import annotations
 import concurrent.futures
 import itertools
 import os
+import queue
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import tensorkit as tk
 from tensorkit.batch.outcomes import UsageError, usage_errors
-from tensorkit.core import checks
+from tensorkit.core import checks, threads
 from tensorkit.system.extras import require
 
 Task = TypeVar("Task")
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 
 MAX_JOBS = 256
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5  # on Windows, Ctrl-C does not end a wait
 
 
 class Lost(NamedTuple):
@@ -29,30 +31,50 @@ class Lost(NamedTuple):
     cause: str
 
 
-class _SharedCores:
-    """Holds the process's kernels to a share of the cores for as long as any job or task runs."""
+class SharedSetting:
+    """A process-wide setting that the first of several overlapping users applies and the last undoes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = self._before = 0
+        self._users: set[object] = set()
+        self._undo = ExitStack()
 
     @contextmanager
-    def among(self, callers: int) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._before = tk.get_num_threads()
-                tk.set_num_threads(max(self._before // callers, 1))
-            self._users += 1
+    def held(self, apply: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+        user = object()
         try:
+            with self._lock:
+                if not self._users:
+                    self._undo.enter_context(apply())
+                self._users.add(user)
             yield
         finally:
             with self._lock:
-                self._users -= 1
+                self._users.discard(user)
                 if not self._users:
-                    tk.set_num_threads(self._before)
+                    self._undo.close()
 
 
-_cores = _SharedCores()
+_thread_count = SharedSetting()
+
+
+@contextmanager
+def _divided_threads(callers: int) -> Iterator[None]:
+    own, allowed = threads.settle(), tk.get_num_threads()
+    share = max(allowed // callers, 1)
+    # A count that is set as the user's choice overrides the threadpoolctl limit that is in force.
+    chosen = allowed == own
+    try:
+        threads._apply(share, chosen)
+        yield
+    finally:
+        if threads.settle() == share:  # or the user has set another meanwhile
+            threads._apply(own, chosen)
+
+
+def _sharing_cores(callers: int) -> AbstractContextManager[None]:
+    """Hold the process's kernels to a share of the cores for as long as any job or task runs."""
+    return _thread_count.held(lambda: _divided_threads(callers))
 
 
 def job_count(jobs: int | None, scheduler: Any) -> int:
@@ -81,24 +103,52 @@ def on_threads(
     `spare` more threads are for `work` that waits for the disk, and that itself keeps to `jobs` cores.
     """
     waiting, run = iter(tasks), _OnBackend(work)
-    pool = concurrent.futures.ThreadPoolExecutor(jobs + spare, "tensorkit-job")
-    with _cores.among(jobs):
+    # Ctrl-C can leave a lock of concurrent.futures held for good. These queues are in C, and safe from it.
+    to_do: queue.SimpleQueue[tuple[Task] | None] = queue.SimpleQueue()
+    done: queue.SimpleQueue[tuple[Task, Result] | BaseException] = queue.SimpleQueue()
+    pool: list[threading.Thread] = []
+    is_stopping = False
+
+    def serve() -> None:
+        while (item := to_do.get()) and not is_stopping:
+            try:
+                done.put((item[0], run(item[0])))
+            except BaseException as error:
+                done.put(error)
+
+    def submit(count: int) -> int:
+        taken = list(itertools.islice(waiting, count))
+        for task in taken:
+            to_do.put((task,))
+            if len(pool) < jobs + spare:
+                pool.append(threading.Thread(target=serve, name="tensorkit-job", daemon=True))
+                pool[-1].start()
+        return len(taken)
+
+    with _sharing_cores(jobs):
         try:
-            running = {pool.submit(run, task): task for task in itertools.islice(waiting, jobs + 2 * spare)}
+            running = submit(jobs + 2 * spare)
             while running:
-                # Without a timeout, Ctrl-C would not end the wait on Windows.
-                done = concurrent.futures.wait(running, 0.5, concurrent.futures.FIRST_COMPLETED).done
-                while done:
-                    future = done.pop()
-                    yield running.pop(future), future.result()
-                    del future  # and its result, before another is made
-                    running.update({pool.submit(run, task): task for task in itertools.islice(waiting, 1)})
+                try:
+                    finished = done.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if isinstance(finished, BaseException):
+                    raise finished
+                yield finished
+                del finished  # and its result, before another is made
+                running += submit(1) - 1
         finally:
-            pool.shutdown(cancel_futures=True)
+            is_stopping = True
+            for _ in pool:
+                to_do.put(None)
+            for thread in pool:
+                if thread.is_alive():
+                    thread.join()
 
 
 def _on_worker(work: Callable[[Task], Result], task: Task) -> Result:
-    with _cores.among(MAX_JOBS):  # Dask runs a task for each core
+    with _sharing_cores(MAX_JOBS):  # Dask runs a task for each core
         return work(task)
 
 
@@ -134,9 +184,9 @@ def on_cluster(
     try:
         for turn in itertools.count():
             if turn % 64 == 0:  # workers come and go
-                threads = sum(client.nthreads().values())
-                window = max(3 * threads, 8)
-                if not threads:
+                slots = sum(client.nthreads().values())
+                window = max(3 * slots, 8)
+                if not slots:
                     warnings.warn("the cluster has no workers, so the job waits for one", stacklevel=2)
             for task in itertools.islice(waiting, max(window - len(running), 0)):
                 future = client.submit(

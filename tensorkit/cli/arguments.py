@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import re
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import tensorkit as tk
 from tensorkit import batch, io
 from tensorkit.batch.outcomes import shown
+from tensorkit.batch.spelling import SpellingError
+from tensorkit.cli import values, words
 
 _EXAMPLES = """examples:
   tensorkit batch photos -o small --resize 50% --rotate 7 --dilate 3
@@ -40,96 +43,107 @@ _ALIGN_EXAMPLES = """examples:
   tensorkit align today.tif baseline.tif -o aligned.tif --model rigid"""
 
 
+_NUMERIC_FLAGS = {
+    *("--resize", "--fit", "--rotate", "--blur", "--dilate", "--erode", "--opening", "--closing"),
+    *("--avg-pool", "--max-pool", "--stride", "--quality", "--max-pixels", "--max-memory"),
+}
+
+Value = TypeVar("Value")
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when an option is added.
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        flags = self._option_string_actions
+        typed = sys.argv[1:] if args is None else args
+        return super().parse_known_args(
+            words.respelled(typed, flags, _NUMERIC_FLAGS & flags.keys()), namespace
+        )
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {shown(message)}\nSee `{self.prog} --help`.\n")
+
+
+def _option_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """`parse` for argparse, which would replace a ValueError's message with its own."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except SpellingError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _one_of(*options: str) -> dict[str, Any]:
+    return {"choices": options, "type": _option_type(partial(values.choice, options))}
 
 
 # A step's text is read at once. The step is made later, from options that may still be to come.
 MakeStep = Callable[[argparse.Namespace], Any]
 
 
-def _wrong(text: str, expected: str) -> argparse.ArgumentTypeError:
-    return argparse.ArgumentTypeError(f"expected {expected}, got {text!r}")
+def _noting(note: str, make: MakeStep) -> MakeStep:
+    def make_and_note(args: argparse.Namespace) -> Any:
+        if note:
+            args.notes.append(note)
+        return make(args)
 
-
-def _percentage(text: str) -> float | None:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)%", text)
-    return float(match[1]) / 100 if match else None
-
-
-def _sides(text: str, counts: tuple[int, ...], expected: str) -> list[int]:
-    parts = re.split("[xX,]", text)
-    if len(parts) not in counts or not all(part.isdecimal() and int(part) for part in parts):
-        raise _wrong(text, expected)
-    return [int(part) for part in parts]
-
-
-def _count(text: str) -> int:
-    return _sides(text, (1,), "a whole number above 0")[0]
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise _wrong(text, "a number") from None
-
-
-def _pixels(text: str) -> int:
-    if not (match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([kmg]?)p?", re.sub("[,_]", "", text.lower()))):
-        raise _wrong(text, "a number of pixels such as 500M")
-    return int(float(match[1]) * 1000 ** " kmg".index(match[2] or " "))
+    return make_and_note
 
 
 def _resize(text: str) -> MakeStep:
-    if (scale := _percentage(text)) is not None:
-        return lambda args: batch.Resize(scale, method=args.method)
-    if not (match := re.fullmatch(r"(\d*)[xX](\d*)", text)) or len(text) < 2:
-        raise _wrong(text, "50%, 800x600, 800x or x600")
-    width, height = (int(side) if side else None for side in match.groups())
-    return lambda args: batch.Resize(width=width, height=height, method=args.method)
+    scale, sides, note = values.image_size(text)
+    width, height = sides or (None, None)
+    return _noting(note, lambda args: batch.Resize(scale, width=width, height=height, method=args.method))
 
 
 def _fit(text: str) -> MakeStep:
-    side = _count(text)
+    side = values.longer_side(text)
     return lambda args: batch.Resize(fit=side, method=args.method)
 
 
 def _rotate(text: str) -> MakeStep:
-    degrees = _number(text)
-    return lambda args: batch.Rotate(degrees, expand=args.expand)
+    degrees, note = values.angle(text)
+
+    def make(args: argparse.Namespace) -> batch.Rotate:
+        if args.method == "nearest":  # labels must stay labels
+            return batch.Rotate(degrees, expand=args.expand, interpolation="nearest")
+        return batch.Rotate(degrees, expand=args.expand)
+
+    return _noting(note, make)
 
 
 def _blur(text: str) -> MakeStep:
-    sigma = _number(text)
+    sigma = values.sigma(text)
     return lambda args: batch.Blur(sigma)
 
 
 def _morphology(step: Callable[[Any], Any], text: str) -> MakeStep:
-    if match := re.fullmatch(r"disk:(\d+(?:\.\d+)?)", text):
-        return lambda args: step(tk.image.disk(float(match[1])))
-    sides = _sides(text, (1, 2), "3, 5x3 or disk:4")
-    return lambda args: step((sides[-1], sides[0]))
-
-
-def _window(text: str) -> tuple[int, ...]:
-    return tuple(_sides(text, (1, 3), "2 or 1x2x2") * 3)[:3]
+    shape = values.footprint(text)
+    is_one_pixel = shape == (1, 1) if isinstance(shape, tuple) else shape < 1
+    note = f"the shape {text} is one pixel and changes nothing: 3 or disk:1 reaches its neighbours"
+    return _noting(
+        note if is_one_pixel else "",
+        lambda args: step(shape if isinstance(shape, tuple) else tk.image.disk(shape)),
+    )
 
 
 def _pool(step: Callable[..., Any], text: str) -> MakeStep:
-    size = _window(text)
+    size = values.window(text)
     return lambda args: step(size, strides=args.stride, pad=args.pad)
 
 
 def _resize3d(text: str) -> MakeStep:
-    scale = _percentage(text)
-    size = _sides(text, (3,), "50% or 64x256x256") if scale is None else None
-    return lambda args: batch.Resize3d(scale, size=size, method=args.method, antialias=args.antialias)
+    scale, sides, note = values.volume_size(text)
+    size = [side for side in sides if side] or None
+    return _noting(
+        note, lambda args: batch.Resize3d(scale, size=size, method=args.method, antialias=args.antialias)
+    )
 
 
 def _step_adder(
@@ -137,30 +151,43 @@ def _step_adder(
 ) -> Callable[[str, str, Callable[[str], MakeStep], str], Any]:
     group = command.add_argument_group("steps, applied in the order given")
     return lambda name, metavar, parse, help: group.add_argument(
-        name, metavar=metavar, type=parse, help=help, dest="steps", action="append", default=[]
+        name, metavar=metavar, type=_option_type(parse), help=help, dest="steps", action="append", default=[]
     )
 
 
 def _add_file_options(add: Callable[..., Any]) -> None:
-    add("--quality", type=_count, metavar="1-100", help="for JPEG (default 95) and WebP (90, or lossless)")
+    add(
+        "--quality",
+        type=_option_type(values.quality),
+        metavar="1-100",
+        help="for JPEG (default 95) and WebP (90, or lossless)",
+    )
     add("--allow-loss", action="store_true", help="give up transparency or depth that the format cannot hold")
     add(
         "--max-pixels",
-        type=_pixels,
+        type=_option_type(values.pixel_count),
         default=io.MAX_PIXELS,
         metavar="N",
-        help=f"refuse larger images before decoding them (default {io.MAX_PIXELS // 10**6}M)",
+        help=f"refuse larger images, as inputs or as results (default {io.MAX_PIXELS // 10**6}M)",
     )
 
 
 def _add_run_options(add: Callable[..., Any]) -> None:
-    add("-j", "--jobs", type=_count, metavar="N", help="how many to work on at once (default: one per core)")
+    add(
+        "-j",
+        "--jobs",
+        type=_option_type(values.count),
+        metavar="N",
+        help="how many to work on at once (default: one per core)",
+    )
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers see the same files")
     add("-q", "--quiet", action="store_true", help="no progress bar and no summary")
 
 
 def _add_batch(command: argparse.ArgumentParser) -> None:
-    command.add_argument("inputs", nargs="+", metavar="IN", help="image files, or folders to walk")
+    command.add_argument(
+        "inputs", nargs="+", metavar="IN", help="image files, folders to walk, or patterns like *.png"
+    )
     command.add_argument("-o", "--output", required=True, metavar="OUT", help="the folder that mirrors them")
     step = _step_adder(command)
     step("--resize", "SIZE", _resize, "50%%, 800x600 (width x height), or 800x or x600 in proportion")
@@ -172,10 +199,14 @@ def _add_batch(command: argparse.ArgumentParser) -> None:
     step("--opening", "SHAPE", partial(_morphology, batch.Opening), "remove small bright details")
     step("--closing", "SHAPE", partial(_morphology, batch.Closing), "fill small dark details")
     add = command.add_argument
-    methods = ("nearest", "bilinear", "bicubic", "area")
-    add("--method", choices=methods, default="bilinear", help="of resizing (default bilinear, antialiased)")
+    add(
+        "--method",
+        **_one_of("nearest", "bilinear", "bicubic", "area"),
+        default="bilinear",
+        help="of resizing (default bilinear, antialiased); nearest is also used for --rotate",
+    )
     add("--expand", action="store_true", help="make rotated images large enough to lose no corner")
-    add("--format", type=_format, choices=io.FORMATS, help="convert (default: each file keeps its own)")
+    add("--format", **_one_of(*io.FORMATS), help="convert (default: each file keeps its own)")
     _add_file_options(add)
     add(
         "--skip-existing",
@@ -183,10 +214,6 @@ def _add_batch(command: argparse.ArgumentParser) -> None:
         help="leave outputs that exist, to finish a job that was stopped",
     )
     _add_run_options(add)
-
-
-def _format(text: str) -> str:
-    return io.format_for_name(f"name.{text}") or text
 
 
 def _add_volume(command: argparse.ArgumentParser) -> None:
@@ -197,9 +224,9 @@ def _add_volume(command: argparse.ArgumentParser) -> None:
     step("--avg-pool", "WINDOW", partial(_pool, batch.AvgPool), "2, or 1x2x2 (depth x height x width)")
     step("--max-pool", "WINDOW", partial(_pool, batch.MaxPool), "the same, for the maximum")
     step("--resize", "SIZE", _resize3d, "50%%, or 64x256x256")
-    add("--stride", type=_window, metavar="STEP", help="of pooling (default: the window)")
-    add("--pad", choices=("valid", "same"), default="valid", help="same keeps the edge that fills no window")
-    add("--method", choices=("trilinear", "nearest"), default="trilinear", help="of resizing")
+    add("--stride", type=_option_type(values.window), metavar="STEP", help="of pooling (default: the window)")
+    add("--pad", **_one_of("valid", "same"), default="valid", help="same keeps the edge that fills no window")
+    add("--method", **_one_of("trilinear", "nearest"), default="trilinear", help="of resizing")
     add("--antialias", action="store_true", help="let every voxel count when resizing shrinks")
     add("--max-memory", default="1G", metavar="SIZE", help="for the data held at once (default 1G)")
     _add_run_options(add)
@@ -210,8 +237,8 @@ def _add_align(command: argparse.ArgumentParser) -> None:
     add("moving", metavar="MOVING", help="the image to warp")
     add("fixed", metavar="FIXED", help="the image to match")
     add("-o", "--output", required=True, metavar="OUT", help="the file to write")
-    models = ("translation", "rigid", "affine", "homography")
-    add("--model", choices=models, default="homography", help="the kind of warp (default homography)")
+    models = _one_of("translation", "rigid", "affine", "homography")
+    add("--model", **models, default="homography", help="the kind of warp (default homography)")
     _add_file_options(add)
 
 
@@ -246,3 +273,12 @@ def parser() -> argparse.ArgumentParser:
         "info", help="show the versions, backends and optional packages", epilog="example:\n  tensorkit info"
     )
     return top
+
+
+def parse(top: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """The options in `argv`. `notes` gathers what there is to say about their spelling."""
+    meant = words.unquoted(argv)
+    notes = [] if meant == list(argv) else [f"the quotes are read as: {shlex.join(meant)}"]
+    if meant:
+        meant[0] = meant[0].lower()  # the command's name
+    return top.parse_args(meant, argparse.Namespace(notes=notes))

@@ -9,7 +9,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,15 +18,17 @@ from typing import Any
 import tensorkit as tk
 from tensorkit import batch
 from tensorkit.batch.outcomes import cause_of, shown, usage_errors
-from tensorkit.cli.arguments import parser
+from tensorkit.cli import paths, signals
+from tensorkit.cli.arguments import parse, parser
 from tensorkit.cli.terminal import Terminal
 from tensorkit.system import extras
 
 _NAMED_PER_NOTE = 3  # a note that is true of every photo from one phone would bury the rest
-
-
-class _Stopped(KeyboardInterrupt):
-    """Its argument is the signal."""
+_STEP_OPTIONS = (
+    ("expand", (batch.Rotate,), "--rotate"),
+    ("antialias", (batch.Resize3d,), "--resize"),
+    ("stride", (batch.AvgPool, batch.MaxPool), "--avg-pool or --max-pool"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and need not search its modules for garbage, now or at exit
         gc.freeze()
     top = parser()
-    args = top.parse_args(argv)
+    args = parse(top, sys.argv[1:] if argv is None else argv)
     if args.command is None:
         top.print_help(sys.stderr)
         return 2
@@ -53,14 +54,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal = Terminal(units.get(args.command, ""), getattr(args, "quiet", True))
     run = {"batch": _batch, "volume": _volume, "align": _align, "info": _info}[args.command]
     try:
-        with closing(terminal), _stopping_cleanly(), _plain_warnings(terminal):
+        with closing(terminal), signals.stopping_cleanly(), _plain_warnings(terminal):
+            _say_notes(args, terminal)
             status = run(args, terminal)
             print(end="", flush=True)
             return status
     except KeyboardInterrupt as stop:
         left = " Every file written is whole: add --skip-existing to go on from here."
         terminal.say(f"tensorkit {args.command}: stopped.{left if args.command == 'batch' else ''}")
-        return 128 + int(stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
+        return 128 + int(stop.args[0] if isinstance(stop, signals.Stopped) else signal.SIGINT)
     except BrokenPipeError:  # as in `tensorkit info | head -1`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -68,27 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         words = str(error) if isinstance(error, ImportError) else shown(cause_of(error))
         print(f"tensorkit {args.command}: error: {words}", file=sys.stderr)
         return 2 if isinstance(error, batch.UsageError) else 1
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """The first signal lets the files under way finish. A second one ends the process at once."""
-    in_charge = threading.current_thread() is threading.main_thread()
-    numbers = [
-        n for n in (signal.SIGINT, signal.SIGTERM) if in_charge and signal.getsignal(n) != signal.SIG_IGN
-    ]
-
-    def stop(number: int, frame: object) -> None:
-        for each in numbers:
-            signal.signal(each, signal.SIG_DFL)
-        raise _Stopped(number)
-
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @contextmanager
@@ -108,9 +89,19 @@ def _plain_warnings(terminal: Terminal) -> Iterator[None]:
         logging.disable(before)
 
 
-def _steps(args: argparse.Namespace) -> list[Any]:
+def _say_notes(args: argparse.Namespace, terminal: Terminal) -> None:
+    while args.notes:
+        terminal.say(f"note: {args.notes.pop(0)}")
+
+
+def _steps(args: argparse.Namespace, terminal: Terminal) -> list[Any]:
     with usage_errors():
-        return [make(args) for make in args.steps]
+        steps = [make(args) for make in args.steps]
+    for option, kinds, needed in _STEP_OPTIONS:
+        if getattr(args, option, None) and not any(isinstance(step, kinds) for step in steps):
+            args.notes.append(f"--{option} does nothing without {needed}")
+    _say_notes(args, terminal)
+    return steps
 
 
 def _batch(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -118,6 +109,7 @@ def _batch(args: argparse.Namespace, terminal: Terminal) -> int:
 
     def progress(outcome: batch.Outcome, so_far: batch.Report) -> None:
         nonlocal report, settled
+        signals.check()
         report = so_far
         if outcome.status == "failed":
             terminal.say(f"failed: {outcome.source}: {outcome.cause}")
@@ -131,8 +123,10 @@ def _batch(args: argparse.Namespace, terminal: Terminal) -> int:
 
     names = ("format", "quality", "allow_loss", "skip_existing", "max_pixels", "jobs", "scheduler")
     options = {name: getattr(args, name) for name in names}
+    steps, output = _steps(args, terminal), paths.output(args.output)
+    inputs = [path for pattern in args.inputs for path in paths.matches(pattern, excluded=output)]
     try:
-        batch.process_images(args.inputs, args.output, _steps(args), progress=progress, **options)
+        batch.process_images(inputs, output, steps, progress=progress, **options)
     finally:
         terminal.close()
         for note, count in report.notes.items():
@@ -148,22 +142,30 @@ def _batch(args: argparse.Namespace, terminal: Terminal) -> int:
 def _volume(args: argparse.Namespace, terminal: Terminal) -> int:
     started = time.perf_counter()
     options = {name: getattr(args, name) for name in ("max_memory", "jobs", "scheduler")}
-    shape = batch.process_volume(args.input, args.output, _steps(args), progress=terminal.advance, **options)
+    steps, input, output = _steps(args, terminal), paths.only_match(args.input), paths.output(args.output)
+
+    def progress(done: int, total: int) -> None:
+        signals.check()
+        terminal.advance(done, total)
+
+    shape = batch.process_volume(input, output, steps, progress=progress, **options)
     terminal.close()
     if not args.quiet:
         sides = "x".join(map(str, shape))
-        print(f"{shown(args.output)} written, {sides}, in {time.perf_counter() - started:.1f} s")
+        print(f"{shown(output)} written, {sides}, in {time.perf_counter() - started:.1f} s")
     return 0
 
 
 def _align(args: argparse.Namespace, terminal: Terminal) -> int:
     options = {name: getattr(args, name) for name in ("model", "quality", "allow_loss", "max_pixels")}
-    found = batch.align_images(args.moving, args.fixed, args.output, **options)
+    moving, fixed = paths.only_match(args.moving), paths.only_match(args.fixed)
+    output = paths.output(args.output)
+    found = batch.align_images(moving, fixed, output, **options)
     if not found.converged:
         raise ValueError(
-            f"{args.moving} could not be aligned with {args.fixed}, so nothing is written: {found.message}"
+            f"{moving} could not be aligned with {fixed}, so nothing is written: {found.message}"
         )
-    print(f"{shown(args.output)} written")
+    print(f"{shown(output)} written")
     print("transform:", *(f"{number:.7g}" for number in found.transform.numpy().ravel()))
     return 0
 

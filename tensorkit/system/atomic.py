@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, TypeAlias
 
-PathLike: TypeAlias = "str | os.PathLike[str]"
+from tensorkit.system.partials import PARTIAL_SUFFIX, partial_name
 
-PARTIAL_SUFFIX = ".tensorkit-partial"
+__all__ = ["PARTIAL_SUFFIX", "PathLike", "atomic_file", "write_errors"]
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
 
 _NO_ROOM = {
     errno.ENOSPC: "the disk is full",
@@ -33,11 +35,6 @@ def write_errors(path: PathLike) -> Iterator[None]:
         raise OSError(error.errno, cause, os.fspath(path)) from None
 
 
-def partial_name(path: PathLike) -> str:
-    """A fresh hidden name beside `path`. It is short, as `path` may be as long as a name can be."""
-    return os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
-
-
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """Open a binary file that takes the name `path` only once the block has ended without an error.
@@ -57,6 +54,8 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
         nameless = _open_nameless(os.path.dirname(target))
         try:
             with nameless or open(partial, "x+b") as file:
+                if old and not nameless:  # a private file's new contents are private from the start
+                    _keep_mode(partial, old)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())  # or a power cut could leave the name with no data behind it
@@ -66,13 +65,17 @@ def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
                     if not _link(nameless, partial):
                         _copy(nameless, partial)
             if old:
-                with suppress(OSError):  # not every file system has permissions
-                    os.chmod(partial, stat.S_IMODE(old.st_mode))
+                _keep_mode(partial, old)
             os.replace(partial, target)
         except BaseException:
             with suppress(OSError):
                 os.unlink(partial)
             raise
+
+
+def _keep_mode(path: str, old: os.stat_result) -> None:
+    with suppress(OSError):  # not every file system has permissions
+        os.chmod(path, stat.S_IMODE(old.st_mode))
 
 
 def _writable_status(path: PathLike) -> os.stat_result | None:

@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 
+_MAX_DIGITS = 20
+
 
 def cpu_quota(proc: str = "/proc/self") -> int | None:
     """How many cores' worth of time this process may use, rounded up. None if there is no quota."""
@@ -16,7 +18,7 @@ def cpu_quota(proc: str = "/proc/self") -> int | None:
             _read(folder, "cpu.cfs_quota_us"),
             _read(folder, "cpu.cfs_period_us"),
         ]
-        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+        if len(words) == 2 and all(_positive(word) for word in words):
             quotas.append(math.ceil(int(words[0]) / int(words[1])))
     return min(quotas, default=None)
 
@@ -27,16 +29,21 @@ def memory_quota(proc: str = "/proc/self") -> int | None:
         _read(folder, "memory.max") or _read(folder, "memory.limit_in_bytes")
         for folder in _folders("memory", proc)
     )
-    return min((int(text) for text in texts if text.isdecimal()), default=None)
+    return min((int(text) for text in texts if _positive(text)), default=None)
+
+
+def _positive(text: str) -> bool:
+    """Whether `text` is a count of up to 64 bits, and not "max", -1 or junk."""
+    return text.isdecimal() and len(text) <= _MAX_DIGITS and int(text) > 0
 
 
 def _folders(controller: str, proc: str) -> Iterator[str]:
     """The folder of this process's group and those of its ancestors, whose quotas bind it too."""
     groups = {}  # by controller, which is "" in version 2
-    for line in _read(proc, "cgroup").splitlines():
+    for line in _read(proc, "cgroup").split("\n"):
         names, _, path = line.partition(":")[2].partition(":")
         groups.update(dict.fromkeys(names.split(","), path))
-    for line in _read(proc, "mountinfo").splitlines():
+    for line in _read(proc, "mountinfo").split("\n"):
         mount, _, kind = line.partition(" - ")
         if kind.startswith("cgroup2 "):
             group = groups.get("")
@@ -44,7 +51,10 @@ def _folders(controller: str, proc: str) -> Iterator[str]:
             group = groups.get(controller)
         else:
             continue
-        root, top = map(_unescaped, mount.split()[3:5])
+        paths = [_unescaped(path) for path in mount.split(" ")[3:5]]
+        if len(paths) < 2 or not all(path and "\0" not in path for path in (*paths, group or "/")):
+            continue
+        root, top = paths
         # A container often sees its own group mounted as the top, under a name from the host.
         below = os.path.relpath(group or root, root).split(os.sep)
         parts = [] if below[0] in (".", "..") else below
@@ -60,5 +70,5 @@ def _read(folder: str, name: str) -> str:
     try:
         with open(os.path.join(folder, name), "rb") as file:
             return os.fsdecode(file.read()).strip()
-    except OSError:
+    except (OSError, ValueError):  # the latter for a name that cannot be a path
         return ""
