@@ -12,6 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -61,7 +62,8 @@ def included(source: Path) -> set[Path]:
     """A file and the project's headers that it reaches."""
     names = re.findall(r'#include "(.+)"', source.read_text())
     headers = [
-        Path("src_c", name) if "/" in name or name == "common.h" else source.with_name(name) for name in names
+        Path("src_c", name) if "/" in name or name in ("boundary.h", "common.h") else source.with_name(name)
+        for name in names
     ]
     return {source}.union(*map(included, headers))
 
@@ -77,6 +79,7 @@ class BuildKernels(build_ext):
         pthreads = [] if self.plat_name.startswith(("win", "mingw")) else ["-pthread"]
         jobs = [
             (Path("src_c/runtime/dispatch.c"), "common", flags + ([] if WITH_AVX512 else ["-DTK_NO_AVX512"])),
+            (Path("src_c/runtime/pages.c"), "common", flags),
             (Path("src_c/runtime/parallel.c"), "common", flags + openmp + pthreads),
         ]
         if pthreads:
@@ -146,7 +149,13 @@ class BuildPackage(build_py):
 
 
 choose_one_mac_architecture()
-native = Extension("tensorkit._native", ["pyx/_native.pyx"], include_dirs=["src_c"])
+native = Extension(
+    "tensorkit._native",
+    ["pyx/_native.pyx"],
+    include_dirs=["src_c", numpy.get_include()],
+    # Built with NumPy 2's headers, it runs under 1.26 too.
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+)
 setup(
     ext_modules=cythonize([native], build_dir="build/cython"),
     cmdclass={"build_ext": BuildKernels, "build_py": BuildPackage},

@@ -3,19 +3,27 @@ from tensorkit.core.plan import Shape, Spec
 
 ISAS: tuple[str, ...]
 HAS_OPENMP: bool
+DTYPE_CODES: dict[str, int]
+CONSTANTS: dict[str, int]
+RECORDS: dict[str, tuple[str, ...]]
 
 class Launch:
+    name: str
+    output: Spec
+    tables: tuple[Array, ...]
     def __init__(
         self,
         name: str,
-        isa: int,
-        params: dict[str, int],
-        input_bytes: tuple[int, ...],
-        tables: tuple[Array, ...],
+        isa: str,
+        params: list[int],
         output: Spec,
+        inputs: dict[int, Spec],
+        tables: dict[int, Array],
     ) -> None: ...
     def __call__(self, *inputs: Array) -> Array: ...
+    def into(self, out: Array, /, *inputs: Array) -> None: ...
 
+def declarations(name: str) -> tuple[str, str]: ...
 def allocate(shape: Shape, dtype: DType, nbytes: int) -> Array: ...
 def pooled_bytes() -> int: ...
 def empty_pool() -> None: ...

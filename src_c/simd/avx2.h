@@ -87,12 +87,6 @@ TK_INLINE void vi_store_u16(uint16_t *p, vi v) {
 
 TK_INLINE vf vf_evens(vf a, vf b) { return SWAP_MIDDLE(_mm256_shuffle_ps(a, b, 0x88)); }
 TK_INLINE vf vf_odds(vf a, vf b) { return SWAP_MIDDLE(_mm256_shuffle_ps(a, b, 0xDD)); }
-TK_INLINE vf vf_zip_low(vf a, vf b) {
-    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
-}
-TK_INLINE vf vf_zip_high(vf a, vf b) {
-    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
-}
 
 TK_INLINE vi vi_gather(const void *base, const int32_t *at) {
     /* Broadcasts and blends: the gather instruction is slower on AMD and on patched Intel CPUs. */

@@ -9,7 +9,6 @@ typedef __mmask16 vm;
 #define LOAD_128(p) _mm_loadu_si128((const __m128i *)(p))
 #define QUAD(q) LOAD_128(BYTES(base) + at[(q) * step])
 #define EVENS _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
-#define ZIPPED _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
 
 TK_INLINE vf vf_splat(float x) { return _mm512_set1_ps(x); }
 TK_INLINE vf vf_load(const float *p) { return _mm512_loadu_ps(p); }
@@ -85,8 +84,6 @@ TK_INLINE void vi_store_u16(uint16_t *p, vi v) {
 
 TK_INLINE vf vf_evens(vf a, vf b) { return _mm512_permutex2var_ps(a, EVENS, b); }
 TK_INLINE vf vf_odds(vf a, vf b) { return _mm512_permutex2var_ps(a, vi_add(EVENS, vi_splat(1)), b); }
-TK_INLINE vf vf_zip_low(vf a, vf b) { return _mm512_permutex2var_ps(a, ZIPPED, b); }
-TK_INLINE vf vf_zip_high(vf a, vf b) { return _mm512_permutex2var_ps(a, vi_add(ZIPPED, vi_splat(8)), b); }
 
 TK_INLINE vi vi_gather(const void *base, const int32_t *at) { return _mm512_i32gather_epi32(vi_load(at), base, 1); }
 TK_INLINE void vi_gather_pairs(const void *base, const int32_t *at, vi *first, vi *second) {
@@ -123,4 +120,3 @@ TK_INLINE void vf_store_n(float *p, vf v, i64 n) { _mm512_mask_storeu_ps(p, (vm)
 #undef LOAD_128
 #undef QUAD
 #undef EVENS
-#undef ZIPPED

@@ -91,8 +91,6 @@ TK_INLINE void vi_store_u16(uint16_t *p, vi v) { vst1_u16(p, vqmovun_s32(v)); }
 
 TK_INLINE vf vf_evens(vf a, vf b) { return vuzp1q_f32(a, b); }
 TK_INLINE vf vf_odds(vf a, vf b) { return vuzp2q_f32(a, b); }
-TK_INLINE vf vf_zip_low(vf a, vf b) { return vzip1q_f32(a, b); }
-TK_INLINE vf vf_zip_high(vf a, vf b) { return vzip2q_f32(a, b); }
 
 TK_INLINE vi vi_gather(const void *base, const int32_t *at) {
     const int32_t lanes[4] = {WORD(0), WORD(1), WORD(2), WORD(3)};

@@ -97,11 +97,9 @@ WORD vi vi_quad_shuffle(vi a, vi pick) LANES(b, 4 * VL, uint8_t, pick.b[i] & 128
 WORD vf vf_quad_lane(vf a, int lane) FLOATS(a.f[lane])
 WORD vi vi_quad_zip_low(vi a, vi b) INTS((i % 2 ? b : a).u[i / 2])
 WORD vi vi_quad_zip_high(vi a, vi b) INTS((i % 2 ? b : a).u[2 + i / 2])
-/* The even and the odd lanes of a followed by b, and the reverse. */
+/* The even and the odd lanes of a followed by b. */
 WORD vf vf_evens(vf a, vf b) FLOATS((i < 2 ? a : b).f[2 * i % VL])
 WORD vf vf_odds(vf a, vf b) FLOATS((i < 2 ? a : b).f[2 * i % VL + 1])
-WORD vf vf_zip_low(vf a, vf b) FLOATS((i % 2 ? b : a).f[i / 2])
-WORD vf vf_zip_high(vf a, vf b) FLOATS((i % 2 ? b : a).f[2 + i / 2])
 
 /* A store that passes the caches by. `p` is aligned to VBYTES; call tk_stream_fence after the last. */
 WORD void vi_stream(void *p, vi v) { vi_store(p, v); }

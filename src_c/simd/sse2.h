@@ -94,8 +94,6 @@ TK_INLINE void vi_store_u16(uint16_t *p, vi v) {
 
 TK_INLINE vf vf_evens(vf a, vf b) { return _mm_shuffle_ps(a, b, 0x88); }
 TK_INLINE vf vf_odds(vf a, vf b) { return _mm_shuffle_ps(a, b, 0xDD); }
-TK_INLINE vf vf_zip_low(vf a, vf b) { return _mm_unpacklo_ps(a, b); }
-TK_INLINE vf vf_zip_high(vf a, vf b) { return _mm_unpackhi_ps(a, b); }
 
 TK_INLINE vi vi_gather(const void *base, const int32_t *at) {
     return _mm_setr_epi32(WORD(0), WORD(1), WORD(2), WORD(3));

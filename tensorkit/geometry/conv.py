@@ -132,9 +132,3 @@ def backward_sweep(axis: Axis, tap_step: int) -> Sweep:
 def plain_sweeps(rows: int) -> list[Sweep]:
     """The rows of a matrix, as the pixels of a pointwise convolution."""
     return [forward_sweep(Axis(size, size, 1, 1, 1, 0), 0) for size in (1, 1, rows)]
-
-
-def sweep_table(sweeps: list[Sweep]) -> list[int]:
-    """For a kernel: each sweep with its number of phases, and then all the phases."""
-    head = [value for sweep in sweeps for value in (*sweep[:-1], len(sweep.phases))]
-    return head + [value for sweep in sweeps for phase in sweep.phases for value in phase]

@@ -8,6 +8,12 @@
 
 /* `taps` is the size of the filter, and `splits` the number of partial sums of its gradient. */
 TK_PARAMS(depthwise_params, images, channels, taps, splits);
+TK_BUFFERS(depthwise_buffers,
+    float *out;
+    const float *x;
+    const float *other;
+    const sweep *sweeps TK_LENGTH(3);
+    const phase *phases;);
 
 enum { GROUPS_AT_ONCE = 8, CHUNK_FLOATS = 2048 };
 
@@ -16,6 +22,7 @@ typedef struct {
     float *out;
     const float *x, *other; /* the filter, or dy for the filter's gradient */
     const sweep *sweeps;
+    const phase *phases;
     i64 group; /* in pixels */
 } depthwise_job;
 
@@ -31,8 +38,10 @@ typedef struct {
     i64 count;
 } row_taps;
 
-static depthwise_job make_job(const void *params, void *const *buffers) {
-    depthwise_job job = {params, buffers[0], buffers[1], buffers[2], buffers[3], 1};
+static depthwise_job make_job(const void *params, const void *buffers) {
+    const depthwise_buffers *b = buffers;
+    depthwise_job job = {.p = params, .out = b->out, .x = b->x, .other = b->other, .sweeps = b->sweeps,
+                         .phases = b->phases, .group = 1};
     const sweep *width = &job.sweeps[2];
     if (width->stride == 1 && width->out_step == 1 && job.p->channels < 8 * VL)
         while (job.group * job.p->channels % VL) job.group *= 2;
@@ -156,7 +165,8 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
     }
     for (i64 item = begin; item < end; item++) {
         const i64 y = item % height->out;
-        const phase *down = phases_of(job->sweeps, 1) + y % height->out_step, *across = phases_of(job->sweeps, 2);
+        const phase *down = phases_of(job->sweeps, job->phases, 1) + y % height->out_step;
+        const phase *across = phases_of(job->sweeps, job->phases, 2);
         const i64 corner = y / height->out_step * height->stride - down->before;
         const i64 start = (item / height->out * height->size + corner) * width->size * channels;
         i64 box[4];
@@ -176,7 +186,7 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
     }
 }
 
-static int depthwise(const void *params, void *const *buffers) {
+static int depthwise(const void *params, const void *buffers) {
     const depthwise_job job = make_job(params, buffers);
     const depthwise_params *p = job.p;
     const i64 scratch = p->taps * ((i64)sizeof(tap) + (job.group > 1) * job.group * p->channels * (i64)sizeof(float));
@@ -210,7 +220,7 @@ TK_NOINLINE void add_products(float *sums, const float *x, i64 step, const float
 /* Adds one row of dy to the sums of every tap, in chunks that stay in the level 1 cache. */
 static void correlate_row(const depthwise_job *job, i64 row, float *sums, i64 stride) {
     const sweep *height = &job->sweeps[1], *width = &job->sweeps[2];
-    const phase *down = phases_of(job->sweeps, 1), *across = phases_of(job->sweeps, 2);
+    const phase *down = phases_of(job->sweeps, job->phases, 1), *across = phases_of(job->sweeps, job->phases, 2);
     const i64 channels = job->p->channels, group = job->group, size = group * channels;
     const i64 corner = row % height->out * height->stride - down->before;
     const i64 chunk = tk_round_up(tk_max(CHUNK_FLOATS / size, 8), 4) * group;
@@ -253,7 +263,7 @@ static void correlate_splits(const void *context, i64 begin, i64 end, void *scra
 }
 
 /* Gives [splits, taps, channels]: each part sums some of the rows. */
-static int depthwise_filter_gradient(const void *params, void *const *buffers) {
+static int depthwise_filter_gradient(const void *params, const void *buffers) {
     const depthwise_job job = make_job(params, buffers);
     const i64 scratch = job.p->taps * tk_round_up(job.group * job.p->channels, VL) * (i64)sizeof(float);
     return tk_parallel_for(job.p->splits, 1, scratch, correlate_splits, &job);
@@ -261,6 +271,9 @@ static int depthwise_filter_gradient(const void *params, void *const *buffers) {
 
 /* With several filters per channel, each value is repeated `copies` times, and the copies' gradients added. */
 TK_PARAMS(copies_params, count, copies, adds);
+TK_BUFFERS(copies_buffers,
+    float *out;
+    const float *x;);
 
 typedef struct {
     const copies_params *p;
@@ -284,10 +297,12 @@ static void copy_range(const void *context, i64 begin, i64 end, void *scratch) {
         }
 }
 
-static int channel_copies(const void *params, void *const *buffers) {
-    const copies_job job = {params, buffers[0], buffers[1]};
+static int channel_copies(const void *params, const void *buffers) {
+    const copies_buffers *b = buffers;
+    const copies_job job = {.p = params, .out = b->out, .x = b->x};
     return tk_parallel_for(job.p->count, tk_grain(job.p->copies), 0, copy_range, &job);
 }
 
-TK_EXPORT(depthwise, TK_KERNEL(depthwise, depthwise_params), TK_KERNEL(depthwise_filter_gradient, depthwise_params),
-          TK_KERNEL(channel_copies, copies_params));
+TK_EXPORT(conv_depthwise, TK_KERNEL(depthwise, depthwise_params, depthwise_buffers),
+          TK_KERNEL(depthwise_filter_gradient, depthwise_params, depthwise_buffers),
+          TK_KERNEL(channel_copies, copies_params, copies_buffers));

@@ -1,4 +1,4 @@
-/* The rows of tensorkit/geometry/elementwise.py, each a kernel named after its row and its type. */
+/* The rows of tensorkit/geometry/op_table.py, each a kernel named after its row and its type. */
 #include "map.h"
 #include "kernels/shared/vmath.h"
 
@@ -25,8 +25,8 @@
     ROW(name) {                                                                     \
         typedef type T;                                                             \
         UNUSED;                                                                     \
-        for (i64 i = 0; i < n; i += GRANULE)                                        \
-            for (int j = 0; j < GRANULE; j++) ((R *)out + i)[j] = (R)(__VA_ARGS__); \
+        for (i64 i = 0; i < n; i += TK_GRANULE)                                        \
+            for (int j = 0; j < TK_GRANULE; j++) ((R *)out + i)[j] = (R)(__VA_ARGS__); \
     }
 /* One that does not vectorise, and so stops at n. */
 #define SCALAR(name, type, ...)                                     \
@@ -214,7 +214,7 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
     INTEGERS(INTEGER_PLAIN) INTEGER_SCALARS(INTEGER_SCALAR) SIGNED(I32_PLAIN) LOGIC(U8_PLAIN)
 
 #define EACH(form, name, ...) \
-    form(name, __VA_ARGS__) static int name(const void *params, void *const *buffers) { return map(name##_row, params, buffers); }
+    form(name, __VA_ARGS__) static int name(const void *params, const void *buffers) { return map(name##_row, params, buffers); }
 FUNCTIONS
 #undef EACH
 
@@ -250,18 +250,18 @@ PLAIN(bool_to_u16, uint8_t, uint16_t, a != 0)
 PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
 
 static row_fn *converter(i64 from, i64 to) {
-    static row_fn *const table[TYPES][TYPES] = {
-        {NULL, f32_to_u8_row, f32_to_u16_row, f32_to_i32_row, f32_to_bool_row},
-        {u8_to_f32_row, NULL, u8_to_u16_row, u8_to_i32_row, u8_to_bool_row},
-        {u16_to_f32_row, u16_to_u8_row, NULL, u16_to_i32_row, u16_to_bool_row},
-        {i32_to_f32_row, i32_to_u8_row, i32_to_u16_row, NULL, i32_to_bool_row},
-        {bool_to_f32_row, u8_to_bool_row, bool_to_u16_row, bool_to_i32_row, NULL},
+    static row_fn *const table[TK_DTYPE_COUNT][TK_DTYPE_COUNT] = {
+        [TK_F32] = {[TK_U8] = f32_to_u8_row, [TK_U16] = f32_to_u16_row, [TK_I32] = f32_to_i32_row, [TK_BOOL] = f32_to_bool_row},
+        [TK_U8] = {[TK_F32] = u8_to_f32_row, [TK_U16] = u8_to_u16_row, [TK_I32] = u8_to_i32_row, [TK_BOOL] = u8_to_bool_row},
+        [TK_U16] = {[TK_F32] = u16_to_f32_row, [TK_U8] = u16_to_u8_row, [TK_I32] = u16_to_i32_row, [TK_BOOL] = u16_to_bool_row},
+        [TK_I32] = {[TK_F32] = i32_to_f32_row, [TK_U8] = i32_to_u8_row, [TK_U16] = i32_to_u16_row, [TK_BOOL] = i32_to_bool_row},
+        [TK_BOOL] = {[TK_F32] = bool_to_f32_row, [TK_U8] = u8_to_bool_row, [TK_U16] = bool_to_u16_row, [TK_I32] = bool_to_i32_row},
     };
     return table[from][to];
 }
 
 #define CAST(name, to)                                                                  \
-    static int name(const void *params, void *const *buffers) {                         \
+    static int name(const void *params, const void *buffers) {                         \
         return map(converter(((const map_params *)params)->type, to), params, buffers); \
     }
 CAST(to_float32, TK_F32)
@@ -270,6 +270,7 @@ CAST(to_uint16, TK_U16)
 CAST(to_int32, TK_I32)
 CAST(to_bool, TK_BOOL)
 
-#define EACH(form, name, ...) TK_KERNEL(name, map_params),
-TK_EXPORT(elementwise, FUNCTIONS TK_KERNEL(to_float32, map_params), TK_KERNEL(to_uint8, map_params),
-          TK_KERNEL(to_uint16, map_params), TK_KERNEL(to_int32, map_params), TK_KERNEL(to_bool, map_params));
+#define MAP_KERNEL(name) TK_KERNEL(name, map_params, map_buffers)
+#define EACH(form, name, ...) MAP_KERNEL(name),
+TK_EXPORT(elementwise, FUNCTIONS MAP_KERNEL(to_float32), MAP_KERNEL(to_uint8), MAP_KERNEL(to_uint16),
+          MAP_KERNEL(to_int32), MAP_KERNEL(to_bool));

@@ -2,7 +2,7 @@
  *
  * The output is cut into tiles of `rows` steps along one axis, times all the later axes. Within a
  * tile an operand is contiguous, or one value, or follows a pattern that every tile shares. What is
- * not contiguous and of the function's type is spelled out in a small buffer, which the next tile
+ * not contiguous and of the function's type is materialized in a small buffer, which the next tile
  * reuses if it reads the same elements. So a function is one plain loop, whatever the shapes. */
 #ifndef TK_MAP_H
 #define TK_MAP_H
@@ -10,19 +10,19 @@
 #include "runtime/parallel.h"
 #include "simd/simd.h"
 
-/* These match tensorkit/backends/cpu/elementwise.py. */
-enum { TILE_BYTES = 4096, GRANULE = 32, OPERANDS = 3 };
-enum { TK_BOOL = TK_I32 + 1, TYPES };
-enum { CONTIGUOUS, ONE_VALUE, PATTERN };
+enum { OPERANDS = 3 };
 
 TK_PARAMS(map_params, operands, type, out_bytes, rank, rows, inner, tiles, grain, stream);
+TK_BUFFERS(map_buffers,
+    void *out;
+    TK_OPTIONAL const void *inputs[3];
+    const map_operand *forms TK_LENGTH(operands); /* `span` counts the elements that a step of the tile's axis reads */
+    const i64 *shape TK_LENGTH(rank); /* the axes up to the tile's */
+    const i64 *strides TK_LENGTH(operands * rank);
+    /* For each operand, the byte in its span that each element of a tile reads. */
+    TK_OPTIONAL const int32_t *patterns TK_LENGTH(operands * rows * inner););
 
-typedef struct {
-    i64 type, form;
-    i64 span; /* how many of its elements one step of the tile's axis reads */
-} map_operand;
-
-/* Does n elements, and may go on to the next multiple of GRANULE. With `stream`, `out` is aligned and
+/* Does n elements, and may go on to the next multiple of TK_GRANULE. With `stream`, `out` is aligned and
  * the function may write it past the caches. */
 typedef void row_fn(void *out, const void *a, const void *b, const void *c, i64 n, int stream);
 
@@ -31,15 +31,12 @@ static row_fn *converter(i64 from, i64 to);
 typedef struct {
     const map_params *p;
     row_fn *function;
-    void *const *buffers;
-    const map_operand *operands;
-    const i64 *shape, *strides; /* the axes up to the tile's, and each operand's strides along them */
-    const int32_t *patterns;    /* for each operand, the byte in its span that each element of a tile reads */
+    map_buffers b;
 } map_job;
 
 typedef union {
     vi alignment;
-    char bytes[TILE_BYTES + 4 * GRANULE];
+    char bytes[TK_TILE_BYTES + 4 * TK_GRANULE];
 } tile_buffer;
 
 TK_INLINE i64 type_bytes(i64 type) { return type == TK_BOOL ? 1 : tk_itemsize(type); }
@@ -47,12 +44,12 @@ TK_INLINE i64 type_bytes(i64 type) { return type == TK_BOOL ? 1 : tk_itemsize(ty
 /* Runs a function on exactly n elements: the last granule goes through buffers that have room. */
 static void apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, i64 in_bytes, i64 count,
                   i64 n, int stream) {
-    const i64 whole = n & -GRANULE, rest = n - whole;
+    const i64 whole = n & -TK_GRANULE, rest = n - whole;
     if (whole) function(out, in[0], in[1], in[2], whole, stream && !((uintptr_t)out % VBYTES));
     if (rest) {
-        int32_t last[1 + OPERANDS][GRANULE];
+        int32_t last[1 + OPERANDS][TK_GRANULE];
         for (i64 k = 0; k < count; k++) {
-            for (int i = 0; i < GRANULE; i += VL) vi_store(last[1 + k] + i, vi_splat(0));
+            for (int i = 0; i < TK_GRANULE; i += VL) vi_store(last[1 + k] + i, vi_splat(0));
             memcpy(last[1 + k], in[k] + whole * in_bytes, (size_t)(rest * in_bytes));
         }
         function(last[0], last[1], last[2], last[3], rest, 0);
@@ -60,14 +57,14 @@ static void apply(row_fn *function, char *out, i64 out_bytes, const char *const 
     }
 }
 
-static void repeat(char *out, const char *value, i64 bytes, i64 n) {
+static void broadcast(char *out, const char *value, i64 bytes, i64 n) {
     uint16_t half = (uint16_t)(*(const uint8_t *)value * 0x101);
     if (bytes == 2) memcpy(&half, value, 2);
     const vi lanes = vi_splat(bytes == 4 ? read_i32(value) : (int32_t)(half * 0x10001u));
     for (i64 i = 0; i < n * bytes; i += 2 * VBYTES) vi_store(out + i, lanes), vi_store(out + i + VBYTES, lanes);
 }
 
-static void spread(char *restrict out, const char *restrict span, const int32_t *pattern, i64 bytes, i64 n) {
+static void gather(char *restrict out, const char *restrict span, const int32_t *pattern, i64 bytes, i64 n) {
     i64 i = 0;
     if (bytes == 4) {
         for (; i + VL <= n; i += VL) vi_store(out + 4 * i, vi_gather(span, pattern + i));
@@ -83,55 +80,55 @@ static void spread(char *restrict out, const char *restrict span, const int32_t 
 }
 
 /* Writes operand k's values for a tile of `rows` rows to `out`. They start at `source`. */
-static void spell_out(char *out, const map_job *job, i64 k, const char *source, i64 rows) {
+static void materialize(char *out, const map_job *job, i64 k, const char *source, i64 rows) {
     const map_params *p = job->p;
-    const map_operand *operand = job->operands + k;
+    const map_operand *operand = job->b.forms + k;
     const i64 bytes = type_bytes(p->type), n = rows * p->inner;
     tile_buffer converted;
     if (operand->type != p->type) {
         const char *in[OPERANDS] = {source};
-        char *target = operand->form == CONTIGUOUS ? out : converted.bytes;
-        const i64 count = operand->span * (job->strides[(k + 1) * p->rank - 1] ? rows : 1);
+        char *target = operand->form == TK_CONTIGUOUS ? out : converted.bytes;
+        const i64 count = operand->span * (job->b.strides[(k + 1) * p->rank - 1] ? rows : 1);
         apply(converter(operand->type, p->type), target, bytes, in, type_bytes(operand->type), 1, count, 0);
         source = target;
     }
-    if (operand->form == ONE_VALUE) repeat(out, source, bytes, n);
-    if (operand->form == PATTERN) spread(out, source, job->patterns + k * p->rows * p->inner, bytes, n);
+    if (operand->form == TK_ONE_VALUE) broadcast(out, source, bytes, n);
+    if (operand->form == TK_PATTERN) gather(out, source, job->b.patterns + k * p->rows * p->inner, bytes, n);
 }
 
 static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     const map_job *job = context;
     const map_params *p = job->p;
-    const i64 last = p->rank - 1, length = job->shape[last], per_line = tk_ceil_div(length, p->rows);
+    const i64 last = p->rank - 1, length = job->b.shape[last], per_line = tk_ceil_div(length, p->rows);
     tile_buffer buffers[OPERANDS];
     const char *held[OPERANDS] = {0}, *in[OPERANDS] = {0};
     i64 held_rows[OPERANDS] = {0}, starts[OPERANDS] = {0}, index[64];
     i64 line = begin / per_line, row = begin % per_line * p->rows;
     (void)scratch;
-    for (i64 axis = last - 1, rest = line; axis >= 0; rest /= job->shape[axis--]) {
-        index[axis] = rest % job->shape[axis];
-        for (i64 k = 0; k < p->operands; k++) starts[k] += index[axis] * job->strides[k * p->rank + axis];
+    for (i64 axis = last - 1, rest = line; axis >= 0; rest /= job->b.shape[axis--]) {
+        index[axis] = rest % job->b.shape[axis];
+        for (i64 k = 0; k < p->operands; k++) starts[k] += index[axis] * job->b.strides[k * p->rank + axis];
     }
     for (i64 tile = begin; tile < end; tile++) {
         const i64 rows = tk_min(p->rows, length - row);
         for (i64 k = 0; k < p->operands; k++) {
-            const map_operand *operand = job->operands + k;
-            const i64 at = starts[k] + row * job->strides[k * p->rank + last];
-            in[k] = BYTES(job->buffers[1 + k]) + at * type_bytes(operand->type);
-            if (operand->form == CONTIGUOUS && operand->type == p->type) continue;
+            const map_operand *operand = job->b.forms + k;
+            const i64 at = starts[k] + row * job->b.strides[k * p->rank + last];
+            in[k] = BYTES(job->b.inputs[k]) + at * type_bytes(operand->type);
+            if (operand->form == TK_CONTIGUOUS && operand->type == p->type) continue;
             if (held[k] != in[k] || held_rows[k] < rows) {
-                spell_out(buffers[k].bytes, job, k, in[k], rows);
+                materialize(buffers[k].bytes, job, k, in[k], rows);
                 held[k] = in[k], held_rows[k] = rows;
             }
             in[k] = buffers[k].bytes;
         }
-        char *out = (char *)job->buffers[0] + (line * length + row) * p->inner * p->out_bytes;
+        char *out = (char *)job->b.out + (line * length + row) * p->inner * p->out_bytes;
         apply(job->function, out, p->out_bytes, in, type_bytes(p->type), p->operands, rows * p->inner, (int)p->stream);
         if ((row += rows) < length) continue;
         row = 0, line++;
         for (i64 axis = last - 1; axis >= 0; axis--) {
-            const i64 step = ++index[axis] < job->shape[axis] ? 1 : 1 - job->shape[axis];
-            for (i64 k = 0; k < p->operands; k++) starts[k] += step * job->strides[k * p->rank + axis];
+            const i64 step = ++index[axis] < job->b.shape[axis] ? 1 : 1 - job->b.shape[axis];
+            for (i64 k = 0; k < p->operands; k++) starts[k] += step * job->b.strides[k * p->rank + axis];
             if (step == 1) break;
             index[axis] = 0;
         }
@@ -139,11 +136,8 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     if (p->stream) tk_stream_fence();
 }
 
-/* After the operands come two tables: the `map_operand`s with the shape and strides, and the patterns. */
-TK_NOINLINE int map(row_fn *function, const map_params *p, void *const *buffers) {
-    const map_operand *operands = buffers[1 + p->operands];
-    const i64 *shape = (const i64 *)(operands + p->operands);
-    const map_job job = {p, function, buffers, operands, shape, shape + p->rank, buffers[2 + p->operands]};
+TK_NOINLINE int map(row_fn *function, const map_params *p, const map_buffers *buffers) {
+    const map_job job = {.p = p, .function = function, .b = *buffers};
     if (p->tiles >= 2 * p->grain) return tk_parallel_for(p->tiles, p->grain, 0, map_tiles, &job);
     map_tiles(&job, 0, p->tiles, NULL);
     return TK_OK;

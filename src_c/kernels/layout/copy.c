@@ -1,47 +1,28 @@
-/* Moving elements of any dtype: strided copies, and gathering and adding by index. */
+/* Strided copies of any dtype. What moves is a unit of contiguous bytes, and strides count bytes.
+ *
+ * A copy's axes start at `first_axis`: its rows, its columns, then `rank` more, the outermost first.
+ * Work is shared out in tiles of the rows and columns. */
 #include <stdlib.h>
 
+#include "kernels/shared/units.h"
 #include "runtime/parallel.h"
 #include "simd/simd.h"
 
-typedef struct {
-    i64 size, read, write; /* the strides count bytes */
-} copy_axis;
-
-/* A table holds these one after another, each followed by `rank` more axes, the outermost first.
- * What moves is a unit of contiguous bytes. Work is shared out in tiles of the rows and columns. */
-typedef struct {
-    i64 source, read, write, unit, rank, tile_rows, tile_columns;
-    copy_axis rows, columns;
-} copy_header;
+TK_PARAMS(copies_params, count, stream);
+TK_BUFFERS(copies_buffers,
+    void *out;
+    TK_OPTIONAL const void *sources[TK_MAX_SOURCES];
+    const copy_header *copies TK_LENGTH(count);
+    const copy_axis *axes;);
 
 typedef struct {
     const copy_header *copy;
+    copy_axis rows, columns;
+    const copy_axis *outer;
     char *out;
     const char *x;
     i64 stream;
 } copy_job;
-
-/* Two moves of `half` bytes, which overlap unless the unit is just twice as long. */
-TK_INLINE void move_unit(char *out, const char *x, i64 unit, i64 half) {
-    memcpy(out, x, (size_t)half);
-    if (unit != half) memcpy(out + unit - half, x + unit - half, (size_t)half);
-}
-
-/* Runs a statement in which move_unit(..., UNIT, HALF) needs no call unless the unit is long. */
-#define WITH_UNIT(unit_, half, ...) { const i64 UNIT = unit_, HALF = half; __VA_ARGS__; }
-#define FOR_UNIT(unit, ...)                                             \
-    do {                                                                \
-        if ((unit) == 1) WITH_UNIT(1, 1, __VA_ARGS__)                   \
-        else if ((unit) == 2) WITH_UNIT(2, 2, __VA_ARGS__)              \
-        else if ((unit) == 3) WITH_UNIT(3, 2, __VA_ARGS__)              \
-        else if ((unit) == 4) WITH_UNIT(4, 4, __VA_ARGS__)              \
-        else if ((unit) <= 8) WITH_UNIT(unit, 4, __VA_ARGS__)           \
-        else if ((unit) <= 16) WITH_UNIT(unit, 8, __VA_ARGS__)          \
-        else if ((unit) <= 32) WITH_UNIT(unit, 16, __VA_ARGS__)         \
-        else if ((unit) <= 64) WITH_UNIT(unit, 32, __VA_ARGS__)         \
-        else WITH_UNIT(unit, unit, __VA_ARGS__)                         \
-    } while (0)
 
 TK_INLINE void move_line(char *out, const char *x, i64 count, i64 read, i64 write, i64 unit, i64 half) {
     i64 i = 0;
@@ -127,12 +108,12 @@ static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis column
 static void copy_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     const copy_job *job = context;
     const copy_header *copy = job->copy;
-    const copy_axis *outer = (const copy_axis *)(copy + 1);
-    const i64 across = tk_ceil_div(copy->columns.size, copy->tile_columns), down = tk_ceil_div(copy->rows.size, copy->tile_rows);
+    const copy_axis *outer = job->outer;
+    const i64 across = tk_ceil_div(job->columns.size, copy->tile_columns), down = tk_ceil_div(job->rows.size, copy->tile_rows);
     (void)scratch;
     for (i64 tile = begin; tile < end; tile++) {
         const i64 column = tile % across * copy->tile_columns, row = tile / across % down * copy->tile_rows;
-        copy_axis rows = copy->rows, columns = copy->columns;
+        copy_axis rows = job->rows, columns = job->columns;
         i64 read = copy->read + row * rows.read + column * columns.read;
         i64 write = copy->write + row * rows.write + column * columns.write;
         for (i64 axis = copy->rank - 1, rest = tile / across / down; axis >= 0; rest /= outer[axis--].size)
@@ -143,116 +124,18 @@ static void copy_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     if (job->stream) tk_stream_fence();
 }
 
-TK_PARAMS(copies_params, copies, sources, stream);
-
-/* The sources are the inputs and the constant. The table of copies comes after them. */
-static int strided_copies(const void *params, void *const *buffers) {
+static int strided_copies(const void *params, const void *buffers) {
     const copies_params *p = params;
-    const copy_header *copy = buffers[1 + p->sources];
-    for (i64 i = 0; i < p->copies; i++) {
-        const copy_axis *outer = (const copy_axis *)(copy + 1);
-        const copy_job job = {copy, buffers[0], buffers[1 + copy->source], p->stream};
-        i64 tiles = tk_ceil_div(copy->rows.size, copy->tile_rows) * tk_ceil_div(copy->columns.size, copy->tile_columns);
+    const copies_buffers *b = buffers;
+    for (const copy_header *copy = b->copies; copy < b->copies + p->count; copy++) {
+        const copy_axis *axes = b->axes + copy->first_axis, *outer = axes + 2;
+        const copy_job job = {.copy = copy, .rows = axes[0], .columns = axes[1], .outer = outer, .out = b->out,
+                              .x = b->sources[copy->source], .stream = p->stream};
+        i64 tiles = tk_ceil_div(job.rows.size, copy->tile_rows) * tk_ceil_div(job.columns.size, copy->tile_columns);
         for (i64 axis = 0; axis < copy->rank; axis++) tiles *= outer[axis].size;
         tk_parallel_for(tiles, tk_grain(copy->tile_rows * copy->tile_columns * copy->unit / 4), 0, copy_tiles, &job);
-        copy = (const copy_header *)(outer + copy->rank);
     }
     return TK_OK;
 }
 
-/* A table (batch, outer, size, inner), its rows (batch, outer, picks, inner) and indices (batch, picks).
- * The caller has checked the indices, but they may be a borrowed array that has changed since. */
-TK_PARAMS(lookup_params, batch, outer, size, picks, inner, item_bytes, index_bytes);
-
-typedef struct {
-    const lookup_params *p;
-    void *out;
-    const void *x, *indices;
-    const i64 *starts, *order; /* each table row's range in `order`, which lists the picks by row */
-} lookup_job;
-
-/* `size` for an index that is out of range. */
-TK_INLINE i64 index_at(const void *indices, i64 i, i64 bytes, i64 size) {
-    const i64 index = bytes == 8 ? ((const i64 *)indices)[i] : bytes == 4 ? ((const int32_t *)indices)[i]
-                    : bytes == 2 ? ((const uint16_t *)indices)[i] : ((const uint8_t *)indices)[i];
-    return (uint64_t)index < (uint64_t)size ? index : size;
-}
-
-static void gather_range(const void *context, i64 begin, i64 end, void *scratch) {
-    const lookup_job *job = context;
-    const lookup_params p = *job->p;
-    const i64 unit = p.inner * p.item_bytes;
-    i64 slab = begin / p.picks, pick = begin % p.picks;
-    (void)scratch;
-    for (i64 item = begin; item < end; slab++, pick = 0) {
-        const i64 count = tk_min(p.picks - pick, end - item);
-        const char *table = BYTES(job->x) + slab * p.size * unit;
-        const char *indices = BYTES(job->indices) + ((p.batch > 1 ? slab / p.outer * p.picks : 0) + pick) * p.index_bytes;
-        char *out = (char *)job->out + item * unit;
-        FOR_UNIT(unit, for (i64 i = 0; i < count; i++)
-                           move_unit(out + i * UNIT, table + tk_min(index_at(indices, i, p.index_bytes, p.size), p.size - 1) * UNIT, UNIT, HALF));
-        item += count;
-    }
-}
-
-static int gather_rows(const void *params, void *const *buffers) {
-    const lookup_params *p = params;
-    const lookup_job job = {p, buffers[0], buffers[1], buffers[2], NULL, NULL};
-    return tk_parallel_for(p->batch * p->outer * p->picks, tk_grain(p->inner), 0, gather_range, &job);
-}
-
-enum { SUM_STRIP = 512, SUM_BLOCK = 8 };
-
-static void add_range(const void *context, i64 begin, i64 end, void *scratch) {
-    const lookup_job *job = context;
-    const lookup_params p = *job->p;
-    double *restrict totals = scratch;
-    i64 slab = begin / p.size, row = begin % p.size;
-    for (i64 item = begin; item < end; item++) {
-        const i64 *range = job->starts + (p.batch > 1 ? slab / p.outer * (p.size + 1) : 0) + row;
-        for (i64 column = 0; column < p.inner; column += SUM_STRIP) {
-            const i64 width = tk_min(SUM_STRIP, p.inner - column);
-            float *out = (float *)job->out + item * p.inner + column;
-            if (range[0] == range[1]) {
-                memset(out, 0, (size_t)(4 * width));
-                continue;
-            }
-            for (i64 i = 0; i < width; i++) totals[i] = 0;
-            for (i64 k = range[0]; k < range[1]; k++) {
-                const float *x = (const float *)job->x + (slab * p.picks + job->order[k]) * p.inner + column;
-                i64 i = 0;
-                for (; i + SUM_BLOCK <= width; i += SUM_BLOCK)
-                    for (int j = 0; j < SUM_BLOCK; j++) (totals + i)[j] += (x + i)[j];
-                for (; i < width; i++) totals[i] += x[i];
-            }
-            for (i64 i = 0; i < width; i++) out[i] = (float)totals[i];
-        }
-        if (++row == p.size) row = 0, slab++;
-    }
-}
-
-/* Adds float32 rows into a table of zeros. A counting sort gives each table row one writer, which
- * adds its picks in order and in doubles. Indices out of range go to a spare row and are left out. */
-static int add_rows(const void *params, void *const *buffers) {
-    const lookup_params *p = params;
-    const i64 rows = p->batch * (p->size + 1), picks = p->batch * p->picks;
-    i64 *starts = calloc((size_t)(rows + 2 + 2 * picks), sizeof *starts);
-    if (!starts) return TK_NO_MEMORY;
-    i64 *order = starts + rows + 2, *targets = order + picks;
-    for (i64 batch = 0, i = 0; batch < p->batch; batch++)
-        for (i64 pick = 0; pick < p->picks; pick++, i++) {
-            targets[i] = batch * (p->size + 1) + index_at(buffers[2], i, p->index_bytes, p->size);
-            starts[targets[i] + 2]++;
-        }
-    for (i64 row = 0; row < rows; row++) starts[row + 2] += starts[row + 1];
-    for (i64 batch = 0, i = 0; batch < p->batch; batch++)
-        for (i64 pick = 0; pick < p->picks; pick++, i++) order[starts[targets[i] + 1]++] = pick;
-    const lookup_job job = {p, buffers[0], buffers[1], buffers[2], starts, order};
-    const i64 grain = tk_grain(p->inner * (1 + p->picks / p->size));
-    const int status = tk_parallel_for(p->batch * p->outer * p->size, grain, 8 * SUM_STRIP, add_range, &job);
-    free(starts);
-    return status;
-}
-
-TK_EXPORT(copy, TK_KERNEL(strided_copies, copies_params), TK_KERNEL(gather_rows, lookup_params),
-          TK_KERNEL(add_rows, lookup_params));
+TK_EXPORT(layout, TK_KERNEL(strided_copies, copies_params, copies_buffers));

@@ -11,6 +11,13 @@
  * b_row_step + column * b_column_step`. One of the two steps is 1. If `transposed`, its rows are the
  * pixels instead. The depth is cut into `splits` parts, each with a whole output of `out_size` floats. */
 TK_PARAMS(gemm_params, matrices, images, channels, columns, b_row_step, b_column_step, transposed, splits, out_size);
+TK_BUFFERS(gemm_buffers,
+    float *out TK_LENGTH(splits * out_size);
+    const float *a;
+    const float *b;
+    const sweep *sweeps TK_LENGTH(3);
+    const phase *phases;
+    const stack_axis *stack;);
 
 enum {
     PANEL_FLOATS = 64 * 1024, /* the packed block takes half of a level 2 cache of 512 KB */
@@ -27,6 +34,7 @@ typedef struct {
     float *out;
     const float *a, *b;
     const sweep *sweeps;
+    const phase *phases;
     const stack_axis *stack;
     i64 row_blocks, column_blocks, max_depth, max_segments, panel_floats, spare_floats;
     int dots;
@@ -162,7 +170,7 @@ static void multiply_block(const gemm_job *job, block *w, i64 item) {
     const i64 across = next_digit(&item, job->column_blocks);
     i64 pixels = p->images, length = p->channels;
     for (int i = 2; i >= 0; i--) {
-        w->a.phases[i] = phases_of(job->sweeps, i)[next_digit(&item, job->sweeps[i].phases)];
+        w->a.phases[i] = phases_of(job->sweeps, job->phases, i)[next_digit(&item, job->sweeps[i].phases)];
         pixels *= w->a.phases[i].outputs, length *= w->a.phases[i].taps;
     }
     const i64 down = next_digit(&item, job->row_blocks), split = next_digit(&item, p->splits);
@@ -212,12 +220,14 @@ static void choose_blocks(gemm_job *job, i64 products, i64 rows, i64 wanted) {
     job->row_blocks = tk_min(tiles, tk_max(tk_ceil_div(wanted, made), tk_min(even, tiles / 16)));
 }
 
-static int gemm(const void *params, void *const *buffers) {
+static int gemm(const void *params, const void *buffers) {
     const gemm_params *p = params;
-    gemm_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3], buffers[4], 0, 0, 0, 0, 0, 0, 0};
+    const gemm_buffers *b = buffers;
+    gemm_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .sweeps = b->sweeps, .phases = b->phases,
+                    .stack = b->stack};
     i64 pixels = p->images, length = p->channels, products = p->matrices * p->splits;
     for (int i = 0; i < 3; i++) { /* no phase is larger than this */
-        const phase *phases = phases_of(job.sweeps, i);
+        const phase *phases = phases_of(job.sweeps, job.phases, i);
         i64 taps = 1;
         for (i64 j = 0; j < job.sweeps[i].phases; j++) taps = tk_max(taps, phases[j].taps);
         pixels *= phases[0].outputs, length *= taps, products *= job.sweeps[i].phases;
@@ -242,4 +252,4 @@ static int gemm(const void *params, void *const *buffers) {
     return tk_parallel_for(count, tk_max(count / tk_max(worth, 1), 1), scratch, multiply_blocks, &job);
 }
 
-TK_EXPORT(gemm, TK_KERNEL(gemm, gemm_params));
+TK_EXPORT(matmul_gemm, TK_KERNEL(gemm, gemm_params, gemm_buffers));

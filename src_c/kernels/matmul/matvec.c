@@ -5,6 +5,11 @@
 
 /* The steps are in floats, between rows and along the depth. Outputs are laid out as in gemm.c. */
 TK_PARAMS(thin_params, matrices, rows, depth, columns, a_row_step, a_depth_step, b_column_step, splits);
+TK_BUFFERS(thin_buffers,
+    float *out TK_LENGTH(splits * matrices * rows * columns);
+    const float *a;
+    const float *b;
+    const stack_axis *stack;);
 
 enum { STRIP = 2048, ROWS_AT_ONCE = 8 };
 
@@ -50,9 +55,10 @@ static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch)
 }
 
 /* One row times a matrix that is not transposed, and is read once, in the order of its memory. */
-static int vector_times_matrix(const void *params, void *const *buffers) {
+static int vector_times_matrix(const void *params, const void *buffers) {
     const thin_params *p = params;
-    const thin_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3]};
+    const thin_buffers *b = buffers;
+    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack};
     const i64 grain = tk_grain(p->depth / p->splits * tk_min(p->columns, STRIP) / 2);
     const i64 count = p->splits * p->matrices * tk_ceil_div(p->columns, STRIP);
     return tk_parallel_for(count, grain, STRIP * sizeof(float), weigh_strips, &job);
@@ -91,14 +97,18 @@ static void multiply_smalls(const void *context, i64 begin, i64 end, void *scrat
 }
 
 /* A stack of products that are each smaller than the cost of setting one up. */
-static int small_products(const void *params, void *const *buffers) {
+static int small_products(const void *params, const void *buffers) {
     const thin_params *p = params;
-    const thin_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3]};
+    const thin_buffers *b = buffers;
+    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack};
     return tk_parallel_for(p->matrices, tk_grain(p->rows * p->depth * p->columns + 32), 0, multiply_smalls, &job);
 }
 
 /* Sums [parts, size] over its first axis. */
 TK_PARAMS(parts_params, parts, size);
+TK_BUFFERS(parts_buffers,
+    float *out TK_LENGTH(size);
+    const float *x TK_LENGTH(parts * size););
 
 enum { PARTS_BLOCK = 1024 };
 
@@ -121,12 +131,14 @@ static void add_blocks(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int add_parts(const void *params, void *const *buffers) {
+static int add_parts(const void *params, const void *buffers) {
     const parts_params *p = params;
-    const parts_job job = {p, buffers[0], buffers[1]};
+    const parts_buffers *b = buffers;
+    const parts_job job = {.p = p, .out = b->out, .parts = b->x};
     const i64 blocks = tk_ceil_div(p->size, PARTS_BLOCK);
     return tk_parallel_for(blocks, tk_grain(p->parts * PARTS_BLOCK), PARTS_BLOCK * sizeof(float), add_blocks, &job);
 }
 
-TK_EXPORT(matvec, TK_KERNEL(vector_times_matrix, thin_params), TK_KERNEL(small_products, thin_params),
-          TK_KERNEL(add_parts, parts_params));
+TK_EXPORT(matmul_matvec, TK_KERNEL(vector_times_matrix, thin_params, thin_buffers),
+          TK_KERNEL(small_products, thin_params, thin_buffers),
+          TK_KERNEL(add_parts, parts_params, parts_buffers));

@@ -5,6 +5,14 @@
 #include "kernels/shared/window.h"
 
 TK_PARAMS(winners_params, WINDOW_FIELDS, winners_dtype);
+TK_BUFFERS(scatter_buffers,
+    float *out TK_LENGTH(batch * d_size * h_size * w_size * channels);
+    const float *dy TK_LENGTH(batch * d_out * h_out * w_out * channels);
+    const TK_TYPED(winners_dtype) *winners TK_LENGTH(batch * d_out * h_out * w_out * channels););
+TK_BUFFERS(tap_sum_buffers,
+    float *out TK_LENGTH(d_taps * h_taps * w_taps * channels);
+    const float *dy TK_LENGTH(batch * d_out * h_out * w_out * channels);
+    const TK_TYPED(winners_dtype) *winners TK_LENGTH(batch * d_out * h_out * w_out * channels););
 
 typedef struct {
     const winners_params *p;
@@ -96,9 +104,10 @@ static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch)
     }
 }
 
-static int window_scatter(const void *params, void *const *buffers) {
+static int window_scatter(const void *params, const void *buffers) {
     const winners_params *p = params;
-    const winners_job job = {p, buffers[0], buffers[1], buffers[2], 0};
+    const scatter_buffers *b = buffers;
+    const winners_job job = {.p = p, .out = b->out, .dy = b->dy, .winners = b->winners};
     return tk_parallel_for(p->batch * p->d_size * p->h_size, tk_grain(2 * p->w_size * p->channels), 0, scatter_rows,
                            &job);
 }
@@ -129,7 +138,7 @@ static void sum_blocks(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int window_tap_sum(const void *params, void *const *buffers) {
+static int window_tap_sum(const void *params, const void *buffers) {
     const winners_params *p = params;
     const i64 taps = p->d_taps * p->h_taps * p->w_taps, size = (taps + 1) * p->channels;
     const i64 pixels = p->batch * p->d_out * p->h_out * p->w_out;
@@ -137,15 +146,17 @@ static int window_tap_sum(const void *params, void *const *buffers) {
     const i64 blocks = tk_max(1, tk_min(64, tk_min(pixels / (16 * taps), pixels * p->channels / 16384)));
     double *sums = malloc((size_t)(blocks * size) * sizeof(double));
     if (!sums) return TK_NO_MEMORY;
-    const winners_job job = {p, sums, buffers[1], buffers[2], blocks};
+    const tap_sum_buffers *b = buffers;
+    const winners_job job = {.p = p, .out = sums, .dy = b->dy, .winners = b->winners, .blocks = blocks};
     const int status = tk_parallel_for(blocks, 1, 8 * size, sum_blocks, &job);
     for (i64 i = 0; status == TK_OK && i < taps * p->channels; i++) {
         double total = 0;
         for (i64 block = 0; block < blocks; block++) total += sums[block * size + i];
-        ((float *)buffers[0])[i] = (float)total;
+        b->out[i] = (float)total;
     }
     free(sums);
     return status;
 }
 
-TK_EXPORT(winners, TK_KERNEL(window_scatter, winners_params), TK_KERNEL(window_tap_sum, winners_params));
+TK_EXPORT(morphology_argmax, TK_KERNEL(window_scatter, winners_params, scatter_buffers),
+          TK_KERNEL(window_tap_sum, winners_params, tap_sum_buffers));

@@ -9,6 +9,10 @@
 
 /* With `winners` the output holds tap indices, as uint8 or int32; otherwise it holds the maxima. */
 TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, winners);
+TK_BUFFERS(dilation_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(batch * d_out * h_out * w_out * channels);
+    const TK_TYPED(dtype) *x TK_LENGTH(batch * d_size * h_size * w_size * channels);
+    TK_OPTIONAL const float *filter TK_LENGTH(d_taps * h_taps * w_taps * channels););
 
 enum { BLOCK = 8, SLACK = BLOCK * VL };
 
@@ -245,22 +249,17 @@ static int prepare_filter(dilation_job *job, float *patterns, char *dropped, i64
     return 1;
 }
 
-static int window_max(const void *params, void *const *buffers) {
+static int window_max(const void *params, const void *buffers) {
     const dilation_params *p = params;
     const i64 tap_count = p->d_taps * p->h_taps * p->w_taps, reach = (p->w_taps - 1) * p->w_dilation;
     const i64 phase_pixels = p->w_out + reach / p->w_stride, rows = p->batch * p->d_out * p->h_out;
-    dilation_job job = {p,
-                        buffers[0],
-                        buffers[1],
-                        p->has_filter ? buffers[2] : NULL,
-                        NULL,
-                        NULL,
-                        tk_round_up(p->channels + VL - 1, VL),
-                        phase_pixels * p->w_stride,
-                        tk_min(p->w_stride, reach + 1),
-                        tk_round_up(phase_pixels * p->channels + SLACK, 16),
-                        tk_min((p->h_taps - 1) * p->h_dilation + 1, p->h_size),
-                        0};
+    const dilation_buffers *b = buffers;
+    dilation_job job = {.p = p, .out = b->out, .x = b->x, .filter = b->filter,
+                        .pattern_size = tk_round_up(p->channels + VL - 1, VL),
+                        .padded_width = phase_pixels * p->w_stride,
+                        .phases = tk_min(p->w_stride, reach + 1),
+                        .phase_size = tk_round_up(phase_pixels * p->channels + SLACK, 16),
+                        .ring_rows = tk_min((p->h_taps - 1) * p->h_dilation + 1, p->h_size)};
     int staged = job.padded_width <= 4 * p->w_size + 64, status;
     char *tables = NULL;
     if (staged && p->has_filter) {
@@ -283,4 +282,4 @@ static int window_max(const void *params, void *const *buffers) {
     return status;
 }
 
-TK_EXPORT(dilation, TK_KERNEL(window_max, dilation_params));
+TK_EXPORT(morphology_dilation, TK_KERNEL(window_max, dilation_params, dilation_buffers));

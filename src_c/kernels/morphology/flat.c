@@ -8,10 +8,10 @@
 
 /* `chords` is 0 for a full rectangle. `offset` is added to every result; for float32 it holds the bits. */
 TK_PARAMS(flat_params, WINDOW_FIELDS, dtype, out_dtype, minimum, chords, offset);
-
-typedef struct {
-    i64 row, start, length;
-} chord; /* in taps, sorted by length */
+TK_BUFFERS(flat_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(batch * d_out * h_out * w_out * channels);
+    const TK_TYPED(dtype) *x TK_LENGTH(batch * d_size * h_size * w_size * channels);
+    const chord *footprint TK_LENGTH(chords); /* sorted by length */);
 
 typedef struct {
     const flat_params *p;
@@ -120,7 +120,7 @@ TK_INLINE void emit(const flat_job *job, i64 image, i64 y, const char *const *ro
 
 /* Dense output rows first + j * h_dilation, for j < count. Step j of the loop brings in the input row
  * under the first of them, so output j is complete after step j + h_taps - 1. */
-TK_INLINE void sweep(const flat_job *job, i64 image, i64 first, i64 count, char *scratch, i64 type) {
+TK_INLINE void slide_down(const flat_job *job, i64 image, i64 first, i64 count, char *scratch, i64 type) {
     const flat_params *p = job->p;
     const i64 taps = p->h_taps, pitch = job->pitch, bytes = job->dense_bytes;
     const i64 tap_bytes = p->w_dilation * p->channels * tk_itemsize(type);
@@ -178,7 +178,7 @@ static void flat_rows(const void *context, i64 begin, i64 end, void *scratch) {
                   first = group % phases + j * p->h_dilation;
         items = tk_min(end - item, job->phase_rows - j);
         const i64 count = tk_min(items, tk_ceil_div(job->dense_rows - first, p->h_dilation));
-        if (count > 0) FOR_DTYPE(T, p->out_dtype, sweep(job, group / phases, first, count, scratch, T));
+        if (count > 0) FOR_DTYPE(T, p->out_dtype, slide_down(job, group / phases, first, count, scratch, T));
     }
 }
 
@@ -233,20 +233,16 @@ static void small_rows(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int flat_morphology(const void *params, void *const *buffers) {
+static int flat_morphology(const void *params, const void *buffers) {
     const flat_params *p = params;
     const i64 pixel = p->channels * tk_itemsize(p->out_dtype);
     const i64 dense_rows = (p->h_out - 1) * p->h_stride + 1, dense_width = (p->w_out - 1) * p->w_stride + 1;
     const i64 padded_bytes = (dense_width + (p->w_taps - 1) * p->w_dilation) * pixel;
-    const flat_job job = {p,
-                          buffers[0],
-                          buffers[1],
-                          buffers[2],
-                          dense_rows,
-                          tk_ceil_div(dense_rows, p->h_dilation),
-                          dense_width * pixel,
-                          padded_bytes,
-                          tk_round_up(padded_bytes + 2 * VBYTES, 64)};
+    const flat_buffers *b = buffers;
+    const flat_job job = {.p = p, .out = b->out, .x = b->x, .chords = b->footprint,
+                          .dense_rows = dense_rows, .phase_rows = tk_ceil_div(dense_rows, p->h_dilation),
+                          .dense_bytes = dense_width * pixel, .padded_bytes = padded_bytes,
+                          .pitch = tk_round_up(padded_bytes + 2 * VBYTES, 64)};
     const int small = !p->chords && !p->offset && p->dtype == p->out_dtype && p->w_stride == 1 &&
                       tk_max(p->h_taps, p->w_taps) <= DIRECT_ROWS;
     if (small && tk_min(p->w_size, p->w_out) * pixel >= VBYTES)
@@ -259,4 +255,4 @@ static int flat_morphology(const void *params, void *const *buffers) {
     return tk_parallel_for(items, grain, (p->h_taps + 2) * job.pitch, flat_rows, &job);
 }
 
-TK_EXPORT(flat, TK_KERNEL(flat_morphology, flat_params));
+TK_EXPORT(morphology_flat, TK_KERNEL(flat_morphology, flat_params, flat_buffers));

@@ -7,17 +7,23 @@
 
 /* `dense` says that sums across are taken at every position of a zero-padded row, which fills the
  * lanes when pixels are narrow. */
-TK_PARAMS(pool_params, WINDOW_FIELDS, dtype, backward, dense, d_step, h_step, w_step);
-
-typedef struct {
-    i64 first, count;
-} run;
+/* `depth`, `height` and `width` are the result's: the window's outputs, or if `backward` its inputs. */
+TK_PARAMS(pool_params, WINDOW_FIELDS, dtype, backward, dense, d_step, h_step, w_step, depth, height, width);
+TK_BUFFERS(pool_buffers,
+    float *out TK_LENGTH(batch * depth * height * width * channels);
+    const TK_TYPED(dtype) *source;
+    const window_run *deep TK_LENGTH(depth);
+    const window_run *down TK_LENGTH(height);
+    const window_run *across TK_LENGTH(width);
+    const float *d_share TK_LENGTH(d_out);
+    const float *h_share TK_LENGTH(h_out);
+    const float *w_share;);
 
 typedef struct {
     const pool_params *p;
     float *out;
     const void *source;
-    const run *deep, *down, *across;          /* by result position */
+    const window_run *deep, *down, *across;          /* by result position */
     const float *d_share, *h_share, *w_share; /* one over each window's count; across, repeated per channel if dense */
     i64 depth, height, width;                 /* of the result */
     i64 source_depth, source_height, source_width;
@@ -95,7 +101,7 @@ static void sum_rows(float *out, const rows *r, i64 n, float scale, const float 
     }
 }
 
-TK_INLINE rows run_of(const void *base, run r, i64 size, i64 step, const float *shares, i64 dtype, int distant) {
+TK_INLINE rows run_of(const void *base, window_run r, i64 size, i64 step, const float *shares, i64 dtype, int distant) {
     const rows result = {element(base, r.first * size, dtype), step * size, r.count,
                          shares ? shares + r.first : NULL,     step,        distant};
     return result;
@@ -107,7 +113,7 @@ static void sum_down(float *out, const pool_job *job, i64 image, i64 z, i64 y, c
                      i64 *labels) {
     const pool_params *p = job->p;
     const i64 n = job->source_width * p->channels, plane_size = job->source_height * n;
-    const run deep = job->deep[z], down = job->down[y];
+    const window_run deep = job->deep[z], down = job->down[y];
     const void *volume = element(job->source, image * job->source_depth * plane_size, p->dtype);
     const float *d_shares = p->backward ? job->d_share : NULL, *h_shares = p->backward ? job->h_share : NULL;
     if (deep.count == 1) {
@@ -172,7 +178,7 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
         if (y == job->height) y = 0, z++;
         if (z == job->depth) z = 0, image++;
         float *out = stream ? finished : job->out + item * n;
-        const run deep = job->deep[z], down = job->down[y];
+        const window_run deep = job->deep[z], down = job->down[y];
         const float scale = p->backward ? 1 : job->d_share[z] * job->h_share[y];
         if (!deep.count || !down.count) {
             memset(out, 0, (size_t)n * sizeof(float));
@@ -203,7 +209,7 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
     tk_stream_fence();
 }
 
-static int average_pool(const void *params, void *const *buffers) {
+static int average_pool(const void *params, const void *buffers) {
     const pool_params *p = params;
     const i64 in[3] = {p->d_size, p->h_size, p->w_size}, out[3] = {p->d_out, p->h_out, p->w_out};
     const i64 *result = p->backward ? in : out, *source = p->backward ? out : in;
@@ -211,15 +217,17 @@ static int average_pool(const void *params, void *const *buffers) {
     const i64 widest = p->dense ? tk_max(p->w_before + p->w_size, (p->w_out - 1) * p->w_stride + 1) + reach
                                 : tk_max(source[2], result[2]);
     const i64 ring_rows = p->d_taps > 1 ? tk_min((tk_min(p->h_taps, source[1]) - 1) * p->h_step + 1, source[1]) : 0;
-    const pool_job job = {p,          buffers[0], buffers[1], buffers[2],
-                          buffers[3], buffers[4], buffers[5], buffers[6],
-                          buffers[7], result[0],  result[1],  result[2],
-                          source[0],  source[1],  source[2],  tk_round_up(widest * p->channels + 2 * VL, 16),
-                          ring_rows};
+    const pool_buffers *b = buffers;
+    const pool_job job = {.p = p, .out = b->out, .source = b->source,
+                          .deep = b->deep, .down = b->down, .across = b->across,
+                          .d_share = b->d_share, .h_share = b->h_share, .w_share = b->w_share,
+                          .depth = p->depth, .height = p->height, .width = p->width,
+                          .source_depth = source[0], .source_height = source[1], .source_width = source[2],
+                          .row_size = tk_round_up(widest * p->channels + 2 * VL, 16), .ring_rows = ring_rows};
     const i64 items = p->batch * result[0] * result[1];
     const i64 work = p->batch * p->channels * (in[0] * in[1] * in[2] + out[0] * out[1] * out[2]);
     return tk_parallel_for(items, tk_grain(work / items), 4 * (4 + 2 * ring_rows) * job.row_size + 16 * ring_rows,
                            pool_rows, &job);
 }
 
-TK_EXPORT(pool, TK_KERNEL(average_pool, pool_params));
+TK_EXPORT(pool_average, TK_KERNEL(average_pool, pool_params, pool_buffers));

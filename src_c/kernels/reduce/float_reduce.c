@@ -6,6 +6,12 @@
 #include "lines.h"
 
 TK_PARAMS(reduce_params, op, outer, size, inner, chunk, fold, divisor);
+TK_BUFFERS(reduce_buffers,
+    float *out;
+    const float *x TK_LENGTH(outer * size * inner););
+TK_BUFFERS(argmax_buffers,
+    int32_t *out TK_LENGTH(outer * inner);
+    const float *x TK_LENGTH(outer * size * inner););
 
 enum { STRIP = 2048, BAND = 8, SHORT_LINE = 16 };
 
@@ -17,10 +23,10 @@ typedef struct {
 
 #define FOR_OP(op, ...)                                             \
     do {                                                            \
-        if ((op) == SUM) { enum { OP = SUM }; __VA_ARGS__; }        \
-        else if ((op) == PRODUCT) { enum { OP = PRODUCT }; __VA_ARGS__; }   \
-        else if ((op) == MAXIMUM) { enum { OP = MAXIMUM }; __VA_ARGS__; }   \
-        else { enum { OP = MINIMUM }; __VA_ARGS__; }                \
+        if ((op) == TK_SUM) { enum { OP = TK_SUM }; __VA_ARGS__; }        \
+        else if ((op) == TK_PRODUCT) { enum { OP = TK_PRODUCT }; __VA_ARGS__; }   \
+        else if ((op) == TK_MAXIMUM) { enum { OP = TK_MAXIMUM }; __VA_ARGS__; }   \
+        else { enum { OP = TK_MINIMUM }; __VA_ARGS__; }                \
     } while (0)
 
 TK_NOINLINE double combine_line(int op, const float *x, i64 n) {
@@ -109,9 +115,10 @@ static void reduce_columns(const void *context, i64 begin, i64 end, void *scratc
     }
 }
 
-static int reduce_floats(const void *params, void *const *buffers) {
+static int reduce_floats(const void *params, const void *buffers) {
     const reduce_params *p = params;
-    const reduce_job job = {p, buffers[0], buffers[1]};
+    const reduce_buffers *b = buffers;
+    const reduce_job job = {.p = p, .out = b->out, .x = b->x};
     const i64 pieces = p->outer * tk_ceil_div(p->size, p->chunk), rows = tk_min(p->chunk, p->size);
     if (p->size <= SHORT_LINE && p->inner < 4)
         return tk_parallel_for(tk_ceil_div(p->outer * p->inner, VL), tk_grain(VL * rows), 0, reduce_groups, &job);
@@ -122,11 +129,11 @@ static int reduce_floats(const void *params, void *const *buffers) {
 
 /* Whether `value` takes the place of `best`, which came before it. The first NaN keeps its place. */
 TK_INLINE vm beats(int op, vf value, vf best) {
-    return vm_and(vf_eq(best, best), vm_not(op == MAXIMUM ? vf_le(value, best) : vf_le(best, value)));
+    return vm_and(vf_eq(best, best), vm_not(op == TK_MAXIMUM ? vf_le(value, best) : vf_le(best, value)));
 }
 
 /* Finds the best block by its extreme alone, and then looks into that one. */
-static void locate_in_rows(const void *context, i64 begin, i64 end, void *scratch) {
+static void argmax_in_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const int op = (int)job->p->op;
     const i64 size = job->p->size;
@@ -137,7 +144,7 @@ static void locate_in_rows(const void *context, i64 begin, i64 end, void *scratc
         i64 at = 0;
         for (i64 i = 0; i < size && best == best; i += LINE_BLOCK) {
             const float value = (float)combine_line(op, x + i, tk_min(LINE_BLOCK, size - i));
-            if (!(op == MAXIMUM ? value <= best : value >= best)) best = value, at = i;
+            if (!(op == TK_MAXIMUM ? value <= best : value >= best)) best = value, at = i;
         }
         unsigned found = 0;
         for (; at < size; at += VL) {
@@ -149,7 +156,7 @@ static void locate_in_rows(const void *context, i64 begin, i64 end, void *scratc
     }
 }
 
-static void locate_in_groups(const void *context, i64 begin, i64 end, void *scratch) {
+static void argmax_in_groups(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const reduce_params *p = job->p;
     const i64 lines = p->outer * p->inner;
@@ -167,7 +174,7 @@ static void locate_in_groups(const void *context, i64 begin, i64 end, void *scra
     }
 }
 
-static void locate_in_columns(const void *context, i64 begin, i64 end, void *scratch) {
+static void argmax_in_columns(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const reduce_params *p = job->p;
     const i64 strip = STRIP / 4, strips = tk_ceil_div(p->inner, strip);
@@ -188,17 +195,21 @@ static void locate_in_columns(const void *context, i64 begin, i64 end, void *scr
 }
 
 /* The int32 position of each line's extreme. It takes one pass, so it has no use for chunks. */
-static int locate_floats(const void *params, void *const *buffers) {
+static int argmax_floats(const void *params, const void *buffers) {
     const reduce_params *p = params;
-    const reduce_job job = {p, buffers[0], buffers[1]};
+    const argmax_buffers *b = buffers;
+    const reduce_job job = {.p = p, .out = b->out, .x = b->x};
     if (p->size <= 4 * SHORT_LINE && p->inner < VL)
-        return tk_parallel_for(tk_ceil_div(p->outer * p->inner, VL), tk_grain(VL * p->size), 0, locate_in_groups, &job);
-    if (p->inner == 1) return tk_parallel_for(p->outer, tk_grain(p->size), 0, locate_in_rows, &job);
+        return tk_parallel_for(tk_ceil_div(p->outer * p->inner, VL), tk_grain(VL * p->size), 0, argmax_in_groups, &job);
+    if (p->inner == 1) return tk_parallel_for(p->outer, tk_grain(p->size), 0, argmax_in_rows, &job);
     return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP / 4), tk_grain(p->size * tk_min(p->inner, STRIP / 4)),
-                           2 * STRIP, locate_in_columns, &job);
+                           2 * STRIP, argmax_in_columns, &job);
 }
 
 TK_PARAMS(scan_params, op, outer, size, inner, exclusive, reverse);
+TK_BUFFERS(scan_buffers,
+    float *out TK_LENGTH(outer * size * inner);
+    const float *x TK_LENGTH(outer * size * inner););
 
 typedef struct {
     const scan_params *p;
@@ -226,18 +237,20 @@ static void scan_strips(const void *context, i64 begin, i64 end, void *scratch) 
     for (i64 item = begin; item < end; item++) {
         const i64 column = item % strips * strip, at = item / strips * p->size * p->inner + column;
         const i64 width = tk_min(strip, p->inner - column);
-        if (p->op == SUM) scan_strip(SUM, p, job->out + at, job->x + at, width, scratch);
-        else scan_strip(PRODUCT, p, job->out + at, job->x + at, width, scratch);
+        if (p->op == TK_SUM) scan_strip(TK_SUM, p, job->out + at, job->x + at, width, scratch);
+        else scan_strip(TK_PRODUCT, p, job->out + at, job->x + at, width, scratch);
     }
 }
 
 /* Running sums or products, kept in doubles. */
-static int scan_floats(const void *params, void *const *buffers) {
+static int scan_floats(const void *params, const void *buffers) {
     const scan_params *p = params;
-    const scan_job job = {p, buffers[0], buffers[1]};
+    const scan_buffers *b = buffers;
+    const scan_job job = {.p = p, .out = b->out, .x = b->x};
     return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP / 4), tk_grain(p->size * tk_min(p->inner, STRIP / 4)),
                            2 * STRIP, scan_strips, &job);
 }
 
-TK_EXPORT(reduce, TK_KERNEL(reduce_floats, reduce_params), TK_KERNEL(locate_floats, reduce_params),
-          TK_KERNEL(scan_floats, scan_params));
+TK_EXPORT(reduce_floats, TK_KERNEL(reduce_floats, reduce_params, reduce_buffers),
+          TK_KERNEL(argmax_floats, reduce_params, argmax_buffers),
+          TK_KERNEL(scan_floats, scan_params, scan_buffers));

@@ -1,13 +1,12 @@
-/* Sums, maxima and minima of integers and bools, in the passes that reduce.c describes. */
+/* Sums, maxima and minima of integers and bools, in the passes that float_reduce.c describes. */
 #include "runtime/parallel.h"
 
-/* These match tensorkit/backends/cpu/reduce.py. */
-enum { TK_BOOL = TK_I32 + 1, TK_I64, TYPES };
-enum { SUM, MAXIMUM = 2, MINIMUM };
+TK_PARAMS(reduce_params, op, type, out_type, outer, size, inner, chunk, fold, divisor);
+TK_BUFFERS(reduce_buffers,
+    TK_TYPED(out_type) *out;
+    const TK_TYPED(type) *x TK_LENGTH(outer * size * inner););
 
-TK_PARAMS(tally_params, op, type, out_type, outer, size, inner, chunk, fold, divisor);
-
-enum { STRIP = 1024, BLOCK = 32, SHORT_SLAB = 128 };
+enum { STRIP = TK_FOLDED_ROW, BLOCK = 32, SHORT_SLAB = 128 };
 
 /* A total is just wide enough for the rows of one chunk that share it. */
 typedef struct {
@@ -17,7 +16,7 @@ typedef struct {
     /* The same for `slabs` contiguous blocks of rows, giving int64, from inputs and from totals. */
     void (*slabs)(i64 *out, const void *x, i64 slabs, i64 rows, i64 width);
     void (*totals)(i64 *out, const void *x, i64 slabs, i64 rows, i64 width);
-} tally;
+} reducer;
 
 #define SLABS(name, T, READ, COMBINE)                                               \
     static void name(i64 *out, const void *values, i64 slabs, i64 rows, i64 width) { \
@@ -31,7 +30,7 @@ typedef struct {
     }
 
 /* The inner loops' fixed length lets compilers vectorise them. */
-#define TALLY(name, T, Total, READ, COMBINE)                                                        \
+#define REDUCER(name, T, Total, READ, COMBINE)                                                      \
     static void name##_row(Total *restrict totals, const T *restrict x, i64 width, int fresh) {     \
         i64 i = 0;                                                                                  \
         for (; fresh && i + BLOCK <= width; i += BLOCK)                                             \
@@ -45,7 +44,7 @@ typedef struct {
     }                                                                                               \
     SLABS(name##_slabs, T, READ, COMBINE)                                                           \
     SLABS(name##_totals, Total, AS_IS, COMBINE)                                                     \
-    static const tally name = {sizeof(T), name##_rows, name##_slabs, name##_totals}
+    static const reducer name = {sizeof(T), name##_rows, name##_slabs, name##_totals}
 
 #define AS_IS(v) (v)
 #define TRUTH(v) ((v) != 0)
@@ -53,32 +52,31 @@ typedef struct {
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 
-TALLY(sum_u8, uint8_t, uint16_t, AS_IS, ADD);
-TALLY(sum_u16, uint16_t, uint32_t, AS_IS, ADD);
-TALLY(sum_i32, int32_t, i64, AS_IS, ADD);
-TALLY(sum_bool, uint8_t, uint16_t, TRUTH, ADD);
-TALLY(sum_i64, i64, i64, AS_IS, ADD);
-TALLY(max_u8, uint8_t, uint8_t, AS_IS, LARGER);
-TALLY(max_u16, uint16_t, uint16_t, AS_IS, LARGER);
-TALLY(max_i32, int32_t, int32_t, AS_IS, LARGER);
-TALLY(min_u8, uint8_t, uint8_t, AS_IS, SMALLER);
-TALLY(min_u16, uint16_t, uint16_t, AS_IS, SMALLER);
-TALLY(min_i32, int32_t, int32_t, AS_IS, SMALLER);
+REDUCER(sum_u8, uint8_t, uint16_t, AS_IS, ADD);
+REDUCER(sum_u16, uint16_t, uint32_t, AS_IS, ADD);
+REDUCER(sum_i32, int32_t, i64, AS_IS, ADD);
+REDUCER(sum_bool, uint8_t, uint16_t, TRUTH, ADD);
+REDUCER(sum_i64, i64, i64, AS_IS, ADD);
+REDUCER(max_u8, uint8_t, uint8_t, AS_IS, LARGER);
+REDUCER(max_u16, uint16_t, uint16_t, AS_IS, LARGER);
+REDUCER(max_i32, int32_t, int32_t, AS_IS, LARGER);
+REDUCER(min_u8, uint8_t, uint8_t, AS_IS, SMALLER);
+REDUCER(min_u16, uint16_t, uint16_t, AS_IS, SMALLER);
+REDUCER(min_i32, int32_t, int32_t, AS_IS, SMALLER);
 
-static const tally *const tallies[MINIMUM + 1][TYPES] = {
-    {NULL, &sum_u8, &sum_u16, &sum_i32, &sum_bool, &sum_i64},
-    {NULL},
-    {NULL, &max_u8, &max_u16, &max_i32, &max_u8},
-    {NULL, &min_u8, &min_u16, &min_i32, &min_u8},
+static const reducer *const reducers[][TK_DTYPE_COUNT] = {
+    [TK_SUM] = {[TK_U8] = &sum_u8, [TK_U16] = &sum_u16, [TK_I32] = &sum_i32, [TK_BOOL] = &sum_bool, [TK_I64] = &sum_i64},
+    [TK_MAXIMUM] = {[TK_U8] = &max_u8, [TK_U16] = &max_u16, [TK_I32] = &max_i32, [TK_BOOL] = &max_u8},
+    [TK_MINIMUM] = {[TK_U8] = &min_u8, [TK_U16] = &min_u16, [TK_I32] = &min_i32, [TK_BOOL] = &min_u8},
 };
 
 typedef struct {
-    const tally_params *p;
+    const reduce_params *p;
     void *out;
     const char *x;
-} tally_job;
+} reduce_job;
 
-static void store_results(const tally_job *job, i64 at, const i64 *results, i64 n) {
+static void store_results(const reduce_job *job, i64 at, const i64 *results, i64 n) {
     const i64 type = job->p->out_type;
     const double divisor = (double)job->p->divisor;
 #define STORE(T, value) for (i64 i = 0; i < n; i++) ((T *)job->out)[at + i] = (T)(value)
@@ -91,10 +89,10 @@ static void store_results(const tally_job *job, i64 at, const i64 *results, i64 
 #undef STORE
 }
 
-static void tally_slabs(const void *context, i64 begin, i64 end, void *scratch) {
-    const tally_job *job = context;
-    const tally_params *p = job->p;
-    const tally *t = tallies[p->op][p->type];
+static void reduce_slabs(const void *context, i64 begin, i64 end, void *scratch) {
+    const reduce_job *job = context;
+    const reduce_params *p = job->p;
+    const reducer *t = reducers[p->op][p->type];
     for (i64 slab = begin; slab < end; slab += STRIP / p->inner) {
         const i64 slabs = tk_min(STRIP / p->inner, end - slab);
         t->slabs(scratch, job->x + slab * p->size * p->inner * t->bytes, slabs, p->size, p->inner);
@@ -103,10 +101,10 @@ static void tally_slabs(const void *context, i64 begin, i64 end, void *scratch) 
 }
 
 /* Rows that are too short to fill the lanes are taken `fold` at a time, as one longer row. */
-static void tally_columns(const void *context, i64 begin, i64 end, void *scratch) {
-    const tally_job *job = context;
-    const tally_params *p = job->p;
-    const tally *t = tallies[p->op][p->type];
+static void reduce_columns(const void *context, i64 begin, i64 end, void *scratch) {
+    const reduce_job *job = context;
+    const reduce_params *p = job->p;
+    const reducer *t = reducers[p->op][p->type];
     const i64 chunks = tk_ceil_div(p->size, p->chunk), strips = tk_ceil_div(p->inner, STRIP), inner = p->inner;
     i64 *results = scratch, *totals = results + STRIP;
     for (i64 item = begin; item < end; item++) {
@@ -121,15 +119,16 @@ static void tally_columns(const void *context, i64 begin, i64 end, void *scratch
     }
 }
 
-/* `fold * inner` is at most STRIP if `fold` is above 1, and `chunk` at most 256 `fold`. */
-static int reduce_integers(const void *params, void *const *buffers) {
-    const tally_params *p = params;
-    const tally_job job = {p, buffers[0], buffers[1]};
+/* `fold * inner` is at most STRIP if `fold` is above 1, and `chunk` at most TK_CHUNK_ROWS `fold`. */
+static int reduce_integers(const void *params, const void *buffers) {
+    const reduce_params *p = params;
+    const reduce_buffers *b = buffers;
+    const reduce_job job = {.p = p, .out = b->out, .x = b->x};
     if (p->size * p->inner <= SHORT_SLAB && p->inner < BLOCK)
-        return tk_parallel_for(p->outer, tk_grain(p->size * p->inner), 8 * STRIP, tally_slabs, &job);
+        return tk_parallel_for(p->outer, tk_grain(p->size * p->inner), 8 * STRIP, reduce_slabs, &job);
     const i64 items = p->outer * tk_ceil_div(p->size, p->chunk) * tk_ceil_div(p->inner, STRIP);
     const i64 grain = tk_grain(tk_min(p->chunk, p->size) * tk_min(p->inner, STRIP) / 4);
-    return tk_parallel_for(items, grain, 16 * STRIP, tally_columns, &job);
+    return tk_parallel_for(items, grain, 16 * STRIP, reduce_columns, &job);
 }
 
-TK_EXPORT(tally, TK_KERNEL(reduce_integers, tally_params));
+TK_EXPORT(reduce_integers, TK_KERNEL(reduce_integers, reduce_params, reduce_buffers));

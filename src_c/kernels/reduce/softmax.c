@@ -3,6 +3,9 @@
 #include "kernels/shared/vmath.h"
 
 TK_PARAMS(softmax_params, outer, size, inner, logarithm, stream);
+TK_BUFFERS(softmax_buffers,
+    float *out TK_LENGTH(outer * size * inner);
+    const float *x TK_LENGTH(outer * size * inner););
 
 enum { STRIP = 256, SHORT_LINE = 32, GROUPS = 4, CACHED_LINE = 16384 };
 
@@ -32,7 +35,7 @@ TK_INLINE double exponentials(float *out, const float *x, i64 n, vf top, const f
             store_some(out + i, a, stop - i);
             sum = vf_add(sum, a);
         }
-        total += combine_lanes(SUM, sum);
+        total += combine_lanes(TK_SUM, sum);
     }
     return total;
 }
@@ -56,7 +59,7 @@ static void softmax_rows(const void *context, i64 begin, i64 end, void *scratch)
     for (i64 row = begin; row < end; row++) {
         const float *x = job->x + row * n;
         float *out = job->out + row * n, *powers = stream ? scratch : out;
-        const vf top = K(combine_block(MAXIMUM, x, n));
+        const vf top = K(combine_block(TK_MAXIMUM, x, n));
         const vf total = K((float)exponentials(powers, x, n, top, row + 1 < end ? x + n : x));
         if (job->p->logarithm) rescale(out, x, n, top, K(1), vf_neg(vf_log(total)), stream);
         else rescale(out, powers, n, K(0), vf_div(K(1), total), K(0), stream);
@@ -120,9 +123,10 @@ static void softmax_groups(const void *context, i64 begin, i64 end, void *scratc
     }
 }
 
-static int softmax(const void *params, void *const *buffers) {
+static int softmax(const void *params, const void *buffers) {
     const softmax_params *p = params;
-    const softmax_job job = {p, buffers[0], buffers[1]};
+    const softmax_buffers *b = buffers;
+    const softmax_job job = {.p = p, .out = b->out, .x = b->x};
     if (p->size <= SHORT_LINE && p->inner < VL)
         return tk_parallel_for(tk_ceil_div(p->outer * p->inner, GROUPS * VL), tk_grain(4 * GROUPS * VL * p->size),
                                GROUPS * VBYTES * p->size, softmax_groups, &job);
@@ -132,4 +136,4 @@ static int softmax(const void *params, void *const *buffers) {
                            softmax_columns, &job);
 }
 
-TK_EXPORT(softmax, TK_KERNEL(softmax, softmax_params));
+TK_EXPORT(reduce_softmax, TK_KERNEL(softmax, softmax_params, softmax_buffers));

@@ -7,6 +7,11 @@
 
 /* Both radii are at least 1, and less than their side. A row is at least STEP values long. */
 TK_PARAMS(blur_params, batch, height, width, channels, dtype, radius_y, radius_x);
+TK_BUFFERS(blur_buffers,
+    TK_TYPED(dtype) *out TK_LENGTH(batch * height * width * channels);
+    const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
+    const float *down TK_LENGTH(2 * radius_y + 1);
+    const float *across TK_LENGTH(2 * radius_x + 1););
 
 enum { ROWS = 4, STEP = 4 * VL };
 
@@ -103,14 +108,15 @@ static void blur_blocks(const void *context, i64 begin, i64 end, void *scratch) 
     }
 }
 
-static int blur(const void *params, void *const *buffers) {
+static int blur(const void *params, const void *buffers) {
     const blur_params *p = params;
     const i64 values = p->width * p->channels, margin = tk_round_up(p->radius_x * p->channels, 16);
-    const blur_job job = {p,          buffers[0], buffers[1], buffers[2],
-                          buffers[3], values,     margin,     tk_round_up(values, 16) + 2 * margin};
+    const blur_buffers *b = buffers;
+    const blur_job job = {.p = p, .out = b->out, .images = b->images, .down = b->down, .across = b->across,
+                          .values = values, .margin = margin, .pitch = tk_round_up(values, 16) + 2 * margin};
     const i64 scratch = ROWS * job.pitch * (i64)sizeof(float) + (2 * p->radius_y + ROWS) * (i64)sizeof(void *);
     const i64 grain = tk_grain(ROWS * values * (p->radius_x + p->radius_y + 2) / 4);
     return tk_parallel_for(p->batch * tk_ceil_div(p->height, ROWS), grain, scratch, blur_blocks, &job);
 }
 
-TK_EXPORT(blur, TK_KERNEL(blur, blur_params));
+TK_EXPORT(resample_blur, TK_KERNEL(blur, blur_params, blur_buffers));

@@ -13,13 +13,19 @@
 
 TK_PARAMS(resample_params, batch, depth, height, width, channels, out_depth, out_height, out_width, in_dtype, out_dtype,
           keeps_width, long_down, long_across);
+TK_BUFFERS(resample_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_depth * out_height * out_width * channels);
+    const TK_TYPED(in_dtype) *x TK_LENGTH(batch * depth * height * width * channels);
+    const band_run *depth_runs TK_LENGTH(out_depth);
+    const band_run *height_runs TK_LENGTH(out_height);
+    const band_run *width_runs TK_LENGTH(out_width);
+    const float *depth_weights;
+    const float *height_weights;
+    const float *width_weights;);
 
 /* Inputs [first, first + count), whose weights start at index `weights` of the axis's table. */
 typedef struct {
-    i64 first, count, weights;
-} run;
-typedef struct {
-    const run *runs;
+    const band_run *runs;
     const float *weights;
 } band;
 
@@ -54,7 +60,7 @@ typedef struct {
 static source source_of(const resample_job *job, i64 row) {
     const resample_params *p = job->p;
     const i64 slice = row / p->out_height;
-    const run z = job->depth.runs[slice % p->out_depth], y = job->height.runs[row % p->out_height];
+    const band_run z = job->depth.runs[slice % p->out_depth], y = job->height.runs[row % p->out_height];
     const source s = {job->in + (slice / p->out_depth * p->depth + z.first) * job->slice_bytes,
                       job->depth.weights + z.weights,
                       job->height.weights + y.weights,
@@ -177,7 +183,7 @@ static void blend_rows(const resample_job *job, const source *rows, i64 count, i
 TK_INLINE void blend_vectors(const band *width, i64 x, i64 end, const float *tile, i64 tile_first, i64 size, float *out,
                              int vectors) {
     for (; x < end; x++, out += size) {
-        const run r = width->runs[x];
+        const band_run r = width->runs[x];
         const float *pixel = tile + (r.first * size - tile_first), *weights = width->weights + r.weights;
         vf sums[8];
         TK_UNROLL for (int k = 0; k < vectors; k++) sums[k] = vf_zero();
@@ -196,7 +202,7 @@ TK_NOINLINE void blend_pixels(const resample_job *job, i64 x, i64 end, const flo
     if (job->p->long_across) {
         static const float one = 1;
         for (; x < end; x++, out += size) {
-            const run r = width.runs[x];
+            const band_run r = width.runs[x];
             const source s = {
                 BYTES(tile + (r.first * size - tile_first)), &one, width.weights + r.weights, 1, 0, r.count};
             blend_long_run(&s, 0, size * 4, TK_F32, 0, size, out);
@@ -276,7 +282,7 @@ typedef struct {
 /* What the strip of outputs from `x` reads, lengthened to whole steps of the row pass past `held`. */
 static span span_of(const resample_job *job, i64 x, i64 held) {
     const resample_params *p = job->p;
-    const run last = job->width.runs[tk_min(x + job->strip, p->out_width) - 1];
+    const band_run last = job->width.runs[tk_min(x + job->strip, p->out_width) - 1];
     const i64 first = job->width.runs[x].first * p->channels, from = tk_max(first, held);
     const i64 missing = tk_max((last.first + last.count) * p->channels - from, 0);
     const span s = {first, tk_min(from + tk_round_up(missing, STEP), p->width * p->channels)};
@@ -369,12 +375,15 @@ static void resample_blocks(const void *context, i64 begin, i64 end, void *scrat
     }
 }
 
-static int resample(const void *params, void *const *buffers) {
+static int resample(const void *params, const void *buffers) {
     const resample_params *p = params;
     const i64 channels = p->channels, row_bytes = p->width * channels * tk_itemsize(p->in_dtype);
-    resample_job job = {
-        p, buffers[0], buffers[1], {buffers[2], buffers[3]}, {buffers[4], buffers[5]}, {buffers[6], buffers[7]}, 2,
-        1, 0,          row_bytes,  row_bytes * p->height};
+    const resample_buffers *b = buffers;
+    resample_job job = {.p = p, .out = b->out, .in = b->x,
+                        .depth = {.runs = b->depth_runs, .weights = b->depth_weights},
+                        .height = {.runs = b->height_runs, .weights = b->height_weights},
+                        .width = {.runs = b->width_runs, .weights = b->width_weights},
+                        .rows = 2, .strip = 1, .row_bytes = row_bytes, .slice_bytes = row_bytes * p->height};
     if (!p->keeps_width && channels < WIDE) {
         /* Enough rows that a pixel of the tile is several vectors, whose sums hide each other's latency. */
         job.rows = channels == 1 ? 4 * VL : channels == 2 ? 2 * VL : VL;
@@ -395,4 +404,4 @@ static int resample(const void *params, void *const *buffers) {
                            scratch_floats(&job) * (i64)sizeof(float), resample_blocks, &job);
 }
 
-TK_EXPORT(resample, TK_KERNEL(resample, resample_params));
+TK_EXPORT(resample, TK_KERNEL(resample, resample_params, resample_buffers));

@@ -9,6 +9,14 @@
 /* `shuffled` says that the column tables describe quads of output elements rather than pixels.
  * `halved` says that every output pixel is the mean of a 2x2 block. */
 TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, halved);
+TK_BUFFERS(resize_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_height * out_width * channels);
+    const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
+    const i64 *top TK_LENGTH(out_height);
+    const float *down TK_LENGTH(out_height);
+    const int32_t *left;
+    const float *across;
+    TK_OPTIONAL const int32_t *picks;);
 
 typedef struct {
     const resize_params *p;
@@ -289,10 +297,11 @@ static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) 
     tk_stream_fence();
 }
 
-static int resize_bilinear(const void *params, void *const *buffers) {
+static int resize_bilinear(const void *params, const void *buffers) {
     const resize_params *p = params;
-    const resize_job job = {p,          buffers[0], buffers[1], buffers[2],
-                            buffers[3], buffers[4], buffers[5], p->shuffled ? buffers[6] : NULL};
+    const resize_buffers *b = buffers;
+    const resize_job job = {.p = p, .out = b->out, .images = b->images, .top = b->top, .down = b->down,
+                            .left = b->left, .across = b->across, .picks = b->picks};
     const int shrinks = !p->shuffled && 4 * p->height >= 5 * p->out_height;
     const i64 grain = tk_grain((p->out_width + tk_min(p->width, 8 * p->out_width) / 2) * p->channels);
     const i64 scratch = 8 * cached_row_size(p) + 2 * spare_size(p);
@@ -303,4 +312,4 @@ static int resize_bilinear(const void *params, void *const *buffers) {
                            &job);
 }
 
-TK_EXPORT(resize, TK_KERNEL(resize_bilinear, resize_params));
+TK_EXPORT(resize_bilinear, TK_KERNEL(resize_bilinear, resize_params, resize_buffers));

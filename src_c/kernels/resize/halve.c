@@ -9,6 +9,9 @@
 
 /* At most 4 channels, and input rows of at least 64 bytes. */
 TK_PARAMS(halve_params, batch, out_height, out_width, channels, tent);
+TK_BUFFERS(halve_buffers,
+    uint8_t *out TK_LENGTH(batch * out_height * out_width * channels);
+    const uint8_t *images TK_LENGTH(4 * batch * out_height * out_width * channels););
 
 enum {
     PIECE = 1152, /* input bytes: whole vectors, and whole steps of `decimate`, at any channel count */
@@ -145,12 +148,13 @@ static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int halve(const void *params, void *const *buffers) {
+static int halve(const void *params, const void *buffers) {
     const halve_params *p = params;
-    halve_job job = {p, buffers[0], buffers[1], 2 * p->out_width * p->channels, {0}};
+    const halve_buffers *b = buffers;
+    halve_job job = {.p = p, .out = b->out, .images = b->images, .bytes = 2 * p->out_width * p->channels};
     for (int k = 0; k < 16; k++) job.picks[k] = (uint8_t)((2 * k - k % p->channels) & 15);
     return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 2), (i64)sizeof(piece) + job.bytes,
                            halve_rows, &job);
 }
 
-TK_EXPORT(halve, TK_KERNEL(halve, halve_params));
+TK_EXPORT(resize_halve, TK_KERNEL(halve, halve_params, halve_buffers));

@@ -3,6 +3,11 @@
 #include "simd/simd.h"
 
 TK_PARAMS(nearest_params, batch, height, width, out_height, out_width, pixel_bytes);
+TK_BUFFERS(nearest_buffers,
+    void *out TK_LENGTH(batch * out_height * out_width * pixel_bytes);
+    const void *images TK_LENGTH(batch * height * width * pixel_bytes);
+    const i64 *rows TK_LENGTH(out_height);
+    const i64 *columns TK_LENGTH(out_width););
 
 typedef struct {
     const nearest_params *p;
@@ -46,11 +51,12 @@ static void nearest_rows(const void *context, i64 begin, i64 end, void *scratch)
     }
 }
 
-static int resize_nearest(const void *params, void *const *buffers) {
+static int resize_nearest(const void *params, const void *buffers) {
     const nearest_params *p = params;
-    const nearest_job job = {p, buffers[0], buffers[1], buffers[2], buffers[3]};
+    const nearest_buffers *b = buffers;
+    const nearest_job job = {.p = p, .out = b->out, .images = b->images, .rows = b->rows, .columns = b->columns};
     const i64 grain = tk_grain(p->out_width * tk_ceil_div(p->pixel_bytes, 4));
     return tk_parallel_for(p->batch * p->out_height, grain, 0, nearest_rows, &job);
 }
 
-TK_EXPORT(nearest, TK_KERNEL(resize_nearest, nearest_params));
+TK_EXPORT(resize_nearest, TK_KERNEL(resize_nearest, nearest_params, nearest_buffers));

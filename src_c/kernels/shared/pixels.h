@@ -28,7 +28,7 @@ TK_INLINE void fetch_at(const void *p, i64 bytes) { tk_prefetch((const void *)((
 
 /* Whether a float result should be written with vi_stream: it is too large for a cache, and aligned. */
 TK_INLINE int streams(const void *out, i64 row_size, i64 rows) {
-    return 4 * row_size * rows >= 16 << 20 && row_size % VL == 0 && (uintptr_t)out % VBYTES == 0;
+    return 4 * row_size * rows >= TK_STREAM_BYTES && row_size % VL == 0 && (uintptr_t)out % VBYTES == 0;
 }
 
 TK_INLINE float load_one(const void *p, i64 i, i64 dtype) {

@@ -3,6 +3,17 @@
 
 #include "positions.h"
 
+TK_BUFFERS(image_gradient_buffers,
+    float *out TK_LENGTH(batch * height * width * channels);
+    const float *dy TK_LENGTH(batch * out_height * out_width * channels);
+    const float *transforms TK_LENGTH(8 * matrices););
+TK_BUFFERS(matrix_gradient_buffers,
+    float *out TK_LENGTH(8 * matrices);
+    const float *dy TK_LENGTH(batch * out_height * out_width * channels);
+    const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
+    const float *transforms TK_LENGTH(8 * matrices);
+    const float *fill TK_LENGTH(1););
+
 typedef struct {
     const warp_params *p;
     void *out;
@@ -83,13 +94,14 @@ static void scatter_bands(const void *context, i64 begin, i64 end, void *scratch
     }
 }
 
-static int transform_image_grad(const void *params, void *const *buffers) {
+static int transform_image_grad(const void *params, const void *buffers) {
     const warp_params *p = params;
     const i64 size = p->out_height * p->out_width * (p->channels + 4);
     const i64 for_threads = tk_min(tk_ceil_div(tk_get_num_threads(), p->batch), 1 + size / 65536);
     const i64 for_offsets = tk_ceil_div(p->height, tk_max(1, rows_in_reach(4 * p->width * p->channels)));
     const i64 bands = tk_min(tk_max(for_threads, for_offsets), p->height);
-    const gradient_job job = {p, buffers[0], buffers[1], NULL, buffers[2], 0, bands};
+    const image_gradient_buffers *b = buffers;
+    const gradient_job job = {.p = p, .out = b->out, .dy = b->dy, .matrices = b->transforms, .bands = bands};
     return tk_parallel_for(p->batch * bands, tk_grain(size / bands), 0, scatter_bands, &job);
 }
 
@@ -213,21 +225,24 @@ static void sum_bands(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int transform_matrix_grad(const void *params, void *const *buffers) {
+static int transform_matrix_grad(const void *params, const void *buffers) {
     const warp_params *p = params;
     const i64 bands = tk_ceil_div(p->out_height, TILE_ROWS), items = p->batch * bands, each = items / p->matrices;
     double *sums = malloc((size_t)items * 8 * sizeof(double));
     if (!sums) return TK_NO_MEMORY;
-    const gradient_job job = {p, sums, buffers[1], buffers[2], buffers[3], *(const float *)buffers[4], bands};
+    const matrix_gradient_buffers *b = buffers;
+    const gradient_job job = {.p = p, .out = sums, .dy = b->dy, .images = b->images, .matrices = b->transforms,
+                              .fill = *b->fill, .bands = bands};
     const int status =
         tk_parallel_for(items, tk_grain(TILE_ROWS * p->out_width * (p->channels + 2)), 0, sum_bands, &job);
     for (i64 i = 0; status == TK_OK && i < 8 * p->matrices; i++) {
         double total = 0;
         for (i64 band = 0; band < each; band++) total += sums[(i / 8 * each + band) * 8 + i % 8];
-        ((float *)buffers[0])[i] = (float)total;
+        b->out[i] = (float)total;
     }
     free(sums);
     return status;
 }
 
-TK_EXPORT(transform_grad, TK_KERNEL(transform_image_grad, warp_params), TK_KERNEL(transform_matrix_grad, warp_params));
+TK_EXPORT(warp_gradients, TK_KERNEL(transform_image_grad, warp_params, image_gradient_buffers),
+          TK_KERNEL(transform_matrix_grad, warp_params, matrix_gradient_buffers));

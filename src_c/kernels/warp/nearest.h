@@ -17,7 +17,7 @@ TK_INLINE position shifted(const row_map *map, vf columns) {
 TK_INLINE i64 locate_run(int32_t *offsets, const source *s, row_map map, i64 column, i64 first, i64 count, int affine,
                          i64 bytes) {
     /* A position within half a pixel outside would round inside, but "wrap" sends it elsewhere. */
-    const float margin = s->p->fill_mode == FILL_WRAP, right = (float)s->p->width - margin;
+    const float margin = s->p->fill_mode == TK_FILL_WRAP, right = (float)s->p->width - margin;
     const float top = (float)s->first_row + margin, bottom = s->safe_row + 1 - margin;
     const vi row_bytes = vi_splat((int32_t)s->row_bytes),
              origin = vi_splat((int32_t)(uint32_t)(s->first_row * s->row_bytes));
@@ -46,7 +46,7 @@ TK_INLINE unsigned copy_checked(char *out, const source *s, const row_map *map, 
     const warp_params *p = s->p;
     position at = project(map, columns_from(column));
     vf unused;
-    vm live = p->fill_mode == FILL_CONSTANT ? vm_first(VL) : apply_fill_mode(p, &at.x, &at.y, &unused, &unused);
+    vm live = p->fill_mode == TK_FILL_CONSTANT ? vm_first(VL) : apply_fill_mode(p, &at.x, &at.y, &unused, &unused);
     const vf x = vf_add(at.x, vf_splat(0.5f)), y = vf_add(at.y, vf_splat(0.5f));
     live = vm_and(live, vm_and(between(x, 0, (float)p->width), between(y, 0, (float)p->height)));
     const unsigned bits = vm_bits(live);

@@ -12,7 +12,6 @@
 /* `dtype` is the image's. The fill modes are in the order of FILL_MODES. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
           out_dtype);
-enum { FILL_CONSTANT, FILL_REFLECT, FILL_WRAP, FILL_NEAREST };
 
 enum { SEGMENT = 1024, SHORT_SEGMENT = 256, TILE_ROWS = 32, ALL_LANES = (1 << VL) - 1 };
 
@@ -81,14 +80,14 @@ TK_INLINE vf move_inside(vf c, i64 size, i64 fill_mode, vf *slope) {
     const vf zero = vf_zero(), one = vf_splat(1), n = vf_splat((float)size), last = vf_sub(n, one);
     const vm negative = vf_lt(c, zero);
     *slope = one;
-    if (fill_mode == FILL_REFLECT) {
+    if (fill_mode == TK_FILL_REFLECT) {
         const vf period = vf_add(n, n);
         vf m = vf_select(negative, vf_sub(vf_neg(one), c), c);
         m = vf_sub(m, vf_mul(period, vf_floor(vf_div(m, period))));
         const vm back = vf_le(n, m);
         *slope = vf_mul(vf_select(negative, vf_neg(one), one), vf_select(back, vf_neg(one), one));
         c = vf_select(back, vf_sub(vf_add(n, last), m), m);
-    } else if (fill_mode == FILL_WRAP && size > 1) {
+    } else if (fill_mode == TK_FILL_WRAP && size > 1) {
         const vf turns = vf_floor(vf_div(vf_abs(c), last));
         const vf above = vf_select(vf_lt(last, c), vf_sub(c, vf_mul(n, turns)), c);
         c = vf_select(negative, vf_add(c, vf_mul(n, vf_add(turns, one))), above);
@@ -102,7 +101,7 @@ TK_INLINE vm between(vf c, float low, float high) { return vm_and(vf_le(vf_splat
 
 /* Applies the fill mode. Gives the lanes that are not dead; the others get position 0. */
 TK_INLINE vm apply_fill_mode(const warp_params *p, vf *x, vf *y, vf *x_slope, vf *y_slope) {
-    const int constant = p->fill_mode == FILL_CONSTANT;
+    const int constant = p->fill_mode == TK_FILL_CONSTANT;
     const vm live = constant ? vm_and(between(*x, -1, (float)p->width), between(*y, -1, (float)p->height))
                              : vm_and(vf_lt(vf_abs(*x), vf_splat(INFINITY)), vf_lt(vf_abs(*y), vf_splat(INFINITY)));
     *x = vf_keep(live, *x), *y = vf_keep(live, *y), *x_slope = *y_slope = vf_splat(1);
@@ -227,7 +226,7 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
             tuck_in(&x0, &gx, &fx, right), tuck_in(&y0, &gy, &fy, (float)(p->height - 1));
             gx = vf_keep(live, gx), fx = vf_keep(live, fx);
             done = vm_and(between(x0, 0, right), between(y0, top, bottom));
-            if (p->fill_mode != FILL_CONSTANT) done = vm_and(done, live);
+            if (p->fill_mode != TK_FILL_CONSTANT) done = vm_and(done, live);
         }
         const vi offset = vi_sub(vi_add(vi_mul(vf_trunc_int(y0), vi_splat((int32_t)s->row_bytes)),
                                         vi_mul(vf_trunc_int(x0), vi_splat((int32_t)s->pixel_bytes))),
@@ -312,7 +311,7 @@ TK_INLINE taps taps_of(const source *s, const segment *g, i64 pixel) {
     taps t = {{0}, p->bilinear ? x - (float)x0 : 0, p->bilinear ? y - (float)y0 : 0};
     TK_UNROLL for (int i = 0; i < 4; i++) {
         i64 column = x0 + i % 2, row = y0 + i / 2;
-        if (p->fill_mode != FILL_CONSTANT) column = tk_min(column, p->width - 1), row = tk_min(row, p->height - 1);
+        if (p->fill_mode != TK_FILL_CONSTANT) column = tk_min(column, p->width - 1), row = tk_min(row, p->height - 1);
         if ((uint64_t)column < (uint64_t)p->width && (uint64_t)row < (uint64_t)p->height)
             t.tap[i] = s->pixels + row * s->row_bytes + column * s->pixel_bytes;
     }

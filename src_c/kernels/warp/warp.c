@@ -1,6 +1,12 @@
 /* The projective warp. */
 #include "nearest.h"
 
+TK_BUFFERS(warp_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_height * out_width * channels);
+    const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
+    const float *transforms TK_LENGTH(8 * matrices);
+    const float *fill TK_LENGTH(1););
+
 typedef struct {
     const warp_params *p;
     void *out;
@@ -192,7 +198,7 @@ static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 co
     const i64 elements = count * p->channels;
     const int bytes = p->dtype == TK_U8 && p->out_dtype == TK_U8 && p->channels <= 4;
     segment g;
-    const int all_done = p->bilinear ? locate(&g, s, column, row, count, p->fill_mode != FILL_CONSTANT || s->fill == 0)
+    const int all_done = p->bilinear ? locate(&g, s, column, row, count, p->fill_mode != TK_FILL_CONSTANT || s->fill == 0)
                                      : p->dtype == p->out_dtype;
     const ahead next = plan_ahead(s, out, row);
 
@@ -240,7 +246,7 @@ static i64 dead_run(const source *s, i64 column, i64 step, i64 row, i64 count) {
 /* A rotated image has large empty corners, which need not be located. */
 static void warp_trimmed(char *out, const source *s, i64 column, i64 row, i64 count, int may_overrun, float *scratch) {
     const warp_params *p = s->p;
-    const int trims = count >= SHORT_SEGMENT / 2 && p->fill_mode == FILL_CONSTANT &&
+    const int trims = count >= SHORT_SEGMENT / 2 && p->fill_mode == TK_FILL_CONSTANT &&
                       s->matrix[6] == 0 && s->matrix[7] == 0;
     const i64 before = trims ? dead_run(s, column, 1, row, count) : 0;
     const i64 after = trims && before < count ? dead_run(s, column + count - 1, -1, row, count - before) : 0;
@@ -279,11 +285,12 @@ static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
     }
 }
 
-static int transform(const void *params, void *const *buffers) {
+static int transform(const void *params, const void *buffers) {
     const warp_params *p = params;
-    const warp_job job = {p, buffers[0], buffers[1], buffers[2], *(const float *)buffers[3]};
+    const warp_buffers *b = buffers;
+    const warp_job job = {.p = p, .out = b->out, .images = b->images, .matrices = b->transforms, .fill = *b->fill};
     return tk_parallel_for(p->batch * p->out_height, tk_grain(p->out_width * (p->channels + 2)), 12 * staging_size(p),
                            warp_rows, &job);
 }
 
-TK_EXPORT(transform, TK_KERNEL(transform, warp_params));
+TK_EXPORT(warp, TK_KERNEL(transform, warp_params, warp_buffers));

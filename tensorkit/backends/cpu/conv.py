@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from tensorkit.backends.cpu.backend import launch
-from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed
-from tensorkit.core.dtypes import FLOAT32, INT64
+from tensorkit.backends.cpu.boundary import launch
+from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
+from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
-from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution, sweep_table
+from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.matmul import Product
 
 
 @binder("cpu", *FORWARD)
-def _convolve(plan: Plan[Convolution]) -> Run | None:
+def _convolve(plan: Plan[Convolution]) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan):
         return None
@@ -32,7 +30,7 @@ def _convolve(plan: Plan[Convolution]) -> Run | None:
 
 
 @binder("cpu", *TO_INPUT)
-def _input_gradient(plan: Plan[Convolution]) -> Run | None:
+def _input_gradient(plan: Plan[Convolution]) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan) or not g.has_few_phases:
         return None
@@ -41,8 +39,10 @@ def _input_gradient(plan: Plan[Convolution]) -> Run | None:
             return _depthwise("depthwise", plan, plan.inputs, g, backward=True)
         copies = spec_of((math.prod(plan.shape), g.filters), FLOAT32)
         first = _depthwise("depthwise", copies, plan.inputs, g, backward=True)
-        second = launch("channel_copies", plan, [copies], count=copies.shape[0], copies=g.filters, adds=True)
-        return lambda dy, filter: second(first(dy, filter))
+        second = launch(
+            "channel_copies", plan, {"x": copies}, count=copies.shape[0], copies=g.filters, adds=True
+        )
+        return chain([first, second])
     if g.is_pointwise:
         return multiply(plan, Product((), (), (), g.pixels, g.filters, channels, False, True), plan.inputs)
     return gemm(
@@ -51,7 +51,7 @@ def _input_gradient(plan: Plan[Convolution]) -> Run | None:
 
 
 @binder("cpu", *TO_FILTER)
-def _filter_gradient(plan: Plan[Convolution]) -> Run | None:
+def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan):
         return None
@@ -91,18 +91,18 @@ def _depthwise(
     g: Convolution,
     backward: bool = False,
     splits: int = 1,
-) -> Run:
-    table = np.array(sweep_table(g.sweeps(backward)), INT64)
+) -> Program:
     sizes = {"images": g.window.batch, "channels": g.out_channels, "taps": g.window.taps, "splits": splits}
-    return launch(name, out, inputs, [table], **sizes)
+    return launch(name, out, {"x": inputs[0], "other": inputs[1]}, sweep_tables(g.sweeps(backward)), **sizes)
 
 
-def _on_copies(plan: Plan[Convolution], bind: Callable[[Sequence[Spec]], Run]) -> Run:
+def _on_copies(plan: Plan[Convolution], bind: Callable[[Sequence[Spec]], Program]) -> Program:
     """Bind a depthwise kernel to an input whose channels are repeated, once for each of their filters."""
     (x, other), filters = plan.inputs, plan.geometry.filters
     if filters == 1:
         return bind(plan.inputs)
     copies = spec_of((x.size, filters), FLOAT32)
-    first = launch("channel_copies", copies, [x], count=x.size, copies=filters, adds=False)
-    second = bind([copies, other])
-    return lambda x, other: second(first(x), other)
+    repeat = launch("channel_copies", copies, {"x": x}, count=x.size, copies=filters, adds=False)
+    build = Builder(2)
+    repeated = build.add(repeat, build.inputs[0])
+    return build.program(build.add(bind([copies, other]), repeated, build.inputs[1]))

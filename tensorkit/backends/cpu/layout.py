@@ -1,4 +1,4 @@
-"""Every kernel that only moves elements, as tiles for src_c/kernels/copy.c."""
+"""Every kernel that only moves elements, as tiles for src_c/kernels/layout/copy.c."""
 
 from __future__ import annotations
 
@@ -6,17 +6,13 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from tensorkit.backends.cpu.backend import launch
-from tensorkit.backends.cpu.elementwise import STREAM_FROM
+from tensorkit.backends.cpu.boundary import constant, launch
 from tensorkit.core import registry
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Program
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy
 
-_MAX_INPUTS = 20  # a launch holds only so many buffers
 _LINE = 64  # bytes
 _TILE = 32768  # bytes
 
@@ -27,8 +23,18 @@ class _Axis(NamedTuple):
     write: int
 
 
-def _tiles(copy: Copy, itemsize: int) -> list[int]:
-    """A `copy_header` after its source, and then the outer axes."""
+class _Header(NamedTuple):
+    source: int
+    read: int
+    write: int
+    unit: int
+    first_axis: int
+    rank: int
+    tile_rows: int
+    tile_columns: int
+
+
+def _tiles(copy: Copy, itemsize: int, source: int, first_axis: int) -> tuple[_Header, list[_Axis]]:
     axes = [
         _Axis(size, read * itemsize, write * itemsize)
         for size, read, write in zip(copy.shape, copy.read.strides, copy.write.strides, strict=True)
@@ -53,25 +59,26 @@ def _tiles(copy: Copy, itemsize: int) -> list[int]:
         tile_rows = max(tile_columns // columns.size, 1)
     tile = (min(tile_rows, rows.size), min(tile_columns, columns.size))
     offsets = (copy.read.offset * itemsize, copy.write.offset * itemsize)
-    return [*offsets, unit, len(axes), *tile, *(n for axis in (rows, columns, *axes) for n in axis)]
+    return _Header(source, *offsets, unit, first_axis, len(axes), *tile), [rows, columns, *axes]
 
 
-def _copies(name: str, plan: Plan[Copies]) -> Run | None:
+def _copies(name: str, plan: Plan[Copies]) -> Program | None:
     g, itemsize = plan.geometry, plan.dtype.itemsize
     inputs = plan.inputs[: len(plan.inputs) - len(registry.kernels[name].shape_only)]
-    if len(inputs) > _MAX_INPUTS:
+    if len(inputs) >= constant("MAX_SOURCES"):
         return None
-    table = [
-        n for c in g.copies for n in (len(inputs) if c.source == FILL else c.source, *_tiles(c, itemsize))
-    ]
+    headers, axes = [], list[_Axis]()
+    for copy in g.copies:
+        header, own = _tiles(copy, itemsize, len(inputs) if copy.source == FILL else copy.source, len(axes))
+        headers.append(header)
+        axes += own
     return launch(
         "strided_copies",
         plan,
-        inputs,
-        [np.zeros(1) if g.constant is None else g.constant, np.array(table, np.int64)],
-        copies=len(g.copies),
-        sources=len(inputs) + 1,
-        stream=math.prod(plan.shape) * itemsize >= STREAM_FROM,
+        {f"sources[{i}]": spec for i, spec in enumerate(inputs)},
+        {f"sources[{len(inputs)}]": g.constant, "copies": headers, "axes": axes},
+        count=len(headers),
+        stream=math.prod(plan.shape) * itemsize >= constant("STREAM_BYTES"),
     )
 
 

@@ -5,25 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from tensorkit.backends.cpu.backend import launch
-from tensorkit.core.dtypes import FLOAT32, INT64
+from tensorkit.backends.cpu.boundary import Table, launch
+from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
-from tensorkit.geometry.conv import Sweep, plain_sweeps, sweep_table
+from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.geometry.conv import Sweep, plain_sweeps
 from tensorkit.geometry.matmul import Product
 
 _SMALL = 256  # multiplications in a product that is cheaper to do than to set up
 
 
 @binder("cpu", "BatchMatMul")
-def _matmul(plan: Plan[Product]) -> Run | None:
+def _matmul(plan: Plan[Product]) -> Program | None:
     return multiply(plan, plan.geometry.merged(), plan.inputs) if plan.dtype is FLOAT32 else None
 
 
-def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec]) -> Run:
+def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec]) -> Program:
     # A vector has the same memory either way, so it takes the form that reads fastest.
     g = g._replace(
         transpose_a=g.transpose_a and g.rows > 1 and g.depth > 1,
@@ -31,8 +29,8 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec]) -> Run:
     )
     if (g.rows == 1 and g.transpose_b) or (g.columns == 1 and g.transpose_a):
         flipped = Product(g.batch, g.b_batch, g.a_batch, g.columns, g.depth, g.rows, False, False)
-        run = multiply(plan, flipped, inputs[::-1])
-        return lambda a, b: run(b, a)
+        build = Builder(2)
+        return build.program(build.add(multiply(plan, flipped, inputs[::-1]), *build.inputs[::-1]))
     b_steps = (1, g.depth) if g.transpose_b else (g.columns, 1)
     if g.rows * g.depth * g.columns <= _SMALL:
         return _thin("small_products", plan, inputs, g, b_steps, 1)
@@ -67,15 +65,15 @@ def gemm(
     splits: int = 1,
     transposed: bool = False,
     stack: Sequence[tuple[int, int, int]] = ((1, 0, 0),),
-) -> Run:
-    """Bind src_c/kernels/gemm.c, which says what the arguments mean."""
+) -> Program:
+    """Bind src_c/kernels/matmul/gemm.c, which says what the arguments mean."""
 
-    def bind(out: Spec) -> Run:
+    def bind(out: Spec) -> Program:
         return launch(
             "gemm",
             out,
-            inputs,
-            [np.array(sweep_table(sweeps), INT64), np.array(stack, INT64)],
+            {"a": inputs[0], "b": inputs[1]},
+            {**sweep_tables(sweeps), "stack": _stack_columns(stack)},
             matrices=math.prod(axis[0] for axis in stack),
             images=images,
             channels=channels,
@@ -90,24 +88,35 @@ def gemm(
     return summed(plan, splits, bind)
 
 
-def summed(plan: AnyPlan, splits: int, bind: Callable[[Spec], Run]) -> Run:
+def summed(plan: AnyPlan, splits: int, bind: Callable[[Spec], Program]) -> Program:
     """Bind a kernel that writes `splits` partial results, and add them up."""
     out = spec_of(plan.shape, FLOAT32)
     if splits == 1:
         return bind(out)
     parts = spec_of((splits, out.size), FLOAT32)
-    first, second = bind(parts), launch("add_parts", out, [parts], parts=splits, size=out.size)
-    return lambda a, b: second(first(a, b))
+    return chain([bind(parts), launch("add_parts", out, {"x": parts}, parts=splits, size=out.size)])
+
+
+def sweep_tables(sweeps: Sequence[Sweep]) -> dict[str, Table]:
+    return {
+        "sweeps": [sweep._replace(phases=len(sweep.phases)) for sweep in sweeps],  # type: ignore[arg-type]
+        "phases": [phase for sweep in sweeps for phase in sweep.phases],
+    }
+
+
+def _stack_columns(stack: Sequence[tuple[int, int, int]]) -> Table:
+    size, a_step, b_step = zip(*stack, strict=True)
+    return {"size": size, "a_step": a_step, "b_step": b_step}
 
 
 def _thin(
     name: str, out: AnyPlan | Spec, inputs: Sequence[Spec], g: Product, b_steps: tuple[int, int], splits: int
-) -> Run:
+) -> Program:
     return launch(
         name,
         out,
-        inputs,
-        [np.array(g.stack_table(), INT64)],
+        {"a": inputs[0], "b": inputs[1]},
+        {"stack": _stack_columns(g.stack_table())},
         matrices=g.matrices,
         rows=g.rows,
         depth=g.depth,

@@ -1,25 +1,22 @@
-"""Reductions, running sums and softmax. src_c/kernels/reduce.c explains the passes."""
+"""Reductions, running sums and softmax. src_c/kernels/reduce/float_reduce.c explains the passes."""
 
 from __future__ import annotations
 
-import functools
 import math
 from functools import partial
+from typing import Any
 
-from tensorkit.backends.cpu.backend import launch
-from tensorkit.backends.cpu.elementwise import STREAM_FROM, TYPE_CODES
-from tensorkit.core.dtypes import FLOAT32, INT32, INT64, DType
-from tensorkit.core.plan import Plan, spec_of
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
-_SUM, _PRODUCT, _MAXIMUM, _MINIMUM = range(4)
-_OPS = {"Sum": _SUM, "Mean": _SUM, "Prod": _PRODUCT, "Max": _MAXIMUM, "Min": _MINIMUM}
-_OPS |= {"Any": _MAXIMUM, "All": _MINIMUM}
-_TYPES = {**TYPE_CODES, INT64: 5}
+_OPS = {"Sum": "SUM", "Mean": "SUM", "Prod": "PRODUCT", "Max": "MAXIMUM", "Min": "MINIMUM"}
+_OPS |= {"Any": "MAXIMUM", "All": "MINIMUM"}
+_DTYPES = (*PIXEL_DTYPES, INT32, BOOL)
 _ROW_CHUNK = 1 << 16
-_COLUMN_CHUNK = 256  # rows; their sum in bands of 8 keeps a float's digits, and fits 16 bits for uint8
 
 
 def _cut(lines: Along, dtype: DType) -> tuple[int, int]:
@@ -31,66 +28,78 @@ def _cut(lines: Along, dtype: DType) -> tuple[int, int]:
     fold = lanes // math.gcd(inner, lanes)
     while fold * inner < 256 and 32 * fold <= size:
         fold *= 2
-    if fold * inner > 1024 or (inner >= 8 and size < 8 * fold):
+    if fold * inner > constant("FOLDED_ROW") or (inner >= 8 and size < 8 * fold):
         fold = 1
-    return _COLUMN_CHUNK * fold, fold
+    return constant("CHUNK_ROWS") * fold, fold
 
 
-def _reduce(name: str, plan: Plan[Reduction]) -> Run | None:
+def _reduce(name: str, plan: Plan[Reduction]) -> Program | None:
     op, (source,) = _OPS[name], plan.inputs
     floats = source.dtype is FLOAT32
-    if source.dtype not in TYPE_CODES or (op == _PRODUCT and not floats):
+    if source.dtype not in _DTYPES or (op == "PRODUCT" and not floats):
         return None
-    between = INT64 if op == _SUM and not floats else source.dtype
+    between = INT64 if op == "SUM" and not floats else source.dtype
     passes, steps = list(plan.geometry.passes), []
     while passes:
         lines = passes.pop(0)
         chunk, fold = _cut(lines, source.dtype)
-        left = lines._replace(size=-(-lines.size // chunk))
+        left = lines._replace(size=ceil_div(lines.size, chunk))
         if left.size > 1:
             passes.insert(0, left)
         target = spec_of(tuple(left), between) if passes else spec_of(plan.shape, plan.dtype)
-        params = dict(lines._asdict(), op=op, chunk=chunk, fold=fold, divisor=1)
+        params: dict[str, Any] = dict(lines._asdict(), op=constant(op), chunk=chunk, fold=fold, divisor=1)
         if name == "Mean" and not passes:
             params["divisor"] = plan.geometry.size
         if not floats:
-            params |= {"type": _TYPES[source.dtype], "out_type": _TYPES[target.dtype]}
-        steps.append(launch("reduce_floats" if floats else "reduce_integers", target, [source], **params))
+            params |= {"type": source.dtype, "out_type": target.dtype}
+        steps.append(
+            launch("reduce_floats" if floats else "reduce_integers", target, {"x": source}, **params)
+        )
         source = target
-    return functools.reduce(lambda f, g: lambda x: g(f(x)), steps)  # TRANSITION
+    return chain(steps)
 
 
 for _name in _OPS:
     binder("cpu", _name)(partial(_reduce, _name))
 
 
-def _locate(op: int, plan: Plan[Reduction]) -> Run | None:
+def _argmax(op: str, plan: Plan[Reduction]) -> Program | None:
     if plan.inputs[0].dtype is not FLOAT32 or plan.dtype is not INT32:
         return None
     lines = plan.geometry.passes[0]._asdict()
-    return launch("locate_floats", plan, plan.inputs, op=op, chunk=1, fold=1, divisor=1, **lines)
+    return launch(
+        "argmax_floats", plan, {"x": plan.inputs[0]}, op=constant(op), chunk=1, fold=1, divisor=1, **lines
+    )
 
 
-def _scan(op: int, plan: Plan[Scan]) -> Run | None:
+def _scan(op: str, plan: Plan[Scan]) -> Program | None:
     g = plan.geometry
     if plan.dtype is not FLOAT32:
         return None
     return launch(
-        "scan_floats", plan, plan.inputs, op=op, exclusive=g.exclusive, reverse=g.reverse, **g.along._asdict()
+        "scan_floats",
+        plan,
+        {"x": plan.inputs[0]},
+        op=constant(op),
+        exclusive=g.exclusive,
+        reverse=g.reverse,
+        **g.along._asdict(),
     )
 
 
-def _softmax(logarithm: bool, plan: Plan[Along]) -> Run | None:
+def _softmax(logarithm: bool, plan: Plan[Along]) -> Program | None:
     (logits,) = plan.inputs
     if logits.dtype is not FLOAT32:
         return None
-    stream = logits.nbytes >= STREAM_FROM
-    return launch("softmax", plan, plan.inputs, logarithm=logarithm, stream=stream, **plan.geometry._asdict())
+    stream = logits.nbytes >= constant("STREAM_BYTES")
+    return launch(
+        "softmax", plan, {"x": plan.inputs[0]}, logarithm=logarithm, stream=stream, **plan.geometry._asdict()
+    )
 
 
-binder("cpu", "ArgMax")(partial(_locate, _MAXIMUM))
-binder("cpu", "ArgMin")(partial(_locate, _MINIMUM))
-binder("cpu", "Cumsum")(partial(_scan, _SUM))
-binder("cpu", "Cumprod")(partial(_scan, _PRODUCT))
+binder("cpu", "ArgMax")(partial(_argmax, "MAXIMUM"))
+binder("cpu", "ArgMin")(partial(_argmax, "MINIMUM"))
+binder("cpu", "Cumsum")(partial(_scan, "SUM"))
+binder("cpu", "Cumprod")(partial(_scan, "PRODUCT"))
 binder("cpu", "Softmax")(partial(_softmax, False))
 binder("cpu", "LogSoftmax")(partial(_softmax, True))

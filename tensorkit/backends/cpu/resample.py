@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, Table, constant, launch
 from tensorkit.core.dtypes import FLOAT32, UINT8
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.band import Band, Runs
 from tensorkit.geometry.resample import UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.geometry.resize import Resize
 
 _LONG_RUN = 1024  # a float32 sum of more terms than this can be off in its fifth digit
-_SHORT_ROW = 64  # the specialised kernels take this many values at a time on the widest target
 
 
-def resample(plan: AnyPlan, batch: int, depth: Runs, height: Runs, width: Runs, channels: int) -> Run | None:
+def _is_short(row: int) -> bool:
+    """The specialised kernels take four vectors at a time."""
+    return row < 4 * constant("MAX_LANES")
+
+
+def resample(
+    plan: AnyPlan, batch: int, depth: Runs, height: Runs, width: Runs, channels: int
+) -> Program | None:
     """Bind a band per axis to the plan's first input."""
     x = plan.inputs[0]
     if x.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
@@ -29,17 +35,22 @@ def resample(plan: AnyPlan, batch: int, depth: Runs, height: Runs, width: Runs, 
     between, single = spec_of((rows, width.out, channels), FLOAT32), Band.identity(1).packed()
     across = _launch(x, between, rows, single, single, width, channels)
     down = _launch(between, plan, batch, depth, height, Band.identity(width.out).packed(), channels)
-    return lambda array: down(across(array))
+    return chain([across, down])
 
 
 def _launch(
     x: Spec, out: AnyPlan | Spec, batch: int, depth: Runs, height: Runs, width: Runs, channels: int
-) -> Run:
+) -> Program:
+    tables: dict[str, Table] = {}
+    for name, axis in (("depth", depth), ("height", height), ("width", width)):
+        first, count, weights = axis.table.T
+        tables[f"{name}_runs"] = {"first": first, "count": count, "weights": weights}
+        tables[f"{name}_weights"] = axis.weights
     return launch(
         "resample",
         out,
-        [x],
-        [table for axis in (depth, height, width) for table in (axis.table, axis.weights)],
+        {"x": x},
+        tables,
         batch=batch,
         depth=depth.size,
         height=height.size,
@@ -57,7 +68,7 @@ def _launch(
 
 
 @binder("cpu", "Resample", "ResampleGrad", "GaussianBlur")
-def _separable(plan: Plan[Resample]) -> Run | None:
+def _separable(plan: Plan[Resample]) -> Program | None:
     g = plan.geometry
     if all(axis.copies for axis in g.axes):
         return _copy_pixels(plan)
@@ -68,17 +79,17 @@ def _separable(plan: Plan[Resample]) -> Run | None:
     )
 
 
-def _blur(plan: Plan[Resample]) -> Run | None:
+def _blur(plan: Plan[Resample]) -> Program | None:
     batch, _, height, width, channels = plan.geometry
     if not (isinstance(height, Gaussian) and isinstance(width, Gaussian) and plan.dtype in PIXEL_DTYPES):
         return None
-    if width.size * channels < _SHORT_ROW or not all(0 < axis.radius < axis.size for axis in (height, width)):
+    if _is_short(width.size * channels) or not all(0 < axis.radius < axis.size for axis in (height, width)):
         return None
     return launch(
         "blur",
         plan,
-        plan.inputs,
-        [axis.kernel().astype(FLOAT32) for axis in (height, width)],
+        {"images": plan.inputs[0]},
+        {"down": height.kernel().astype(FLOAT32), "across": width.kernel().astype(FLOAT32)},
         batch=batch,
         height=height.size,
         width=width.size,
@@ -89,26 +100,28 @@ def _blur(plan: Plan[Resample]) -> Run | None:
     )
 
 
-def _halve(plan: Plan[Resample]) -> Run | None:
+def _halve(plan: Plan[Resample]) -> Program | None:
     batch, depth, height, width, channels = plan.geometry
-    if plan.dtype is not UINT8 or channels > 4 or width.size * channels < _SHORT_ROW or depth != UNCHANGED:
+    if plan.dtype is not UINT8 or channels > 4 or _is_short(width.size * channels) or depth != UNCHANGED:
         return None
     for method in ("area", "antialiased_linear"):
         if all(axis == Stretch.whole(method, 2 * axis.out, axis.out) for axis in (height, width)):
             sizes = {"out_height": height.out, "out_width": width.out, "channels": channels}
-            return launch("halve", plan, plan.inputs, batch=batch, tent=method != "area", **sizes)
+            return launch(
+                "halve", plan, {"images": plan.inputs[0]}, batch=batch, tent=method != "area", **sizes
+            )
     return None
 
 
-def _copy_pixels(plan: Plan[Resample]) -> Run:
+def _copy_pixels(plan: Plan[Resample]) -> Program:
     """Nearest-neighbour resizing of any dtype. A volume is one tall image."""
     g = plan.geometry
     depth, height, width = (axis.packed() for axis in g.axes)
     return launch(
         "resize_nearest",
         plan,
-        plan.inputs[:1],
-        [depth.table[:, :1] * height.size + height.table[:, 0], width.table[:, 0]],
+        {"images": plan.inputs[0]},
+        {"rows": depth.table[:, :1] * height.size + height.table[:, 0], "columns": width.table[:, 0]},
         batch=g.batch,
         height=depth.size * height.size,
         width=width.size,
@@ -118,17 +131,17 @@ def _copy_pixels(plan: Plan[Resample]) -> Run:
     )
 
 
-def _adjoint(plan: Plan[Resize], height: Band, width: Band) -> Run | None:
+def _adjoint(plan: Plan[Resize], height: Band, width: Band) -> Program | None:
     bands = (Band.identity(1), height.transposed(), width.transposed())
     depth, rows, columns = (band.packed() for band in bands)
     return resample(plan, plan.geometry.batch, depth, rows, columns, plan.geometry.channels)
 
 
 @binder("cpu", "ResizeBilinearGrad")
-def _bilinear_gradient(plan: Plan[Resize]) -> Run | None:
+def _bilinear_gradient(plan: Plan[Resize]) -> Program | None:
     return _adjoint(plan, plan.geometry.height.linear_band(), plan.geometry.width.linear_band())
 
 
 @binder("cpu", "ResizeNearestNeighborGrad")
-def _nearest_gradient(plan: Plan[Resize]) -> Run | None:
+def _nearest_gradient(plan: Plan[Resize]) -> Program | None:
     return _adjoint(plan, plan.geometry.height.nearest_band(), plan.geometry.width.nearest_band())

@@ -5,14 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.cpu import instruction_set
-from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Program
 from tensorkit.geometry.resize import Resize
-
-_WIDEST_VECTOR = 16  # the C loops read their tables a whole vector at a time
 
 
 def _sizes(g: Resize) -> dict[str, int]:
@@ -26,7 +24,8 @@ def _sizes(g: Resize) -> dict[str, int]:
 
 
 def _padded(table: Array) -> Array:
-    return np.concatenate([table, np.full(-len(table) % _WIDEST_VECTOR, table[-1])])
+    """The C loops read their tables a whole vector at a time."""
+    return np.concatenate([table, np.full(-len(table) % constant("MAX_LANES"), table[-1])])
 
 
 def _shuffles_bytes() -> bool:
@@ -39,12 +38,12 @@ def _halves(g: Resize, dtype: DType) -> bool:
     return takes and all(axis == (2 * axis.out, axis.out, "half_pixel") for axis in (g.height, g.width))
 
 
-def _pixel_tables(g: Resize, dtype: DType) -> list[Array]:
+def _pixel_tables(g: Resize, dtype: DType) -> dict[str, Array]:
     low, _, weight = map(_padded, g.width.linear())
-    return [(low * g.channels * dtype.itemsize).astype(INT32), weight.astype(FLOAT32)]
+    return {"left": (low * g.channels * dtype.itemsize).astype(INT32), "across": weight.astype(FLOAT32)}
 
 
-def _quad_tables(g: Resize, dtype: DType) -> list[Array] | None:
+def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     """Tables by element, if the taps of every four output elements lie within 16 bytes."""
     if g.channels > 4 or not _shuffles_bytes():
         return None
@@ -59,15 +58,15 @@ def _quad_tables(g: Resize, dtype: DType) -> list[Array] | None:
     # A lane's bytes are those of its tap, and then zeros, which a set top bit asks for.
     repeat, offsets = {1: (1, 0x80808000), 2: (0x101, 0x80800100), 4: (0x1010101, 0x3020100)}[dtype.itemsize]
     picks = first * repeat + offsets
-    return [
-        windows.astype(INT32),
-        _padded(weight.repeat(g.channels)).astype(FLOAT32),
-        picks.astype(np.uint32),
-    ]
+    return {
+        "left": windows.astype(INT32),
+        "across": _padded(weight.repeat(g.channels)).astype(FLOAT32),
+        "picks": picks.astype(np.uint32).view(INT32),
+    }
 
 
 @binder("cpu", "ResizeBilinear")
-def _bilinear(plan: Plan[Resize]) -> Run | None:
+def _bilinear(plan: Plan[Resize]) -> Program | None:
     g, dtype = plan.geometry, plan.inputs[0].dtype
     row_bytes = g.width.size * g.channels * dtype.itemsize
     if dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or row_bytes >= 2**31:
@@ -77,8 +76,8 @@ def _bilinear(plan: Plan[Resize]) -> Run | None:
     return launch(
         "resize_bilinear",
         plan,
-        plan.inputs,
-        [top, down.astype(FLOAT32), *(quads or _pixel_tables(g, dtype))],
+        {"images": plan.inputs[0]},
+        {"top": top, "down": down.astype(FLOAT32), **(quads or _pixel_tables(g, dtype))},
         **_sizes(g),
         channels=g.channels,
         dtype=dtype,
@@ -89,9 +88,14 @@ def _bilinear(plan: Plan[Resize]) -> Run | None:
 
 
 @binder("cpu", "ResizeNearestNeighbor")
-def _nearest(plan: Plan[Resize]) -> Run:
+def _nearest(plan: Plan[Resize]) -> Program:
     g = plan.geometry
-    tables = [g.height.nearest(), g.width.nearest()]
+    tables = {"rows": g.height.nearest(), "columns": g.width.nearest()}
     return launch(
-        "resize_nearest", plan, plan.inputs, tables, **_sizes(g), pixel_bytes=g.channels * plan.dtype.itemsize
+        "resize_nearest",
+        plan,
+        {"images": plan.inputs[0]},
+        tables,
+        **_sizes(g),
+        pixel_bytes=g.channels * plan.dtype.itemsize,
     )

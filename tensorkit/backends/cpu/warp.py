@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
-from tensorkit.core.dtypes import FLOAT32, DType
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
+from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
-from tensorkit.geometry.warp import FILL_MODES, Warp
+from tensorkit.core.steps import Program
+from tensorkit.geometry.warp import Warp
 
 
-def _launch(name: str, plan: Plan[Warp], inputs: Sequence[Spec], dtype: DType) -> Run | None:
+def _launch(name: str, plan: Plan[Warp], inputs: dict[str, Spec]) -> Program | None:
     warp = plan.geometry
-    if dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or inputs[-1].dtype is not FLOAT32:
+    dtype = inputs["images"].dtype if "images" in inputs else FLOAT32
+    if (
+        dtype not in PIXEL_DTYPES
+        or plan.dtype not in PIXEL_DTYPES
+        or inputs["transforms"].dtype is not FLOAT32
+    ):
         return None
     with np.errstate(over="ignore"):
         fill = np.array([warp.fill_value], FLOAT32)
@@ -24,7 +27,7 @@ def _launch(name: str, plan: Plan[Warp], inputs: Sequence[Spec], dtype: DType) -
         name,
         plan,
         inputs,
-        [fill],
+        {"fill": fill} if "images" in inputs else {},
         batch=warp.batch,
         height=warp.height,
         width=warp.width,
@@ -33,23 +36,25 @@ def _launch(name: str, plan: Plan[Warp], inputs: Sequence[Spec], dtype: DType) -
         out_width=warp.out_width,
         matrices=warp.matrices,
         bilinear=warp.interpolation == "bilinear",
-        fill_mode=FILL_MODES.index(warp.fill_mode),
+        fill_mode=constant(f"FILL_{warp.fill_mode.upper()}"),
         dtype=dtype,
         out_dtype=plan.dtype,
     )
 
 
 @binder("cpu", "Transform")
-def _forward(plan: Plan[Warp]) -> Run | None:
-    return _launch("transform", plan, plan.inputs, plan.inputs[0].dtype)
+def _forward(plan: Plan[Warp]) -> Program | None:
+    images, transforms = plan.inputs
+    return _launch("transform", plan, {"images": images, "transforms": transforms})
 
 
 @binder("cpu", "TransformImageGrad")
-def _image_gradient(plan: Plan[Warp]) -> Run | None:
+def _image_gradient(plan: Plan[Warp]) -> Program | None:
     dy, _, transforms = plan.inputs
-    return _launch("transform_image_grad", plan, [dy, transforms], FLOAT32)
+    return _launch("transform_image_grad", plan, {"dy": dy, "transforms": transforms})
 
 
 @binder("cpu", "TransformMatrixGrad")
-def _matrix_gradient(plan: Plan[Warp]) -> Run | None:
-    return _launch("transform_matrix_grad", plan, plan.inputs, plan.inputs[1].dtype)
+def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
+    dy, images, transforms = plan.inputs
+    return _launch("transform_matrix_grad", plan, {"dy": dy, "images": images, "transforms": transforms})

@@ -1,4 +1,4 @@
-"""Sliding maxima: grey dilation, max pooling, flat morphology, and the taps that win them."""
+"""Sliding maxima with any filter: grey dilation, max pooling, and the argmax of each window."""
 
 from __future__ import annotations
 
@@ -6,65 +6,29 @@ import functools
 
 import numpy as np
 
-from tensorkit.backends.cpu.backend import PIXEL_DTYPES, launch
-from tensorkit.backends.cpu.morphology.argmax import window_fields
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, launch
+from tensorkit.backends.cpu.morphology.flat import flat_morphology
+from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import FLOAT32, Array
-from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.plan import Plan, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Run
+from tensorkit.core.steps import Branch, Builder, Program, single
 from tensorkit.geometry.window import Window
 
 
-def _window_max(plan: Plan[Window], winners: bool) -> Run:
-    """The kernel for any filter, which it takes as float32."""
-    x, *filters = plan.inputs
+def _window_max(plan: Plan[Window], winners: bool, filter: Array | None = None) -> Program:
+    """The kernel for any float32 filter. A `filter` given here stands in for the plan's second input."""
+    names = ("x", "filter") if filter is None else ("x",)
     return launch(
         "window_max",
         plan,
-        [x, *(spec_of(spec.shape, FLOAT32) for spec in filters)],
+        dict(zip(names, plan.inputs, strict=False)),
+        {"filter": filter},
         **window_fields(plan.geometry),
-        dtype=x.dtype,
+        dtype=plan.inputs[0].dtype,
         out_dtype=plan.dtype,
-        has_filter=bool(filters),
+        has_filter=len(plan.inputs) > 1,
         winners=winners,
-    )
-
-
-def _chords(footprint: Array) -> Array:
-    """The horizontal runs of a boolean outline as (row, start, length), shortest first."""
-    edges = np.diff(footprint.astype(np.int8), axis=1, prepend=0, append=0)
-    (rows, starts), (_, ends) = np.nonzero(edges == 1), np.nonzero(edges == -1)
-    chords: Array = np.stack([rows, starts, ends - starts], axis=1).astype(np.int64)
-    return chords[np.argsort(chords[:, 2], kind="stable")]
-
-
-def flat_morphology(
-    output: AnyPlan,
-    x: Spec,
-    window: Window,
-    footprint: Array | None = None,
-    *,
-    minimum: bool = False,
-    offset: float = 0,
-) -> Run:
-    """Bind the maximum or minimum of `x` over a 2-D window, plus `offset`.
-
-    `footprint` marks the taps that count, at least one; None means all. The output has the dtype of
-    `x`, or float32. The kernel holds the window's rows at their padded width, so a window should
-    not be vastly larger than its input.
-    """
-    chords = np.zeros((0, 3), np.int64) if footprint is None or footprint.all() else _chords(footprint)
-    return launch(
-        "flat_morphology",
-        output,
-        [x],
-        [chords],
-        **window_fields(window),
-        dtype=x.dtype,
-        out_dtype=output.dtype,
-        minimum=minimum,
-        chords=len(chords),
-        offset=int(np.float32(offset).view(np.uint32) if output.dtype is FLOAT32 else offset),
     )
 
 
@@ -81,7 +45,7 @@ def _flat_pays(plan: Plan[Window]) -> bool:
 
 
 @binder("cpu", "MaxPool", "MaxPool3D")
-def _max_pool(plan: Plan[Window]) -> Run | None:
+def _max_pool(plan: Plan[Window]) -> Program | None:
     if plan.dtype not in PIXEL_DTYPES:
         return None
     return (
@@ -90,7 +54,7 @@ def _max_pool(plan: Plan[Window]) -> Run | None:
 
 
 @binder("cpu", "MaxPoolWinners", "Dilation2DWinners")
-def _winners(plan: Plan[Window]) -> Run | None:
+def _winners(plan: Plan[Window]) -> Program | None:
     x, *filters = plan.inputs
     if x.dtype not in PIXEL_DTYPES or any(spec.dtype is not FLOAT32 for spec in filters):
         return None
@@ -98,24 +62,31 @@ def _winners(plan: Plan[Window]) -> Run | None:
 
 
 @binder("cpu", "Dilation2D")
-def _dilation(plan: Plan[Window]) -> Run | None:
+def _dilation(plan: Plan[Window]) -> Program | None:
     window, (x_spec, filter_spec) = plan.geometry, plan.inputs
     if x_spec.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
         return None
-    general, flat_pays = _window_max(plan, False), _flat_pays(plan)
     # An integer offset would lift a window that holds only padding above the lowest value.
     takes_offset = plan.dtype is FLOAT32 or all(axis.valid_taps()[1].all() for axis in window.axes)
-    takes_flat = flat_pays and plan.dtype in (x_spec.dtype, FLOAT32)
+    takes_flat = _flat_pays(plan) and plan.dtype in (x_spec.dtype, FLOAT32)
+    general = _window_max(plan, False) if filter_spec.dtype is FLOAT32 else None
+    if general and not takes_flat:
+        return general
 
     # Whether a filter is flat depends on its values, which a plan does not see.
     @functools.lru_cache(maxsize=4)
-    def for_filter(raw: bytes) -> Run:
+    def for_filter(raw: bytes) -> Program:
         filter = np.frombuffer(raw, filter_spec.dtype).reshape(filter_spec.shape).astype(FLOAT32)
         level = filter.max()
         footprint = filter[..., 0] == level
         flat = np.isfinite(level) and (filter == np.where(footprint, level, -np.inf)[..., None]).all()
         if takes_flat and flat and (takes_offset or level == 0):
-            return flat_morphology(plan, x_spec, window, footprint, offset=level)
-        return lambda x: general(x, filter)
+            of_x = flat_morphology(plan, x_spec, window, footprint, offset=level)
+        elif general:
+            return general
+        else:
+            of_x = _window_max(plan, False, filter)
+        build = Builder(2)
+        return build.program(build.add(of_x, build.inputs[0]))
 
-    return lambda x, filter: for_filter(filter.tobytes())(x)
+    return single(Branch(lambda x, filter: for_filter(filter.tobytes()), spec_of(plan.shape, plan.dtype)), 2)

@@ -1,0 +1,49 @@
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#include "pages.h"
+
+#include <stdlib.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+void *tk_map_pages(size_t bytes) { return VirtualAlloc(NULL, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
+
+void tk_unmap_pages(void *start, size_t bytes) {
+    (void)bytes;
+    VirtualFree(start, 0, MEM_RELEASE);
+}
+
+#elif defined(__SANITIZE_ADDRESS__) /* it only guards the ends of what malloc gives */
+void *tk_map_pages(size_t bytes) {
+    void *start;
+    return posix_memalign(&start, 64, bytes) ? NULL : start;
+}
+
+void tk_unmap_pages(void *start, size_t bytes) {
+    (void)bytes;
+    free(start);
+}
+
+#else
+#include <sys/mman.h>
+
+void *tk_map_pages(size_t bytes) {
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    enum { HUGE_PAGES_FROM = 4 << 20 }; /* as NumPy does */
+    if (bytes >= HUGE_PAGES_FROM) madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+    return start;
+}
+
+void tk_unmap_pages(void *start, size_t bytes) { munmap(start, bytes); }
+#endif
+
+#ifdef __GLIBC__
+#include <malloc.h>
+void tk_trim_heap(void) { malloc_trim(0); }
+#else
+void tk_trim_heap(void) {}
+#endif

@@ -1,0 +1,14 @@
+/* Memory straight from the system. malloc keeps what is freed, and glibc's keeps blocks of up to 32 MB. */
+#ifndef TK_PAGES_H
+#define TK_PAGES_H
+
+#include <stddef.h>
+
+/* NULL if there is no room. */
+void *tk_map_pages(size_t bytes);
+void tk_unmap_pages(void *start, size_t bytes);
+
+/* Asks malloc to return its free pages to the system. */
+void tk_trim_heap(void);
+
+#endif
