@@ -92,15 +92,47 @@ def test_a_file_cut_off_anywhere_is_refused(path):
         (STORED.replace(b'format":"1"', b'format":"2"'), "has format '2'.*upgrade tensorkit"),
         (STORED.replace(b"[1,2]", b"[9,2]"), "is cut off or damaged"),
         (
-            handmade({"w": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]}}, bytes(2)),
-            "'w' in .* has dtype BF16",
+            handmade({"w": {"dtype": "F8_E8M0", "shape": [2], "data_offsets": [0, 2]}}, bytes(2)),
+            "'w' in .* has dtype F8_E8M0",
         ),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        (b'{\n  "metadata": {"total_size": 8}, "weight_map": {}}', "sharded model's index"),
     ],
-    ids=["pickle", "png", "newer", "wrong shape", "bfloat16"],
+    ids=["pickle", "png", "newer", "wrong shape", "scales", "pointer", "index"],
 )
 def test_a_foreign_file_is_refused(path, content, cause):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=f"^load_tensors: .*{cause}"):
+        tk.load_tensors(path)
+
+
+@pytest.mark.parametrize(
+    ("stored", "data", "dtype", "expected"),
+    [
+        ("BF16", "803f 20c0 807f 0100", "float32", [1, -2.5, np.inf, 2.0**-133]),
+        ("F8_E5M2", "3c 7b fc 01", "float32", [1, 57344, -np.inf, 2.0**-16]),
+        ("F8_E4M3", "38 7e 81 7f", "float32", [1, 448, -(2.0**-9), np.nan]),
+        ("I8", "00 7f 80 ff", "int16", [0, 127, -128, -1]),
+        ("U32", "ffffffff" * 4, "int64", [2**32 - 1] * 4),
+        ("U64", "ffffffffffffff7f" * 4, "int64", [2**63 - 1] * 4),
+    ],
+)
+def test_dtypes_that_tensors_lack_are_widened_exactly(path, stored, data, dtype, expected):
+    data = bytes.fromhex(data)
+    header = {
+        "__metadata__": {"format": "pt"},
+        "b": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]},
+        "w": {"dtype": stored, "shape": [2, 2], "data_offsets": [4, 4 + len(data)]},
+    }
+    path.write_bytes(handmade(header, struct.pack("<f", 0.5) + data))
+    loaded = tk.load_tensors(path)
+    np.testing.assert_array_equal(loaded["w"].numpy(), np.array(expected, dtype).reshape(2, 2), strict=True)
+    assert loaded["b"].item() == 0.5
+
+
+def test_uint64_that_int64_cannot_hold_is_refused(path):
+    safetensors.numpy.save_file({"ids": np.uint64([2**63])}, path)
+    with pytest.raises(ValueError, match=r"'ids' in .* int64 cannot hold"):
         tk.load_tensors(path)
 
 
