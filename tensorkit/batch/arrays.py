@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -60,6 +61,8 @@ def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: 
             raise ValueError(f"x must have rank {rank} to {rank + 2} and known sides above 0, got {x.shape}")
         bound = inspect.signature(op).bind(x, *args, **kwargs)
         bound.apply_defaults()
+        for key, value in bound.arguments.items():
+            checks.not_followed(value, key)  # a Dask array carries no gradient
         options = {key: _plain(value) for key, value in list(bound.arguments.items())[1:]}
         bare, first = x.ndim == rank, int(x.ndim == rank + 2)
         x = (x[..., None] if bare else x).rechunk({-1: -1})
@@ -77,7 +80,7 @@ def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: 
 
 def _plain(value: Any) -> Any:
     """A filter as a copy that later edits cannot reach, and that can go to another process."""
-    return np.array(value) if isinstance(value, tk.Tensor | np.ndarray) else value
+    return np.array(value) if isinstance(value, tk.Tensor | np.ndarray) else copy.deepcopy(value)
 
 
 def _stage(name: str, op: Callable[..., tk.Tensor], sides: tuple[int, ...], options: dict[str, Any]) -> Stage:
@@ -85,6 +88,7 @@ def _stage(name: str, op: Callable[..., tk.Tensor], sides: tuple[int, ...], opti
         size = checks.integers(options["size"], "size", 3, 1)
         return Resized(sides, size, options["method"], options["antialias"])
     if name == "gaussian_blur":
+        op(np.zeros((1, 1), np.float32), **options)  # checks the numbers that the radius comes from
         reach = 4 * np.asarray(options["sigma"]) + 1 if options["radius"] is None else options["radius"]
         return Haloed(sides, tuple(int(n) for n in np.broadcast_to(reach, 2)), partial(op, **options))
     if name in _PASSES:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorkit as tk
-from tensorkit.batch.stages import Box, Stage
-from tensorkit.batch.stores import CHUNKS_AT_ONCE, Source
+from tensorkit.batch.stages import Box, Stage, tiles
+from tensorkit.batch.stores import Source
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
 from tensorkit.core.plan import ceil_div
 
@@ -21,9 +21,9 @@ _SCRATCH_PER_VALUE = 48  # bytes that the NumPy kernels take, with their float64
 
 
 def working_dtype(stored: DType) -> DType:
-    """A tensor's dtype that holds every stored value."""
+    """A tensor's dtype that holds every stored value, or of uint64 those below 2^63."""
     native = stored.newbyteorder("=")
-    wider = np.dtype({"int8": "int16", "uint32": "int64"}.get(native.name) or native)
+    wider = np.dtype({"int8": "int16", "uint32": "int64", "uint64": "int64"}.get(native.name) or native)
     if wider not in SUPPORTED or wider.kind == "c":
         raise TypeError(f"a volume of {stored} is not supported")
     return wider
@@ -49,20 +49,24 @@ class Pipeline(NamedTuple):
         return boxes
 
     def __call__(self, last: Box) -> Array:
-        first, *rest = self.boxes(last)
-        block = self.source.read(first)
+        first, *rest = self.boxes(last[:3])
+        block = self.source.read((*first, *last[3:]))
+        if not self.stages:
+            return block.astype(self.dtype, copy=False)
+        if block.dtype.name == "uint64" and int(block.max()) > np.iinfo(np.int64).max:
+            raise ValueError(f"{self.source.store.path}: steps take uint64 values only below 2^63")
         block = block.astype(working_dtype(block.dtype), copy=False)
         if self.source.fortran:  # the ops must add up in the order that they do on the whole array
             block = _transposed(block.T)
         block = block.reshape(*map(len, first), -1)
         for stage, box in zip(self.stages, rest, strict=True):
             block = stage.compute(tk.from_numpy(block), box)
-        block = block.reshape(*map(len, last), *self.source.shape[3:])
+        block = block.reshape(*map(len, last))
         return (_transposed(block).T if self.source.fortran else block).astype(self.dtype, copy=False)
 
     def memory(self, sides: Sequence[int]) -> int:
         """The most bytes that a block of the result with these sides takes, from reading to writing."""
-        channels = math.prod(self.source.shape[3:])
+        channels = math.prod(self.source.channel_sides)
         # Only a block in the middle has a halo on both sides, and rounding can add one to each.
         middle = tuple(
             range((n - side) // 2, (n + side) // 2) for n, side in zip(self.size, sides, strict=True)
@@ -74,9 +78,7 @@ class Pipeline(NamedTuple):
         total += (sum(counts[1:]) + 2 * counts[-1]) * max(working.itemsize, 4)
         if not self.all_in_c:
             total += max(counts) * _SCRATCH_PER_VALUE
-        if self.source.chunks:
-            total += 3 * CHUNKS_AT_ONCE * math.prod(self.source.chunks) * stored.itemsize
-        return total
+        return total + self.source.scratch_bytes(counts[0] * stored.itemsize)
 
 
 def _transposed(block: Array) -> Array:
@@ -119,13 +121,8 @@ def _largest(pipeline: Pipeline, budget: int, units: Sequence[int]) -> tuple[int
     return None
 
 
-def all_boxes(size: Sequence[int], sides: Sequence[int], fortran: bool) -> Iterator[Box]:
+def all_boxes(shape: Sequence[int], sides: Sequence[int], fortran: bool) -> Iterator[Box]:
     """In the order of the file."""
     if fortran:
-        return (box[::-1] for box in all_boxes(size[::-1], sides[::-1], False))
-
-    def cuts(axis: int) -> Iterator[range]:
-        n, side = size[axis], sides[axis]
-        return (range(start, min(start + side, n)) for start in range(0, n, side))
-
-    return ((a, b, c) for a in cuts(0) for b in cuts(1) for c in cuts(2))
+        return (box[::-1] for box in all_boxes(shape[::-1], sides[::-1], False))
+    return tiles(tuple(map(range, shape)), sides)

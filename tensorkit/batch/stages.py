@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorkit.core.dtypes import Array
@@ -10,11 +10,24 @@ from tensorkit.core.tensor import Tensor
 from tensorkit.geometry import window
 from tensorkit.ops.resample import resize3d_block, resize3d_inputs
 
-Box: TypeAlias = tuple[range, ...]  # a range of each spatial axis
+Box: TypeAlias = tuple[range, ...]  # a range of each axis
 
 
-def slices(box: Sequence[range]) -> tuple[slice, ...]:
-    return tuple(slice(part.start, part.stop) for part in box)
+def slices(box: Sequence[range], within: Box | None = None) -> tuple[slice, ...]:
+    """The index of `box` in the whole array, or in a block that holds the box `within`."""
+    origin = [part.start for part in within] if within else [0] * len(box)
+    return tuple(slice(part.start - at, part.stop - at) for part, at in zip(box, origin, strict=True))
+
+
+def tiles(box: Box, sides: Sequence[int]) -> Iterator[Box]:
+    """`box` cut at the multiples of `sides`, in C order. It is lazy, as there may be very many."""
+    if not box:
+        yield ()
+        return
+    first, side = box[0], sides[0]
+    for start in range(first.start - first.start % side, first.stop, side):
+        part = range(max(start, first.start), min(start + side, first.stop))
+        yield from ((part, *rest) for rest in tiles(box[1:], sides[1:]))
 
 
 def spatial(block: Array, box: Sequence[range]) -> Array:

@@ -22,6 +22,13 @@ class _Pool:
     strides: int | Sequence[int] | None = None
     pad: Literal["valid", "same"] = "valid"
 
+    def _mixes(self, axis: int, sides: tuple[int, ...]) -> bool:
+        strides = self.size if self.strides is None else self.strides
+        return (
+            checks.integers(self.size, "size", 3)[axis],
+            checks.integers(strides, "strides", 3)[axis],
+        ) != (1, 1)
+
     def _windowed(self, op: Callable[..., tk.Tensor], sides: tuple[int, ...]) -> Stage:
         strides = self.size if self.strides is None else self.strides
         checks.choice(self.pad, "pad", ("valid", "same"))
@@ -72,10 +79,16 @@ class Resize3d:
     method: Literal["trilinear", "nearest"] = "trilinear"
     antialias: bool = False
 
+    def _mixes(self, axis: int, sides: tuple[int, ...]) -> bool:
+        return self._stage(sides).size[axis] != sides[axis]
+
     def _stage(self, sides: tuple[int, ...]) -> Stage:
         if (self.scale is None) == (self.size is None):
             raise ValueError("Resize3d takes either scale or size")
-        size = self.size if self.scale is None else [scaled(n, positive(self.scale, "scale")) for n in sides]
+        size = self.size
+        if self.scale is not None:
+            scale = min(positive(self.scale, "scale"), 2 * _MAX_SIDE)  # too large either way, but finite
+            size = [scaled(side, scale) for side in sides]
         return Resized(sides, checks.integers(size, "size", 3, 1, _MAX_SIDE), self.method, self.antialias)
 
 

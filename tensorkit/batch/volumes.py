@@ -5,28 +5,39 @@ from __future__ import annotations
 import errno
 import math
 import os
-import re
 import shutil
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Any
 
 import numpy as np
 
 import tensorkit as tk
-from tensorkit.batch import blocks, stores, workers
+from tensorkit.batch import axes, blocks, stores, volume_notes, workers, zarr_output
 from tensorkit.batch.blocks import Pipeline
+from tensorkit.batch.npy import npy_writer
 from tensorkit.batch.outcomes import UsageError, shown, usage_errors
-from tensorkit.batch.stages import Box, Stage, Windowed
+from tensorkit.batch.planning import nearest_existing
+from tensorkit.batch.snapshots import Snapshot
+from tensorkit.batch.spelling import memory_size
+from tensorkit.batch.stages import Box, Stage
 from tensorkit.batch.volume_steps import AvgPool, MaxPool, Resize3d, VolumeStep
 from tensorkit.batch.walking import is_inside
+from tensorkit.batch.zarr_input import Zarr
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import ceil_div
 from tensorkit.system.atomic import PathLike
+from tensorkit.system.partials import remove_abandoned
 
 _CHUNK_BYTES = 4 << 20
+_MAX_INPUTS_PER_VOXEL = 2**24
+_LEAST_BYTES_PER_JOB = 1 << 20
+# A Zarr result is taken to compress as its input did, down to this share, and is refused only if it
+# would still fill the free space many times over.
+_BEST_COMPRESSION = 0.01
+_ESTIMATE_MARGIN = 10
 
 
 def process_volume(
@@ -45,8 +56,10 @@ def process_volume(
 
     Args:
         input: A .npy file or a Zarr array, of shape `[depth, height, width]` or
-            `[depth, height, width, channels]`.
-        output: A path that ends in .npy or .zarr. An array that is already there is replaced.
+            `[depth, height, width, channels]`. A Zarr array that names its axes may have channels
+            and time anywhere: steps leave those axes alone, and the result keeps their places.
+        output: A path that ends in .npy or .zarr. An array that is already there is replaced, unless
+            its folder holds other files too.
         steps: `AvgPool`, `MaxPool` and `Resize3d` steps, applied in order. With none, it converts.
         max_memory: The most data held at once, in bytes or as in "256M": by the whole job, or on a
             cluster by each task.
@@ -59,7 +72,7 @@ def process_volume(
 
     Raises:
         UsageError: The job cannot be done as asked. Nothing has been written.
-        ValueError: The input is damaged.
+        ValueError: The input is damaged, or changed during the job.
         OSError: The output cannot be written, or the disk has no room for it.
 
     >>> import tempfile
@@ -71,39 +84,45 @@ def process_volume(
     with usage_errors():
         input, output, budget = os.fsdecode(input), os.fsdecode(output), _bytes(max_memory)
     jobs = workers.job_count(jobs, scheduler)
+    input, output = stores.located(input), output.rstrip("/" + os.sep) or output
+    snapshot = Snapshot(input)
     source = stores.open_source(input)
     to_zarr = _check_output(input, output)
     with usage_errors(shown(input)):
         pipeline = _pipeline(source, steps)
+    for note in volume_notes.notes(pipeline, to_zarr):
+        warnings.warn(note, stacklevel=2)
     jobs, sides = _share_memory(pipeline, budget, 1 if scheduler is not None else jobs)
-    shape = (*pipeline.size, *source.shape[3:])
-    total = math.prod(ceil_div(n, side) for n, side in zip(pipeline.size, sides, strict=True))
-    boxes = blocks.all_boxes(pipeline.size, sides, source.fortran)
+    shape, sides = (*pipeline.size, *source.shape[3:]), (*sides, *source.channel_sides)
+    snapshot.add_chunks()
+    compression = snapshot.stored_bytes / (math.prod(source.shape) * source.dtype.itemsize)
+    _check_room(output, math.prod(shape) * pipeline.dtype.itemsize, compression if to_zarr else None)
+    total = math.prod(map(ceil_div, shape, sides))
+    boxes = blocks.all_boxes(shape, sides, source.fortran)
     with ExitStack() as stack:
         if scheduler is None:
             results = workers.on_threads(_Task(pipeline), boxes, min(jobs, total), spare=0)
         else:
             client = stack.enter_context(workers.cluster(scheduler))
             results = workers.on_cluster(_Task(pipeline), boxes, client, "volume")
-        stack.enter_context(stores.few_chunks_at_once(to_zarr or bool(source.chunks)))
-        os.makedirs(os.path.dirname(output.rstrip("/" + os.sep)) or ".", exist_ok=True)
-        if to_zarr:
-            chunks = _chunks(shape, sides, pipeline.dtype)
-            write = stack.enter_context(stores.zarr_writer(output, shape, pipeline.dtype, chunks, source))
-        else:
-            _check_room(output, math.prod(shape) * pipeline.dtype.itemsize)
-            write = stack.enter_context(stores.npy_writer(output, shape, pipeline.dtype, source.fortran))
-        done = 0
-        # Only this process writes, so a worker that dies or runs twice cannot spoil the output.
-        for box, block in stack.enter_context(closing(results)):
-            if isinstance(block, workers.Lost):
-                raise OSError(f"a block of {input} is lost: {block.cause}")
-            write(box, block)
-            del block
-            done += 1  # noqa: SIM113  (enumerate would hold on to the block)
-            if progress:
-                progress(done, total)
-    return shape
+        write = stack.enter_context(_writer(output, to_zarr, pipeline, shape, sides))
+        stored_order, done = source.as_stored(range(len(shape))), 0
+        try:
+            # Only this process writes, so a worker that dies or runs twice cannot spoil the output.
+            for box, block in stack.enter_context(closing(results)):
+                if isinstance(block, workers.Lost):
+                    raise OSError(f"a block of {input} is lost: {block.cause}")
+                snapshot.check()
+                write(source.as_stored(box), block.transpose(stored_order))
+                del block
+                done += 1  # enumerate would hold on to the block
+                if progress:
+                    progress(done, total)
+        except (OSError, ValueError):
+            snapshot.check()  # which would be the true cause
+            raise
+        snapshot.check(chunks_too=True)
+    return source.as_stored(shape)
 
 
 class _Task:
@@ -115,15 +134,14 @@ class _Task:
         try:
             return self.pipeline(box)
         except OSError as error:  # or the writer would put the output's name to it
-            raise OSError(f"{self.pipeline.source.path}: {error.strerror or error}") from error
+            raise OSError(f"{self.pipeline.source.store.path}: {error.strerror or error}") from error
 
 
 def _bytes(size: int | str) -> int:
     if not isinstance(size, str):
         return checks.integer(size, "max_memory", 1)
-    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", size.strip().lower())):
-        raise ValueError(f"max_memory must be a size such as 256M or 2G, got {size!r}")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+    with usage_errors("max_memory"):
+        return memory_size(size)
 
 
 def _check_output(input: str, output: str) -> bool:
@@ -139,67 +157,84 @@ def _check_output(input: str, output: str) -> bool:
     extension = os.path.splitext(os.path.normpath(output))[1].lower()
     if extension not in (".npy", ".zarr"):
         raise UsageError(f"the output must end in .npy or .zarr, got {shown(output)}")
-    if exists and not (os.path.isfile(target) if extension == ".npy" else stores.is_replaceable(target)):
-        raise UsageError(f"{shown(output)} exists and is not a {extension} array, so it is not replaced")
+    if not os.path.isdir(folder := nearest_existing(os.path.dirname(target))):
+        raise UsageError(f"{shown(folder)} must be a folder for the output, and is a file")
+    if os.path.islink(target):
+        raise UsageError(f"the output {shown(output)} is a loop of symbolic links")
+    if extension == ".zarr":
+        zarr_output.check_replaceable(output)
+    elif exists and not os.path.isfile(target):
+        raise UsageError(f"{shown(output)} exists and is not a .npy array, so it is not replaced")
     return extension == ".zarr"
 
 
+def _writer(
+    output: str, to_zarr: bool, pipeline: Pipeline, shape: tuple[int, ...], sides: tuple[int, ...]
+) -> AbstractContextManager[Callable[[Box, Array], None]]:
+    source, dtype = pipeline.source, pipeline.dtype
+    os.makedirs(os.path.dirname(output) or os.curdir, exist_ok=True)
+    remove_abandoned(os.path.dirname(os.path.realpath(output)))
+    if not to_zarr:
+        return npy_writer(output, source.as_stored(shape), dtype, source.fortran)
+    chunks = source.as_stored(_chunks(shape, sides, dtype))
+    like = source.store if isinstance(source.store, Zarr) else None
+    return zarr_output.zarr_writer(output, source.as_stored(shape), dtype, chunks, like)
+
+
 def _pipeline(source: stores.Source, steps: Sequence[VolumeStep]) -> Pipeline:
-    if len(source.shape) not in (3, 4) or min(source.shape) < 1:
-        raise ValueError(f"a volume must be DHW or DHWC and not empty, got shape {source.shape}")
     sides, working = source.shape[:3], blocks.working_dtype(source.dtype)
     stages: list[Stage] = []
-    dtype, lean = working, True
+    dtype, all_in_c = working, True
     for step in steps:
         if not isinstance(step, AvgPool | MaxPool | Resize3d):
             raise TypeError(f"each step must be an AvgPool, MaxPool or Resize3d, got {step!r}")
+        _check_unmixed(step, source.names[:3], sides)
         stage = step._stage(sides)
         dtype, in_c = _try_out(stage, dtype)
-        _warn_of_remainder(stage, sides)
         stages.append(stage)
-        sides, lean = stage.size, lean and in_c
-    return Pipeline(
-        source, tuple(stages), source.dtype.newbyteorder("=") if dtype == working else dtype, lean
-    )
+        sides, all_in_c = stage.size, all_in_c and in_c
+    result = source.dtype.newbyteorder("=") if dtype == working else dtype
+    return Pipeline(source, tuple(stages), result, all_in_c)
+
+
+def _check_unmixed(step: VolumeStep, names: Sequence[str | None], sides: tuple[int, ...]) -> None:
+    """An array with fewer than three spatial axes has channels or time among those that steps see."""
+    for axis, name in enumerate(names):
+        if axes.is_separate(name) and step._mixes(axis, sides):
+            window = "x".join("1" if axes.is_separate(other) else "2" for other in names)
+            raise ValueError(
+                f"its axes are {', '.join(map(str, names))}, and the step would mix values along {name!r}: "
+                f"leave that axis as it is, with a window such as {window} or a size that keeps it"
+            )
 
 
 def _try_out(stage: Stage, dtype: DType) -> tuple[DType, bool]:
     """The dtype that a stage gives, and whether it has a C kernel, from computing its first voxel."""
     voxel = (range(1),) * 3
     shape = [len(stage.needs(axis, range(1))) for axis in range(3)]
-    if math.prod(shape) > 2**24:
+    if math.prod(shape) > _MAX_INPUTS_PER_VOXEL:
         raise ValueError(f"one voxel of the result would read {'x'.join(map(str, shape))}: use two steps")
     with tk.profile() as profile:
         result = stage.compute(tk.from_numpy(np.zeros((*shape, 1), dtype)), voxel)
     return result.dtype, all(kernel.backend == "cpu" for kernel in profile.kernels)
 
 
-def _warn_of_remainder(stage: Stage, sides: tuple[int, ...]) -> None:
-    if isinstance(stage, Windowed):
-        left = [n - stage.needs(axis, range(stage.size[axis])).stop for axis, n in enumerate(sides)]
-        if any(left):
-            names = [
-                f"{n} of the {name}" for n, name in zip(left, ("depth", "height", "width"), strict=True) if n
-            ]
-            message = f"the last {' and '.join(names)} fill no window and are left out: pad 'same' keeps them"
-            warnings.warn(message, stacklevel=4)
-
-
 def _share_memory(pipeline: Pipeline, budget: int, jobs: int) -> tuple[int, tuple[int, ...]]:
     """How many blocks to work on at once, and their sides. Fewer at once is better than tiny ones."""
-    jobs = max(min(jobs, budget // max(4 * pipeline.memory((1, 1, 1)), 1 << 20)), 1)
+    jobs = max(min(jobs, budget // max(4 * pipeline.memory((1, 1, 1)), _LEAST_BYTES_PER_JOB)), 1)
     if sides := blocks.block_sides(pipeline, budget // jobs):
         return jobs, sides
     least = ceil_div(pipeline.memory((1, 1, 1)), 1024)
     hint = ", as a Zarr array is decoded in whole chunks" if pipeline.source.chunks else ""
     amount = f"{least}K" if least < 1024 else f"{ceil_div(least, 1024)}M"
-    raise UsageError(f"max_memory must be at least {amount} for this job{hint}")
+    unit = f" (a number without a unit is in bytes: did you mean {budget}M?)" if budget <= 4096 else ""
+    raise UsageError(f"max_memory must be at least {amount} for this job{hint}{unit}")
 
 
 def _chunks(shape: tuple[int, ...], sides: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
     """Chunks of a few megabytes, as near to cubes as they can be while no two blocks share one."""
     chunks = list(sides)
-    while math.prod((*chunks, *shape[3:])) * dtype.itemsize > _CHUNK_BYTES:
+    while math.prod(chunks) * dtype.itemsize > _CHUNK_BYTES:
         free = [
             axis
             for axis in range(3)
@@ -209,11 +244,19 @@ def _chunks(shape: tuple[int, ...], sides: tuple[int, ...], dtype: DType) -> tup
             break
         longest = max(free, key=chunks.__getitem__)
         chunks[longest] = ceil_div(chunks[longest], 2)
-    return (*chunks, *shape[3:])
+    return tuple(chunks)
 
 
-def _check_room(output: str, needed: int) -> None:
-    usage = shutil.disk_usage(os.path.dirname(os.path.realpath(output)))
-    if usage.total and needed > usage.free:  # some file systems report no size at all
-        words = f"the disk is too full: the result needs {needed:,} bytes, and {usage.free:,} are free"
-        raise OSError(errno.ENOSPC, words, output)
+def _check_room(output: str, size: int, compression: float | None) -> None:
+    """Refuse a result of `size` bytes that cannot fit. `compression` is the input's, for a Zarr result."""
+    usage = shutil.disk_usage(nearest_existing(os.path.dirname(os.path.realpath(output))))
+    if not usage.total:  # some file systems report no size at all
+        return
+    likely = size if compression is None else size * min(max(compression, _BEST_COMPRESSION), 1)
+    words = (
+        f"needs {size:,} bytes{'' if compression is None else ' uncompressed'}, and {usage.free:,} are free"
+    )
+    if likely > usage.free * (1 if compression is None else _ESTIMATE_MARGIN):
+        raise OSError(errno.ENOSPC, f"the disk is too full: the result {words}", output)
+    if likely > usage.free:
+        warnings.warn(f"the result may not fit on the disk: it {words}", stacklevel=3)

@@ -102,7 +102,18 @@ def on_threads(
 
     `spare` more threads are for `work` that waits for the disk, and that itself keeps to `jobs` cores.
     """
-    waiting, run = iter(tasks), _OnBackend(work)
+    with _sharing_cores(jobs):
+        yield from in_parallel(_OnBackend(work), tasks, jobs + spare, ahead=spare)
+
+
+def in_parallel(
+    run: Callable[[Task], Result], tasks: Iterable[Task], count: int, ahead: int = 0
+) -> Generator[tuple[Task, Result], None, None]:
+    """Each task and its result, from `count` threads, with `ahead` more tasks in the queue.
+
+    Closing the generator drops the queued tasks and waits for those under way.
+    """
+    waiting = iter(tasks)
     # Ctrl-C can leave a lock of concurrent.futures held for good. These queues are in C, and safe from it.
     to_do: queue.SimpleQueue[tuple[Task] | None] = queue.SimpleQueue()
     done: queue.SimpleQueue[tuple[Task, Result] | BaseException] = queue.SimpleQueue()
@@ -116,35 +127,34 @@ def on_threads(
             except BaseException as error:
                 done.put(error)
 
-    def submit(count: int) -> int:
-        taken = list(itertools.islice(waiting, count))
+    def submit(most: int) -> int:
+        taken = list(itertools.islice(waiting, most))
         for task in taken:
             to_do.put((task,))
-            if len(pool) < jobs + spare:
+            if len(pool) < count:
                 pool.append(threading.Thread(target=serve, name="tensorkit-job", daemon=True))
                 pool[-1].start()
         return len(taken)
 
-    with _sharing_cores(jobs):
-        try:
-            running = submit(jobs + 2 * spare)
-            while running:
-                try:
-                    finished = done.get(timeout=_POLL_SECONDS)
-                except queue.Empty:
-                    continue
-                if isinstance(finished, BaseException):
-                    raise finished
-                yield finished
-                del finished  # and its result, before another is made
-                running += submit(1) - 1
-        finally:
-            is_stopping = True
-            for _ in pool:
-                to_do.put(None)
-            for thread in pool:
-                if thread.is_alive():
-                    thread.join()
+    try:
+        running = submit(count + ahead)
+        while running:
+            try:
+                finished = done.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(finished, BaseException):
+                raise finished
+            yield finished
+            del finished  # and its result, before another is made
+            running += submit(1) - 1
+    finally:
+        is_stopping = True
+        for _ in pool:
+            to_do.put(None)
+        for thread in pool:
+            if thread.is_alive():
+                thread.join()
 
 
 def _on_worker(work: Callable[[Task], Result], task: Task) -> Result:
