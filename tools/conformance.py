@@ -60,7 +60,9 @@ def supervise(python: str, arguments: list[str]) -> int:
         journal.touch()
         command = [python, __file__, "--journal", str(journal), *arguments]
         while status := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
-            begun = [case for case, outcome in read(journal).items() if outcome == BEGUN and case not in crashes]
+            begun = [
+                case for case, outcome in read(journal).items() if outcome == BEGUN and case not in crashes
+            ]
             if not begun:
                 print(f"the runner ended with status {status}, outside any case")
                 return 1

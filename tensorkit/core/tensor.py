@@ -14,8 +14,10 @@ from tensorkit.core.dtypes import KEPT, Array, DType, DTypeLike, to_array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 
 if TYPE_CHECKING:
-    # The core names no op: `tensorkit.methods` attaches these members, and editors see them as inherited.
-    from tensorkit.ops.methods import Methods as _Attached
+    # ops/methods.py and ops/operators.py attach these members, and editors see them as inherited.
+    from tensorkit.core.members import Members
+
+    _Attached = Members["Tensor"]
 else:
     _Attached = object
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorkit.core import context, dtypes, registry
+from tensorkit.core import dtypes
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL
 from tensorkit.core.interop import call_numpy
+from tensorkit.core.registry import Function
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import arithmetic, logic, unary
 from tensorkit.ops.elementwise.cast import converted
@@ -22,41 +23,47 @@ from tensorkit.ops.shape import clone
 
 # Anything else gets to try its own reflected operator.
 _OPERANDS = (float, int, Tensor, np.ndarray, np.generic, complex, list, tuple, range)
+_NOT_IMPLEMENTED: Tensor = NotImplemented  # Python then asks the other operand
 
 Binary = Callable[[Any, TensorLike], Tensor]
 
 
-def _kernel(name: str) -> Binary:
-    """An operator that runs an elementwise kernel in one Python frame: on small tensors each shows."""
-    current, known, new = context.current.get, registry.calls.get, object.__new__
+def attach(name: str, kind: Callable[[Any], Any] | None = None) -> Callable[[Function], Function]:
+    """Make a function a method of Tensor, or with `kind` a property."""
 
-    def operator(a: Any, b: Any) -> Any:
-        if type(b) is not Tensor:
-            if not isinstance(b, _OPERANDS):
-                return NotImplemented
-            a, b = operands(name, a, b)
-        state = current()
-        call = known((name, state.backend or context.default_backend, "a", a._spec, "b", b._spec))
-        if call is None or state.tapes or state.profiles:
-            return run_kernel(name, {"a": a, "b": b})
-        # The engine has resolved this call before, and nothing is recording it.
-        out = new(Tensor)
-        try:
-            out._data = call.run(a._data, b._data)
-        except Exception:  # TRANSITION
-            return run_kernel(name, {"a": a, "b": b})
-        out._spec, out._id = call.output, 0
-        return out
+    def register(function: Function) -> Function:
+        function.__name__, function.__qualname__ = name, f"Tensor.{name}"
+        setattr(Tensor, name, kind(function) if kind else function)
+        return function
+
+    return register
+
+
+def _kernel(name: str) -> Binary:
+    """An operator that goes straight to its kernel: on small tensors each Python frame shows."""
+
+    def operator(self: Tensor, other: TensorLike, /) -> Tensor:
+        if type(other) is not Tensor:
+            if not isinstance(other, _OPERANDS):
+                return _NOT_IMPLEMENTED
+            self, other = operands(name, self, other)
+        return run_kernel(name, {"a": self, "b": other})
 
     return operator
 
 
 def _forward(op: Binary) -> Binary:
-    return lambda a, b: op(a, b) if isinstance(b, _OPERANDS) else NotImplemented
+    def operator(self: Tensor, other: TensorLike, /) -> Tensor:
+        return op(self, other) if isinstance(other, _OPERANDS) else _NOT_IMPLEMENTED
+
+    return operator
 
 
 def _reflected(op: Binary) -> Binary:
-    return lambda b, a: op(a, b) if isinstance(a, _OPERANDS) else NotImplemented
+    def operator(self: Tensor, other: TensorLike, /) -> Tensor:
+        return op(other, self) if isinstance(other, _OPERANDS) else _NOT_IMPLEMENTED
+
+    return operator
 
 
 def _bitwise(symbol: str, on_integers: Callable[[Tensor, Tensor], Tensor], on_bools: Binary | None) -> Binary:
@@ -126,88 +133,111 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class Operators:
-    """Members that `tensorkit.methods` attaches to Tensor. `self` is always one."""
+_BINARY_OPERATORS = {
+    "__add__": _kernel("Add"),
+    "__sub__": _kernel("Sub"),
+    "__mul__": _kernel("Multiply"),
+    "__truediv__": _kernel("RealDiv"),
+    "__floordiv__": _kernel("FloorDiv"),
+    "__mod__": _kernel("Mod"),
+    "__pow__": _kernel("Pow"),
+    "__and__": _kernel("BitwiseAnd"),
+    "__or__": _forward(_or),
+    "__xor__": _forward(_xor),
+    "__lshift__": _forward(_left_shift),
+    "__rshift__": _forward(_right_shift),
+    "__matmul__": _forward(matmul),
+    "__radd__": _reflected(arithmetic.add),
+    "__rsub__": _reflected(arithmetic.sub),
+    "__rmul__": _reflected(arithmetic.mul),
+    "__rtruediv__": _reflected(arithmetic.div),
+    "__rfloordiv__": _reflected(arithmetic.floor_div),
+    "__rmod__": _reflected(arithmetic.mod),
+    "__rpow__": _reflected(arithmetic.pow),
+    "__rand__": _reflected(arithmetic.bitwise_and),
+    "__ror__": _reflected(_or),
+    "__rxor__": _reflected(_xor),
+    "__rlshift__": _reflected(_left_shift),
+    "__rrshift__": _reflected(_right_shift),
+    "__rmatmul__": _reflected(matmul),
+    "__eq__": _kernel("Equal"),
+    "__ne__": _kernel("NotEqual"),
+    "__lt__": _kernel("Less"),
+    "__le__": _kernel("LessEqual"),
+    "__gt__": _kernel("Greater"),
+    "__ge__": _kernel("GreaterEqual"),
+}
+for _name, _operator in _BINARY_OPERATORS.items():
+    attach(_name)(_operator)
+# Attaching `__eq__` keeps the hash by identity, so variables can be the keys of a dict.
 
-    __add__: ClassVar[Binary] = _kernel("Add")
-    __sub__: ClassVar[Binary] = _kernel("Sub")
-    __mul__: ClassVar[Binary] = _kernel("Multiply")
-    __truediv__: ClassVar[Binary] = _kernel("RealDiv")
-    __floordiv__: ClassVar[Binary] = _kernel("FloorDiv")
-    __mod__: ClassVar[Binary] = _kernel("Mod")
-    __pow__: ClassVar[Binary] = _kernel("Pow")
-    __and__: ClassVar[Binary] = _kernel("BitwiseAnd")
-    __or__: ClassVar[Binary] = _forward(_or)
-    __xor__: ClassVar[Binary] = _forward(_xor)
-    __lshift__: ClassVar[Binary] = _forward(_left_shift)
-    __rshift__: ClassVar[Binary] = _forward(_right_shift)
-    __matmul__: ClassVar[Binary] = _forward(matmul)
 
-    __radd__: ClassVar[Binary] = _reflected(arithmetic.add)
-    __rsub__: ClassVar[Binary] = _reflected(arithmetic.sub)
-    __rmul__: ClassVar[Binary] = _reflected(arithmetic.mul)
-    __rtruediv__: ClassVar[Binary] = _reflected(arithmetic.div)
-    __rfloordiv__: ClassVar[Binary] = _reflected(arithmetic.floor_div)
-    __rmod__: ClassVar[Binary] = _reflected(arithmetic.mod)
-    __rpow__: ClassVar[Binary] = _reflected(arithmetic.pow)
-    __rand__: ClassVar[Binary] = _reflected(arithmetic.bitwise_and)
-    __ror__: ClassVar[Binary] = _reflected(_or)
-    __rxor__: ClassVar[Binary] = _reflected(_xor)
-    __rlshift__: ClassVar[Binary] = _reflected(_left_shift)
-    __rrshift__: ClassVar[Binary] = _reflected(_right_shift)
-    __rmatmul__: ClassVar[Binary] = _reflected(matmul)
+@attach("__divmod__")
+def _divmod(self: Tensor, other: TensorLike) -> tuple[Tensor, Tensor]:
+    return self // other, self % other
 
-    __eq__: ClassVar[Binary] = _kernel("Equal")  # type: ignore[assignment]
-    __ne__: ClassVar[Binary] = _kernel("NotEqual")  # type: ignore[assignment]
-    __lt__: ClassVar[Binary] = _kernel("Less")
-    __le__: ClassVar[Binary] = _kernel("LessEqual")
-    __gt__: ClassVar[Binary] = _kernel("Greater")
-    __ge__: ClassVar[Binary] = _kernel("GreaterEqual")
-    __hash__ = object.__hash__  # by identity, so that variables can be the keys of a dict
 
-    def __divmod__(self: Any, other: TensorLike) -> tuple[Tensor, Tensor]:
-        return self // other, self % other
+@attach("__rdivmod__")
+def _rdivmod(self: Tensor, other: TensorLike) -> tuple[Tensor, Tensor]:
+    return arithmetic.floor_div(other, self), arithmetic.mod(other, self)
 
-    def __rdivmod__(self: Any, other: TensorLike) -> tuple[Tensor, Tensor]:
-        return other // self, other % self
 
-    def __neg__(self: Any) -> Tensor:
-        return unary.neg(self)
+@attach("__neg__")
+def _neg(self: Tensor) -> Tensor:
+    return unary.neg(self)
 
-    def __pos__(self: Any) -> Tensor:
-        return clone(self)
 
-    def __abs__(self: Any) -> Tensor:
-        return unary.abs(self)
+@attach("__pos__")
+def _pos(self: Tensor) -> Tensor:
+    return clone(self)
 
-    def __invert__(self: Any) -> Tensor:
-        return _invert(self)
 
-    def __getitem__(self: Any, key: Any) -> Tensor:
-        return index(self, key)
+@attach("__abs__")
+def _abs(self: Tensor) -> Tensor:
+    return unary.abs(self)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError("tensors never change: make a new one with tk.where or tk.tensor_scatter_update")
 
-    def __iter__(self: Any) -> Iterator[Tensor]:
-        if not self.ndim:
-            raise TypeError("iter: a tensor of shape () has no rows")
-        rows = self._keep()
-        return (rows[i] for i in range(len(rows)))
+@attach("__invert__")
+def _inverted(self: Tensor) -> Tensor:
+    return _invert(self)
 
-    def __contains__(self: Any, value: Any) -> bool:
-        return isinstance(value, _OPERANDS) and bool((self == value).any())
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        # `ndarray + tensor` comes here too, and so stays on the tape.
-        name = ufunc.__name__
-        if method == "at" and isinstance(inputs[0], Tensor):  # NumPy 1 would write to a read-only array
-            raise ValueError(f"numpy.{name}.at cannot change a tensor, which is read-only")
-        if method != "__call__":
-            return call_numpy(getattr(ufunc, method), f"{name}.{method}", inputs, options)
-        if name in _UFUNCS and not options and all(isinstance(x, _OPERANDS) for x in inputs):
-            return _UFUNCS[name](*inputs)
-        return call_numpy(ufunc, name, inputs, options)
+@attach("__getitem__")
+def _getitem(self: Tensor, key: Any) -> Tensor:
+    return index(self, key)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return call_numpy(function, function.__name__, args, kwargs)
+
+@attach("__setitem__")
+def _setitem(self: Tensor, key: Any, value: Any) -> NoReturn:
+    raise TypeError("tensors never change: make a new one with tk.where or tk.tensor_scatter_update")
+
+
+@attach("__iter__")
+def _iter(self: Tensor) -> Iterator[Tensor]:
+    if not self.ndim:
+        raise TypeError("iter: a tensor of shape () has no rows")
+    rows = self._keep()
+    return (rows[i] for i in range(len(rows)))
+
+
+@attach("__contains__")
+def _contains(self: Tensor, value: Any) -> bool:
+    return isinstance(value, _OPERANDS) and bool((self == value).any())
+
+
+@attach("__array_ufunc__")
+def _array_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    # `ndarray + tensor` comes here too, and so stays on the tape.
+    name = ufunc.__name__
+    if method == "at" and isinstance(inputs[0], Tensor):  # NumPy 1 would write to a read-only array
+        raise ValueError(f"numpy.{name}.at cannot change a tensor, which is read-only")
+    if method != "__call__":
+        return call_numpy(getattr(ufunc, method), f"{name}.{method}", inputs, options)
+    if name in _UFUNCS and not options and all(isinstance(x, _OPERANDS) for x in inputs):
+        return _UFUNCS[name](*inputs)
+    return call_numpy(ufunc, name, inputs, options)
+
+
+@attach("__array_function__")
+def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return call_numpy(function, function.__name__, args, kwargs)

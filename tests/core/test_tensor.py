@@ -47,13 +47,6 @@ def test_repeated_operators_follow_the_tape_the_profile_and_the_backend():
             a * tk.zeros(3)
 
 
-def test_a_repeated_operator_skips_the_engine(monkeypatch):
-    a = tk.tensor(A)
-    a - a
-    monkeypatch.setattr("tensorkit.ops.operators.run_kernel", None)
-    same(a - a, A - A)
-
-
 def test_python_numbers_are_weak():
     x = tk.tensor([255], dtype="uint8")
     assert (x + 1).dtype == (1 + x).dtype == np.uint8

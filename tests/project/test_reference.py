@@ -30,3 +30,9 @@ def test_backends_come_from_the_registry(tool):
     assert describe(tk.spectral, "fft") == "Backends: numpy."
     assert describe(tk, "reshape") == "Backends: any (no kernel)."
     assert describe(tk, "unique").endswith("Reads values on the host.")
+
+
+def test_the_stub_of_the_tensors_members_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "tensor_stub.py"))
+    assert "def __rmatmul__(self, other: Like[Tensor], /) -> Tensor" in tool["stub"]()
+    assert tool["stub"]() == tool["STUB"].read_text(encoding="utf-8"), "run python tools/tensor_stub.py"

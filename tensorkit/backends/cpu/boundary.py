@@ -108,7 +108,7 @@ def _signature(name: str) -> tuple[list[str], dict[str, _Buffer]]:
             labels = [f"{labels[0]}[{i}]" for i in range(native.CONSTANTS.get(count) or int(count))]
         for label in labels:
             buffers[label] = _Buffer(
-                len(buffers), *found.group("type", "typed", "length"), bool(found["optional"])
+                len(buffers), found["type"], found["typed"], found["length"], bool(found["optional"])
             )
     return params.replace(" ", "").split(","), buffers
 
@@ -154,7 +154,7 @@ def _table(name: str, buffer: _Buffer, table: Any, params: Mapping[str, Any]) ->
         if not isinstance(table, np.ndarray):
             raise TypeError(f"{name} must be an array, got {type(table).__name__}")
         _check_buffer(name, buffer, table.dtype, table.size, params)
-        return np.require(table, requirements="CA")
+        return np.require(table, requirements=["C", "A"])
     if isinstance(table, Mapping):
         _check_names(f"columns of {name}", [*table], fields, fields)
         columns = [table[field] for field in fields]
