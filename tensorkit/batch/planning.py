@@ -21,6 +21,7 @@ from typing import NamedTuple
 from tensorkit.batch.outcomes import Outcome, UsageError, cause_of, shown
 from tensorkit.batch.walking import AlreadyFollowedError, is_inside, walk
 from tensorkit.io import detect_format, format_for_name
+from tensorkit.io.model import Format
 from tensorkit.system.partials import PARTIAL_SUFFIX, remove_abandoned
 
 _EXTENSIONS = {"jpeg": ".jpg", "png": ".png", "tiff": ".tif", "webp": ".webp"}
@@ -32,7 +33,7 @@ _OTHER_IMAGES = re.compile(r"\.(avif|bmp|exr|gif|heic|heif|jp2|jxl|pbm|pgm|ppm|p
 class File(NamedTuple):
     source: str
     target: str
-    format: str  # of the output
+    format: Format  # of the output
     failure: str = ""  # why its folder could not be made
 
 

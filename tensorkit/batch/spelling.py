@@ -42,11 +42,13 @@ def number(text: str, whole: bool = False) -> Fraction | None:
     """
     sign = -1 if text.startswith("-") else 1
     digits = text[text.startswith(("+", "-")) :].strip()
-    if not whole and re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
+    if not whole and re.fullmatch(r"[1-9]\d*,\d{3}", digits):
         readings = digits.replace(",", ""), digits.replace(",", ".")
         raise SpellingError(f"{digits!r} has two meanings: write {' or '.join(readings)}")
     if whole and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits):
         raise SpellingError(f"{digits!r} is unclear: for thousands, write {digits.replace('.', '')}")
+    if whole and re.fullmatch(r"[1-9]\d*(?:,\d\d+)*,\d{3}", digits):  # also India's 1,00,000
+        digits = digits.replace(",", "")
     if (grouped := _GROUPED.fullmatch(digits)) and not re.fullmatch(r"\d+\.\d+", digits):
         if (grouped["fraction"] or "").startswith(grouped["mark"]):
             return None

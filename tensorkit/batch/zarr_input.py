@@ -15,7 +15,7 @@ from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.stages import Box, slices, tiles
 from tensorkit.batch.workers import SharedSetting
 from tensorkit.core.dtypes import Array, DType
-from tensorkit.system.extras import require
+from tensorkit.system.extras import install_command, require
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 NAMES_ATTRIBUTE = "_ARRAY_DIMENSIONS"  # where xarray names the axes in version 2
@@ -79,7 +79,13 @@ class Zarr(NamedTuple):
 
 
 def library() -> Any:
-    return require("zarr", "process_volume", "batch")
+    zarr = require("zarr", "process_volume", "batch")
+    if not hasattr(zarr, "create_array"):  # or its errors would be blamed on the array
+        command = install_command("zarr>=3")
+        raise ImportError(
+            f"process_volume: needs zarr 3, not {zarr.__version__}. Install it with:\n    {command}"
+        )
+    return zarr
 
 
 def is_zarr(path: str) -> bool:

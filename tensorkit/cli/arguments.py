@@ -124,13 +124,8 @@ def _blur(text: str) -> MakeStep:
 
 
 def _morphology(step: Callable[[Any], Any], text: str) -> MakeStep:
-    shape = values.footprint(text)
-    is_one_pixel = shape == (1, 1) if isinstance(shape, tuple) else shape < 1
-    note = f"the shape {text} is one pixel and changes nothing: 3 or disk:1 reaches its neighbours"
-    return _noting(
-        note if is_one_pixel else "",
-        lambda args: step(shape if isinstance(shape, tuple) else tk.image.disk(shape)),
-    )
+    shape, note = values.footprint(text)
+    return _noting(note, lambda args: step(shape if isinstance(shape, tuple) else tk.image.disk(shape)))
 
 
 def _pool(step: Callable[..., Any], text: str) -> MakeStep:

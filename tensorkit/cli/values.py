@@ -123,19 +123,22 @@ def pixel_count(text: str) -> int:
     return pixels
 
 
-def footprint(text: str) -> float | tuple[int, int]:
-    """A disk's radius, or a rectangle's (height, width) from text that has the width first."""
-    expected = "3, 5x3 or disk:4"
-    if match := re.fullmatch(r"dis[kc] ?[:=(]? ?(.*?)\)?", normalized(text)):
+def footprint(text: str) -> tuple[float | tuple[int, int], str]:
+    """A disk's radius, or a rectangle's (height, width) from text that has the width first; and a note."""
+    word, expected = normalized(text), "3, 5x3 or disk:4"
+    one_pixel = f"the shape {text} is one pixel and changes nothing: 3 or disk:1 reaches its neighbours"
+    if match := re.fullmatch(r"dis[kc] ?[:=(]? ?(.*?)\)?", word):
         if (radius := _length(match[1])) is None:
             raise _wrong(text, expected)
-        return float(radius)
-    lengths = sides(text, (1, 2), expected)
-    return lengths[-1], lengths[0]
+        return float(radius), one_pixel if 0 <= radius < 1 else ""
+    width, height = (sides(text, (1, 2), expected) * 2)[:2]
+    if re.fullmatch(r"\d+,5", word):  # or a half, with a decimal comma
+        return (height, width), f"the shape {text} is a rectangle, {width} wide and {height} high"
+    return (height, width), one_pixel if width == height == 1 else ""
 
 
 def _scale(text: str, expected: str) -> Size | None:
-    """A percentage, or a factor such as "0.5x" that cannot be a number of pixels."""
+    """A percentage, a fraction, or a factor such as "0.5x" that cannot be a number of pixels."""
     word = normalized(text)
     # A Windows batch file needs the sign doubled, and its lines get pasted at a prompt.
     if match := re.fullmatch(r"(.*?) ?(?:%%?|percent|pct)", word):
@@ -143,6 +146,8 @@ def _scale(text: str, expected: str) -> Size | None:
             raise _wrong(text, expected)
         note = f"--resize {text} keeps under a hundredth of each side: did you mean {_percent(percentage)}?"
         return Size(float(percentage / 100), note=note if 0 < percentage < 1 else "")
+    if match := re.fullmatch(r"([1-9]) ?/ ?([1-9]\d?)", word):
+        return Size(int(match[1]) / int(match[2]))
     if match := re.fullmatch(r"x? ?(\d*[.,]\d{1,2}|0?[.,]\d+) ?x?", word):
         factor = number(match[1])
         if factor and word.count("x") == 1:
@@ -156,7 +161,7 @@ def image_size(text: str) -> Size:
     if size := _scale(text, expected):
         return size
     # "800,600" is two sides, and "1,5" is more likely a decimal comma.
-    parts = word.split(",") if re.fullmatch(r"[1-9]\d\d+, ?[1-9]\d+", word) else _split_sides(word)
+    parts = word.split(",") if re.fullmatch(r"[1-9]\d+, ?[1-9]\d+", word) else _split_sides(word)
     if len(parts) == 1 and (value := _length(word)):
         if value.denominator != 1 or value <= _LARGEST_LIKELY_FACTOR:
             raise _wrong(text, expected, f"to scale by that factor, write {_percent(value)}")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import os
 import stat
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tensorkit.core.checks import named_errors
+from tensorkit.core.checks import MAX_RANK, named_errors
 from tensorkit.core.dtypes import BOOL, Array, to_array
 from tensorkit.core.tensor import Tensor, TensorLike, default_device, wrap
 from tensorkit.system import extras
@@ -17,6 +19,7 @@ from tensorkit.system.atomic import PathLike, atomic_file
 
 _VERSION_KEY, _VERSION = "tensorkit_format", "1"
 _DTYPES = ("BOOL", "U8", "U16", "I16", "I32", "I64", "F16", "F32", "F64", "C64")
+_WIDEST_ITEM = 8  # bytes
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer: fetch its data with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, as PyTorch's checkpoints and NumPy's .npz are",
@@ -128,6 +131,10 @@ def _read(library: Any, stored: Any, name: str) -> dict[str, Array]:
         if dtype not in _DTYPES and dtype not in _WIDENED:
             known = ", ".join((*_DTYPES, *_WIDENED))
             raise ValueError(f"{key!r} in {name!r} has dtype {dtype}, and only {known} are read")
+        shape = stored.get_slice(key).get_shape()
+        # The library checks a shape against the data, which an empty tensor has none of.
+        if len(shape) > MAX_RANK or math.prod(n for n in shape if n) * _WIDEST_ITEM > sys.maxsize:
+            raise ValueError(f"{key!r} in {name!r} has the shape {shape}, which no tensor can have")
     arrays = _read_widened(library, name) if _WIDENED.keys() & dtypes.values() else {}
     for key in dtypes.keys() - arrays.keys():
         array = stored.get_tensor(key)
