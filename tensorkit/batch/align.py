@@ -13,7 +13,7 @@ from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.steps import apply_steps
 from tensorkit.core.dtypes import Array
 from tensorkit.io import MAX_PIXELS, ImageError, Page, format_for_name, read_pages, write_pages
-from tensorkit.io.color import full_scale
+from tensorkit.io.color import coverage_channel, white
 from tensorkit.system.atomic import PathLike
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -97,11 +97,11 @@ def _only_page(path: str, max_pixels: int | None) -> Page:
 def _brightness(page: Page) -> Array:
     """HW float32, on one scale for every depth. What is transparent is black."""
     pixels, metadata = page
-    values = pixels / np.float32(full_scale(pixels.dtype))
+    values = pixels / np.float32(white(page))
     if metadata.color == "cmyk":
         light = (1 - values[..., :3]) @ _LUMA * (1 - values[..., 3])
     else:
         light = values[..., :3] @ _LUMA if metadata.color == "rgb" else values[..., 0]
-    if at := metadata.alpha_channel:
+    if at := coverage_channel(page):
         light = light * values[..., at]
     return np.ascontiguousarray(light, np.float32)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,10 +15,12 @@ from tensorkit.batch.outcomes import usage_errors
 from tensorkit.core import checks
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
 from tensorkit.core.tensor import TensorLike
-from tensorkit.io import Page
-from tensorkit.io.color import full_scale
+from tensorkit.io import Metadata, Page, color, updating
+from tensorkit.io.model import is_past_limit
 
 Step: TypeAlias = Callable[[tk.Tensor], TensorLike]
+
+_ROUNDING_SLACK = 1e-6  # as in image.rotate, so that a right angle adds no pixel
 
 
 def positive(value: Any, name: str) -> float:
@@ -27,7 +30,7 @@ def positive(value: Any, name: str) -> float:
 
 
 def scaled(side: int, scale: float) -> int:
-    return max(round(side * scale), 1)
+    return max(round(min(side * scale, sys.maxsize)), 1)
 
 
 def _validate(step: Step) -> None:
@@ -107,6 +110,18 @@ class Rotate:
 
     def __post_init__(self) -> None:
         _validate(self)
+
+    def _angle(self) -> float:
+        return float(np.asarray(self.degrees).item())
+
+    def _size(self, height: int, width: int) -> tuple[int, int]:
+        """The result's size, known before any memory is taken for it."""
+        if not self.expand:
+            return height, width
+        angle = math.radians(self._angle() % 360)
+        cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+        down, across = height * cos + width * sin, width * cos + height * sin
+        return math.ceil(down - _ROUNDING_SLACK), math.ceil(across - _ROUNDING_SLACK)
 
     def __call__(self, image: tk.Tensor) -> tk.Tensor:
         return tk.image.rotate(image, self.degrees, expand=self.expand, interpolation=self.interpolation)
@@ -199,57 +214,73 @@ class Closing(_Morphology):
         return tk.image.closing(image, self.footprint)
 
 
+_BUILT_IN = (Resize, Rotate, Blur, _Morphology)
+
+
 def apply_steps(page: Page, steps: Sequence[Step], max_pixels: int | None) -> Page:
-    """Steps see light, never ink, and color that is premultiplied by any alpha, in floats."""
+    """Run the steps on a page. They get CMYK inverted, and color premultiplied by any alpha, in floats."""
     if not steps:
         return page
     pixels, metadata = page
-    at, ink = metadata.alpha_channel, metadata.color == "cmyk"
+    at, ink, white = color.coverage_channel(page), metadata.color == "cmyk", color.white(page)
     if ink:
-        pixels = _ink_inverted(pixels)
+        pixels = _ink_inverted(pixels, white)
     if at:
-        working = _premultiplied(pixels, at)
+        working = _premultiplied(pixels, at, white)
     else:
         working = pixels if pixels.dtype in SUPPORTED else pixels.astype(np.float64)
     image = tk.from_numpy(working)
+    channels = pixels.shape[2]
     for step in steps:
-        if isinstance(step, Resize):
-            height, width = step._size(*image.shape[:2])
-            if max_pixels is not None and height * width > max_pixels:
-                raise ValueError(
-                    f"resized to {width}x{height}, it would pass the limit of {max_pixels:,} pixels"
-                )
+        if isinstance(step, Resize | Rotate):
+            _check_result(*step._size(*image.shape[:2]), channels, max_pixels, step)
         result = step(image)
         image = result if isinstance(result, tk.Tensor) else tk.from_numpy(np.asarray(result))
         if image.shape[2:] != pixels.shape[2:]:
-            raise ValueError(
-                f"a step must give an HWC image of {pixels.shape[2]} channels, got {image.shape}"
-            )
-    out = _rounded(_straight(image.numpy(), at, pixels.dtype) if at else image.numpy(), pixels.dtype)
-    return Page(_ink_inverted(out) if ink else out, metadata)
+            raise ValueError(f"a step must give an HWC image of {channels} channels, got {image.shape}")
+        _check_result(image.shape[0], image.shape[1], channels, max_pixels, step)
+        metadata = _metadata_after(step, metadata)
+    out = _rounded(_straight(image.numpy(), at, white) if at else image.numpy(), pixels.dtype)
+    if metadata._bits and (ink or all(isinstance(step, _BUILT_IN) for step in steps)):
+        out = np.minimum(out, int(white))  # bicubic overshoots
+    return Page(_ink_inverted(out, white) if ink else out, metadata)
 
 
-def _ink_inverted(pixels: Array) -> Array:
-    out = 1 - pixels if pixels.dtype.kind == "f" else ~pixels
+def _check_result(height: int, width: int, channels: int, max_pixels: int | None, step: Step) -> None:
+    if is_past_limit(height, width, channels, max_pixels):
+        verb = "resized" if isinstance(step, Resize) else "expanded"
+        raise ValueError(f"{verb} to {width}x{height}, it would pass the limit of {max_pixels:,} pixels")
+
+
+def _metadata_after(step: Step, metadata: Metadata) -> Metadata:
+    if isinstance(step, Rotate) and step._angle() % 180 == 90 and metadata.dpi:
+        metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
+    # A resize shows in the size, which the writer compares.
+    return metadata if isinstance(step, Resize | Blur | _Morphology) else updating.moved(metadata)
+
+
+def _ink_inverted(pixels: Array, white: float) -> Array:
+    is_exact = pixels.dtype.kind == "f" or (pixels.dtype.kind == "u" and pixels.itemsize < 8)
+    out = int(white) - pixels if is_exact else ~pixels
     out[..., 4:] = pixels[..., 4:]
     return out
 
 
-def _premultiplied(pixels: Array, at: int) -> Array:
+def _premultiplied(pixels: Array, at: int, white: float) -> Array:
     out = pixels.astype(np.promote_types(pixels.dtype, np.float32))
-    cover = out[..., at] / full_scale(pixels.dtype)
+    cover = out[..., at] / white
     for channel in range(at):  # NumPy is slow at broadcasting along a short last axis
         out[..., channel] *= cover
     return out
 
 
-def _straight(pixels: Array, at: int, dtype: DType) -> Array:
+def _straight(pixels: Array, at: int, white: float) -> Array:
     out = pixels.astype(np.promote_types(pixels.dtype, np.float32))
     alpha = out[..., at]
-    gain = full_scale(dtype) / np.where(alpha > 1e-12, alpha, np.inf)
+    gain = white / np.where(alpha > 1e-12, alpha, np.inf)
     for channel in range(at):
         out[..., channel] *= gain
-    np.clip(alpha, 0, full_scale(dtype), out=alpha)
+    np.clip(alpha, 0, white, out=alpha)
     return out
 
 

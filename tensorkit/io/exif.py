@@ -7,20 +7,30 @@ their own, which would then point at the wrong bytes.
 from __future__ import annotations
 
 import io
-import re
+import math
 import struct
 from contextlib import suppress
+from fractions import Fraction
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorkit.core.dtypes import Array
+from tensorkit.io.model import Dpi
 
 ORIENTATION, EXIF, GPS, INTEROPERABILITY = 274, 34665, 34853, 40965
-SHORT, LONG, LONG8 = 3, 4, 16
+SHORT, LONG, RATIONAL, LONG8 = 3, 4, 5, 16
+FIRST_TRANSPOSED = 5  # orientations from here on swap the axes
+INCH = 2
 
 _WIDTHS, _HEIGHTS = (256, 40962), (257, 40963)
-_THUMBNAIL_START, _THUMBNAIL_LENGTH = 513, 514
+_THUMBNAIL_PARTS = ((513, 514), (273, 279))  # the tags of its offset and length, as a JPEG or as a strip
+_X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
+_UNITS_PER_INCH = {INCH: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}  # then cm, mm and micrometres
+_POSITIONS = (37396, 41486, 41487, 41492)  # the subject's area and location, and the focal plane's resolution
+_BIGTIFF_VERSION = 43
+_MAX_LONG = 2**32 - 1
+_FLOATS = {11: "<f", 12: "<d"}
 
 # By type: the bytes in a value, and in each of the numbers that make it up.
 _SIZES = {
@@ -30,7 +40,6 @@ _SIZES = {
     **dict.fromkeys((5, 10), (8, 4)),
     **dict.fromkeys((12, 16, 17, 18), (8, 8)),
 }
-_XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))[2-8]""")
 
 
 class Value(NamedTuple):
@@ -58,7 +67,7 @@ class Directories:
         if (mark := self.read(0, 2)) not in (b"II", b"MM"):
             raise ValueError("no TIFF header")
         self.order = "<" if mark == b"II" else ">"
-        self.big = self.number(2, 2) == 43
+        self.big = self.number(2, 2) == _BIGTIFF_VERSION
         self.word, self.count_size = (8, 8) if self.big else (4, 2)
         self.entry_size = 4 + 2 * self.word
         self.first = self.number(self.word, self.word)
@@ -87,12 +96,14 @@ class Directories:
         return self.number(self.link(directory), self.word)
 
     def entries(self, directory: int) -> dict[int, Entry]:
+        """By tag. The first of a repeated tag counts, and a table that is cut short gives what is there."""
         start = directory + self.count_size
-        table = self.read(start, self.link(directory) - start)
+        count = min(self.number(directory, self.count_size), (self.size - start) // self.entry_size)
+        table = self.read(start, count * self.entry_size)
         found = {}
         layout = self.order + ("HHQQ" if self.big else "HHII")
         for i, (tag, kind, length, offset) in enumerate(struct.iter_unpack(layout, table)):
-            if kind in _SIZES:
+            if kind in _SIZES and tag not in found:
                 at = start + i * self.entry_size
                 inline = length * _SIZES[kind][0] <= self.word
                 found[tag] = Entry(kind, length, at, at + 4 + self.word if inline else offset)
@@ -100,6 +111,32 @@ class Directories:
 
     def integer(self, entry: Entry) -> int:
         return self.number(entry.data_at, _SIZES[entry.type][1])
+
+    def real(self, entry: Entry) -> float:
+        if entry.type in _FLOATS:
+            return float(struct.unpack(_FLOATS[entry.type], self.value(entry._replace(length=1)).data)[0])
+        is_ratio = _SIZES[entry.type] == _SIZES[RATIONAL]
+        return self.integer(entry) / (self.number(entry.data_at + 4, 4) if is_ratio else 1)
+
+    def dpi(self, directory: int) -> Dpi | None:
+        with suppress(ValueError, KeyError, ZeroDivisionError):
+            entries = self.entries(directory)
+            across = self.real(entries[_X_RESOLUTION])
+            down = self.real(entries[_Y_RESOLUTION]) if _Y_RESOLUTION in entries else across
+            unit = self.integer(entries[_RESOLUTION_UNIT]) if _RESOLUTION_UNIT in entries else INCH
+            return in_dpi(across, down, unit)
+        return None
+
+    def remove(self, directory: int, tags: tuple[int, ...]) -> None:
+        """Close up a directory over every entry with one of the tags."""
+        start, size = directory + self.count_size, self.entry_size
+        link = min(self.link(directory), self.size - (self.size - start) % size)
+        places = range(start, link, size)
+        kept = [self.read(at, size) for at in places if self.number(at, 2) not in tags]
+        if len(kept) < len(places):
+            rest = self.read(link, min(self.word, self.size - link))
+            self.write(start, b"".join(kept) + rest + bytes((len(places) - len(kept)) * size))
+            self.put(directory, self.count_size, len(kept))
 
     def value(self, entry: Entry) -> Value:
         size, unit = _SIZES[entry.type]
@@ -126,7 +163,7 @@ def packed(tree: Tree, at: int, big: bool = False) -> bytes:
     word, layout = (8, "<HHQ8s") if big else (4, "<HHI4s")
     table = len(tree).to_bytes(8 if big else 2, "little")
     start = at + len(table) + len(tree) * struct.calcsize(layout) + word
-    heap = b""
+    heap = bytearray()
     for tag, value in sorted(tree.items()):
         offset = (start + len(heap)).to_bytes(word, "little")
         if isinstance(value, dict):
@@ -137,35 +174,82 @@ def packed(tree: Tree, at: int, big: bool = False) -> bytes:
         else:
             table += struct.pack(layout, tag, value.type, value.length, offset)
             heap += value.data + bytes(len(value.data) % 2)
-    return table + bytes(word) + heap
+    return table + bytes(word) + bytes(heap)
 
 
 def block_of(tree: Tree) -> bytes | None:
     return b"II*\0\x08\0\0\0" + packed(tree, 8) if tree else None
 
 
+def bare(exif: bytes) -> bytes:
+    """The block from its TIFF header on. Some writers repeat JPEG's prefix, or use it in other formats."""
+    start = 0
+    while exif.startswith(b"Exif\0", start):
+        start += 6
+    return exif[start:]
+
+
+def in_dpi(across: float, down: float, unit: int) -> Dpi | None:
+    scale = _UNITS_PER_INCH.get(unit, 0)
+    dpi = across * scale, down * scale
+    return dpi if all(0 < n < math.inf for n in dpi) else None
+
+
+def rational(number: float) -> tuple[int, int]:
+    """The nearest positive ratio of two LONGs."""
+    number = min(max(float(number), 1 / _MAX_LONG), _MAX_LONG)
+    return Fraction(number).limit_denominator(max(int(_MAX_LONG / (number + 1)), 1)).as_integer_ratio()
+
+
+def dpi_of_block(exif: bytes | None) -> Dpi | None:
+    with suppress(ValueError):
+        block = Directories(io.BytesIO(exif or b""))
+        return block.dpi(block.first)
+    return None
+
+
+def with_dpi(exif: bytes, dpi: Dpi) -> bytes:
+    """The block with new values in those resolution tags that it has."""
+    buffer = io.BytesIO(exif)
+    with suppress(ValueError):
+        block = Directories(buffer)
+        if block.big or block.dpi(block.first) == dpi:
+            return exif
+        entries = block.entries(block.first)
+        end = block.size + block.size % 2  # new values go there, as the two tags may share their old one
+        for tag, number in zip((_X_RESOLUTION, _Y_RESOLUTION), dpi, strict=True):
+            if tag in entries:
+                block.write(entries[tag].at + 2, struct.pack(block.order + "HII", RATIONAL, 1, end))
+                block.write(end, struct.pack(block.order + "II", *rational(number)))
+                end += 8
+        if unit := entries.get(_RESOLUTION_UNIT):
+            block.write(unit.at + 2, struct.pack(block.order + "HIH2x", SHORT, 1, INCH))
+    return buffer.getvalue()
+
+
+def without_positions(exif: bytes) -> bytes:
+    buffer = io.BytesIO(exif)
+    with suppress(ValueError, KeyError):
+        block = Directories(buffer)
+        block.remove(block.integer(block.entries(block.first)[EXIF]), _POSITIONS)
+    return buffer.getvalue()
+
+
 def without_orientation(exif: bytes | None) -> tuple[bytes | None, int]:
-    """The block less its orientation tag, and that tag's value: 1 if it has none that can be read."""
+    """The block less its orientation tag, and that tag's value: 0 if it has none, and 1 if it is invalid."""
     buffer = io.BytesIO(exif or b"")
     with suppress(ValueError):
         block = Directories(buffer)
         if entry := block.entries(block.first).get(ORIENTATION):
             orientation = block.integer(entry)
-            after = entry.at + block.entry_size
-            end = min(block.link(block.first) + block.word, block.size)
-            block.write(entry.at, block.read(after, end - after) + bytes(block.entry_size))
-            block.put(block.first, block.count_size, block.number(block.first, block.count_size) - 1)
+            block.remove(block.first, (ORIENTATION,))
             return buffer.getvalue(), orientation if 1 <= orientation <= 8 else 1
-    return exif, 1
-
-
-def upright_xmp(xmp: bytes | None) -> bytes | None:
-    return xmp and _XMP_ORIENTATION.sub(rb"\g<1>1", xmp)
+    return exif, 0
 
 
 def upright(pixels: Array, orientation: int) -> Array:
     """The pixels as a viewer shows them."""
-    if orientation >= 5:
+    if orientation >= FIRST_TRANSPOSED:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
@@ -186,15 +270,16 @@ def for_new_pixels(exif: bytes, height: int, width: int) -> bytes:
     with suppress(ValueError):
         block = Directories(buffer)
         top = block.entries(block.first)
-        with suppress(ValueError):
-            _drop_thumbnail(block)
-        inner = block.entries(block.integer(top[EXIF])) if EXIF in top else {}
+        inner = {}
+        with suppress(ValueError, KeyError):
+            inner = block.entries(block.integer(top[EXIF]))
         for tag, entry in (*top.items(), *inner.items()):
             if tag in _WIDTHS + _HEIGHTS and entry.length == 1 and entry.type in (SHORT, LONG):
                 size = width if tag in _WIDTHS else height
                 short = entry.type == SHORT and size < 2**16
                 block.put(entry.at + 2, 2, SHORT if short else LONG)
                 block.put(entry.data_at, 2 if short else 4, size)
+        _drop_thumbnail(block)
     return buffer.getvalue()
 
 
@@ -202,11 +287,14 @@ def _drop_thumbnail(block: Directories) -> None:
     if second := block.next(block.first):
         block.put(block.link(block.first), block.word, 0)
         entries = block.entries(second)
-        start, length = (
-            block.integer(entries[tag]) if tag in entries else 0
-            for tag in (_THUMBNAIL_START, _THUMBNAIL_LENGTH)
-        )
-        if block.read(start, length).startswith(b"\xff\xd8"):
-            block.write(start, bytes(length))
-            if start + length >= block.size - 1:
-                block.file.truncate(start)
+        for offset_tag, length_tag in _THUMBNAIL_PARTS:
+            if second == block.first or offset_tag not in entries or length_tag not in entries:
+                continue
+            start = block.integer(entries[offset_tag])
+            old = block.read(start, max(min(block.integer(entries[length_tag]), block.size - start), 0))
+            # A wrong offset must not wipe other data.
+            if old.startswith(b"\xff\xd8") or (start > second and start + len(old) == block.size):
+                block.write(start, bytes(len(old)))
+                if start + len(old) >= block.size - 1:
+                    block.file.truncate(start)
+                return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,9 +17,15 @@ MAX_PIXELS = 250_000_000  # of one page, unless the caller says otherwise
 
 COLOR_CHANNELS = {"gray": 1, "rgb": 3, "cmyk": 4}
 
+# `Native` metadata that more than one module looks for.
+PHOTOSHOP = "Photoshop resources"  # a key
+WHITE_IS_ZERO_DISPLAY = "white is zero"  # a key
+EXTENDED_XMP = "the extended XMP"  # a label
+
 Format: TypeAlias = Literal["jpeg", "png", "tiff", "webp"]
 Color: TypeAlias = Literal["gray", "rgb", "cmyk"]
 Subsampling: TypeAlias = Literal["444", "422", "420"]
+Dpi: TypeAlias = tuple[float, float]
 Warn: TypeAlias = Callable[[str], None]
 
 
@@ -45,6 +52,13 @@ class Native(NamedTuple):
     label: str  # what to call it when it is left out, or "" if that loses nothing
     key: Any  # the format's marker, chunk name or tag
     data: Any
+
+
+class Source(NamedTuple):
+    """What the embedded metadata describes, so that a writer can tell what has changed since."""
+
+    size: tuple[int, int] | None  # (height, width), or None once the pixels have moved
+    dpi: Dpi | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +91,8 @@ class Metadata:
     lossless: bool = True
     subsampling: Subsampling | None = None
     _native: tuple[Native, ...] = field(default=(), repr=False)
+    _source: Source | None = field(default=None, repr=False, compare=False)
+    _bits: int | None = field(default=None, repr=False)  # of unsigned samples that do not fill their dtype
 
     @property
     def alpha_channel(self) -> int | None:
@@ -104,6 +120,7 @@ class Stored(NamedTuple):
     channels: int
     metadata: Metadata
     decode: Callable[[], Array]
+    block: tuple[int, int] | None = None  # (height, width) of a tile or volume that is decoded at once
 
 
 def library(name: str) -> Any:
@@ -118,14 +135,24 @@ def file_errors(op: str, path: PathLike, doing: str) -> Iterator[None]:
     except (ImageError, ImportError, MemoryError):
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno is not None:
+        # A seek to an impossible offset gives EINVAL.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        cause = str(error) if isinstance(error, RefusedError) else f"{doing}: {error or type(error).__name__}"
+        # The words of a failed look-up or unpacking inside a library mean nothing to a user.
+        detail = str(error) if isinstance(error, ValueError | RuntimeError) else ""
+        cause = (
+            detail if isinstance(error, RefusedError) else f"{doing}: {detail or 'its structure is invalid'}"
+        )
         raise ImageError(op, os.fspath(path), cause) from error
 
 
 class RefusedError(ValueError):
     """A cause that is already in words for the user."""
+
+
+def is_past_limit(height: int, width: int, channels: int, max_pixels: int | None) -> bool:
+    """Above four channels each counts as a quarter of a pixel, or thousands would get round the limit."""
+    return max_pixels is not None and height * width * max(channels, 4) > 4 * max_pixels
 
 
 def truncated() -> RefusedError:

@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from tensorkit.core.dtypes import Array
+from tensorkit.io import exif
 from tensorkit.io.model import Metadata, Native, Page, RefusedError, Stored, Warn, library, truncated
 
 MAX_SIDE = 1_000_000  # libpng's limit
@@ -15,22 +17,44 @@ _HEADER_END = 33  # the signature and IHDR
 _MAX_INFLATED = 2**26
 _INCHES_PER_METRE = 1 / 0.0254
 _XMP = b"XML:com.adobe.xmp"
-_OLD_EXIF = (b"Raw profile type exif", b"Raw profile type APP1")  # hex in a text chunk, from ImageMagick
+# By text keyword. ImageMagick's raw profiles are a name, a length and hex digits.
+_FIELDS = {
+    _XMP: "xmp",
+    b"Raw profile type xmp": "xmp",
+    b"Raw profile type exif": "exif",
+    b"Raw profile type APP1": "exif",
+}
+_THUMBNAIL_TEXT = b"exif:thumbnail:"
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
-_COLOR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI")
+_COLOR_CHUNK_BYTES = {b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"cICP": 4, b"mDCV": 24, b"cLLI": 8}
+_HEADER_BYTES = 13
+_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The name and body of each chunk but the pixels'."""
+def _chunks(data: bytes, warn: Warn) -> Iterator[tuple[bytes, memoryview]]:
+    """Each chunk's name, and all of it from its length to its checksum. libpng checks the critical ones."""
     at = 8
     while at + 12 <= len(data):
         length, name = struct.unpack_from(">I4s", data, at)
+        chunk = memoryview(data)[at : at + length + 12]
         if name == b"IEND":
             return
-        if name != b"IDAT":
-            yield name, data[at + 8 : at + 8 + length]
+        if not name.isalpha():
+            raise ValueError("a chunk has no valid name")
+        if len(chunk) < length + 12:
+            raise truncated()
+        if _is_for_decoder(name) or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:], "big"):
+            yield name, chunk
+        else:
+            warn(f"the damaged {name.decode()} chunk is left out: its checksum is wrong")
         at += length + 12
-    raise truncated()
+    if not _END.startswith(data[at:]):
+        raise truncated()
+    warn("read despite a flaw: it has no end marker")
+
+
+def _is_for_decoder(name: bytes) -> bool:
+    return name[:1].isupper() or name == b"tRNS"
 
 
 def _inflated(data: bytes) -> bytes:
@@ -51,43 +75,57 @@ def _text(name: bytes, rest: bytes) -> bytes:
 
 def read(file: BinaryIO, warn: Warn) -> list[Stored]:
     data = file.read()
-    chunks = list(_chunks(data))
-    named = dict(chunks)
-    width, height, _, kind = struct.unpack_from(">IIBB", named.get(b"IHDR", b""))
-    if b"acTL" in named:
-        frames = int.from_bytes(named[b"acTL"][:4], "big")
+    whole = list(_chunks(data, warn))
+    chunks = [(name, bytes(chunk[8:-4])) for name, chunk in whole if name != b"IDAT"]
+    named = dict(reversed(chunks))  # the first of a repeated chunk counts
+    if b"CgBI" in named:
+        raise RefusedError("it is in Apple's CgBI variant of PNG, which is not supported")
+    if len(chunks) == len(whole):
+        raise truncated()
+    if len(named.get(b"IHDR", b"")) != _HEADER_BYTES:
+        raise ValueError("it has no whole header")
+    width, height, _, kind = struct.unpack_from(">IIBB", named[b"IHDR"])
+    if b"acTL" in named and (frames := sum(name == b"fcTL" for name, _ in chunks)) > 1:
         raise RefusedError(f"it is an animation of {frames} frames, which is not supported")
-    profile, xmp, exif, native = None, None, named.get(b"eXIf"), []
+    fields = {"exif": named[b"eXIf"]} if named.get(b"eXIf") else {}
+    native = []
     for name, body in chunks:
         keyword, _, rest = body.partition(b"\0")
-        try:
-            if name == b"iCCP":
-                profile = _inflated(rest[1:])
-            elif name in _TEXT and keyword == _XMP:
-                xmp = _text(name, rest)
-            elif name in _TEXT and keyword in _OLD_EXIF:
-                exif = exif or bytes.fromhex(b"".join(_text(name, rest).split()[2:]).decode())
-            elif name in _TEXT:
-                native.append(Native("the text", name, body))
-            elif name in _COLOR_CHUNKS:
-                native.append(Native("" if b"sRGB" in named else f"the {name.decode()} chunk", name, body))
-        except (zlib.error, ValueError) as error:
-            warn(f"the damaged {name.decode()} chunk is left out: {error}")
+        field = "icc_profile" if name == b"iCCP" else _FIELDS.get(keyword) if name in _TEXT else None
+        if field and field not in fields:
+            fields[field] = b""  # one try for each, as each may inflate to many megabytes
+            try:
+                text = _inflated(rest[1:]) if name == b"iCCP" else _text(name, rest)
+                is_hex = name in _TEXT and keyword != _XMP
+                fields[field] = bytes.fromhex(b"".join(text.split(None, 2)[2:]).decode()) if is_hex else text
+            except (zlib.error, ValueError) as error:
+                warn(f"the damaged {name.decode()} chunk is left out: {error}")
+        elif name in _TEXT and not field and not keyword.startswith(_THUMBNAIL_TEXT):
+            native.append(Native("the text", name, body))
+        elif len(body) == _COLOR_CHUNK_BYTES.get(name) and body is named[name]:
+            native.append(Native("" if b"sRGB" in named else f"the {name.decode()} chunk", name, body))
     across, down, unit = struct.unpack_from(">IIB", named.get(b"pHYs", b"").ljust(9, b"\0"))
     alpha = bool(kind & 4) or b"tRNS" in named
     metadata = Metadata(
         color="rgb" if kind & 2 else "gray",
         alpha=alpha,
-        icc_profile=profile,
-        exif=exif and exif.removeprefix(b"Exif\0\0"),
-        xmp=xmp,
-        dpi=(across / _INCHES_PER_METRE, down / _INCHES_PER_METRE) if unit and across and down else None,
+        icc_profile=fields.get("icc_profile") or None,
+        exif=exif.bare(fields.get("exif", b"")) or None,
+        xmp=fields.get("xmp") or None,
+        dpi=(across / _INCHES_PER_METRE, down / _INCHES_PER_METRE) if unit == 1 and across and down else None,
         format="png",
         _native=tuple(native),
     )
     # The decoder expands palettes, a transparent colour, and depths below 8 bits.
     channels = (3 if kind & 2 else 1) + alpha
-    return [Stored(height, width, channels, metadata, lambda: library("imagecodecs").png_decode(data))]
+
+    def decode() -> Array:
+        # libpng would print warnings about the other chunks, or refuse the file for them.
+        stream = b"".join([data[:8], *(chunk for name, chunk in whole if _is_for_decoder(name)), _END])
+        pixels: Array = library("imagecodecs").png_decode(stream)
+        return pixels
+
+    return [Stored(height, width, channels, metadata, decode)]
 
 
 def encode(page: Page, quality: int | None) -> Iterator[bytes]:

@@ -12,9 +12,18 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.tensor import Tensor, from_numpy
-from tensorkit.io import color, exif, jpeg, png, tiff, webp
+from tensorkit.io import color, exif, jpeg, png, tiff, updating, webp
 from tensorkit.io.formats import format_of_bytes
-from tensorkit.io.model import MAX_PIXELS, Metadata, Page, RefusedError, Stored, Warn, file_errors
+from tensorkit.io.model import (
+    MAX_PIXELS,
+    Metadata,
+    Page,
+    RefusedError,
+    Stored,
+    Warn,
+    file_errors,
+    is_past_limit,
+)
 from tensorkit.system.atomic import PathLike
 
 _READERS = {"jpeg": jpeg.read, "png": png.read, "tiff": tiff.read, "webp": webp.read}
@@ -73,7 +82,8 @@ def read_metadata(path: PathLike, *, page: int | None = None) -> Metadata:
     (300.0, 300.0)
     """
     with _opened("read_metadata", path, None) as pages:
-        metadata, _ = _upright_metadata(_choose(pages, page).metadata)
+        stored = _choose(pages, page)
+        metadata, _ = updating.upright(stored.metadata, stored.height, stored.width)
         return color.rgb_metadata(metadata) if metadata.color == "cmyk" else metadata
 
 
@@ -164,29 +174,19 @@ def _choose(pages: list[Stored], page: int | None) -> Stored:
 def _check_size(stored: Stored, max_pixels: int | None) -> None:
     if not stored.height or not stored.width:
         raise ValueError("it has no pixels")
-    # Without the second factor, a small page with thousands of channels would get round the limit.
-    if max_pixels is not None and stored.height * stored.width * max(stored.channels / 4, 1) > max_pixels:
-        depth = f" of {stored.channels} channels" if stored.channels > 4 else ""
-        raise RefusedError(
-            f"{stored.width}x{stored.height} pixels{depth} is past the limit of {max_pixels:,}: "
-            "raise max_pixels (--max-pixels) to read it"
-        )
-
-
-def _upright_metadata(metadata: Metadata) -> tuple[Metadata, int]:
-    block, orientation = exif.without_orientation(metadata.exif)
-    metadata = replace(metadata, exif=block)
-    if orientation > 1:
-        metadata = replace(metadata, xmp=exif.upright_xmp(metadata.xmp))
-    if orientation >= 5 and metadata.dpi:
-        metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
-    return metadata, orientation
+    for height, width in filter(None, [(stored.height, stored.width), stored.block]):
+        if is_past_limit(height, width, stored.channels, max_pixels):
+            depth = f" of {stored.channels} channels" if stored.channels > 4 else ""
+            raise RefusedError(
+                f"{width}x{height} pixels{depth} is past the limit of {max_pixels:,}: "
+                "raise max_pixels (--max-pixels) to read it"
+            )
 
 
 def _decode(stored: Stored) -> Page:
     pixels = stored.decode()
     pixels = pixels.reshape(stored.height, stored.width, -1)
-    metadata, orientation = _upright_metadata(stored.metadata)
+    metadata, orientation = updating.upright(stored.metadata, stored.height, stored.width)
     if pixels.shape[2] != stored.channels:  # a PNG's transparency chunk was invalid, and ignored
         metadata = replace(metadata, alpha=pixels.shape[2] in (2, 4))
     return Page(exif.upright(pixels, orientation), metadata)

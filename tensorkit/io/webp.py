@@ -6,12 +6,14 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from tensorkit.io import exif
 from tensorkit.io.model import Metadata, Page, RefusedError, Stored, Warn, library, truncated
 
 MAX_SIDE = 16383
 DEFAULT_QUALITY = 90
 
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP = 0x20, 0x10, 0x08, 0x04
+_FRAME_HEADER_BYTES = 16
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -25,28 +27,42 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _size_and_alpha(chunks: dict[bytes, bytes]) -> tuple[int, int, bool]:
-    if b"VP8L" in chunks:
+    if len(chunks.get(b"VP8L", b"")) >= 5:
         (bits,) = struct.unpack_from("<I", chunks[b"VP8L"], 1)
         return (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1, bool(bits >> 28 & 1)
-    width, height = struct.unpack_from("<HH", chunks.get(b"VP8 ", b""), 6)
+    if len(chunks.get(b"VP8 ", b"")) < 10:
+        raise ValueError("its image has no whole header")
+    width, height = struct.unpack_from("<HH", chunks[b"VP8 "], 6)
     return height & 0x3FFF, width & 0x3FFF, b"ALPH" in chunks
 
 
 def read(file: BinaryIO, warn: Warn) -> list[Stored]:
     data = file.read()
-    chunks = dict(_chunks(data))
-    if b"ANMF" in chunks:
-        frames = sum(name == b"ANMF" for name, _ in _chunks(data))
+    found = list(_chunks(data))
+    chunks = dict(reversed(found))  # libwebp takes the first of a repeated chunk
+    if (frames := sum(name == b"ANMF" for name, _ in found)) > 1:
         raise RefusedError(f"it is an animation of {frames} frames, which is not supported")
-    height, width, alpha = _size_and_alpha(chunks)
+    if not frames and (b"VP8L" in chunks) == (b"VP8 " in chunks):
+        raise ValueError("it does not have exactly one image")
+    header = chunks.get(b"VP8X", b"")
+    canvas = tuple(int.from_bytes(header[at : at + 3], "little") + 1 for at in (7, 4))
+    if frames:
+        height, width = canvas
+        alpha = bool(int.from_bytes(header[:1], "little") & _HAS_ALPHA)
+        lossless = chunks[b"ANMF"].startswith(b"VP8L", _FRAME_HEADER_BYTES)
+    else:
+        height, width, alpha = _size_and_alpha(chunks)
+        lossless = b"VP8L" in chunks
+    if header and canvas != (height, width):
+        raise ValueError("its canvas and its image differ in size")
     metadata = Metadata(
         color="rgb",
         alpha=alpha,
         icc_profile=chunks.get(b"ICCP"),
-        exif=chunks.get(b"EXIF", b"").removeprefix(b"Exif\0\0") or None,
+        exif=exif.bare(chunks.get(b"EXIF", b"")) or None,
         xmp=chunks.get(b"XMP "),
         format="webp",
-        lossless=b"VP8L" in chunks,
+        lossless=lossless,
     )
     codecs = library("imagecodecs")
     return [Stored(height, width, 3 + alpha, metadata, lambda: codecs.webp_decode(data, hasalpha=alpha))]

@@ -16,9 +16,18 @@ import numpy as np
 from tensorkit.core import checks
 from tensorkit.core.dtypes import UINT8, UINT16, Array
 from tensorkit.core.tensor import TensorLike
-from tensorkit.io import color, exif, jpeg, png, tiff, webp
+from tensorkit.io import color, jpeg, png, tiff, updating, webp
 from tensorkit.io.formats import FORMATS, format_for_name
-from tensorkit.io.model import COLOR_CHANNELS, Format, Metadata, Page, RefusedError, Warn, file_errors
+from tensorkit.io.model import (
+    COLOR_CHANNELS,
+    WHITE_IS_ZERO_DISPLAY,
+    Format,
+    Metadata,
+    Page,
+    RefusedError,
+    Warn,
+    file_errors,
+)
 from tensorkit.io.reading import warn_once
 from tensorkit.system.atomic import PathLike, atomic_file
 
@@ -124,20 +133,22 @@ def _write(
             raise RefusedError("there are no pages to write")
         count = 1 + operator.length_hint(source)
         if format == "tiff":
-            ready = (_for_format(_checked(page), format, say) for page in itertools.chain([first], source))
+            ready = (
+                _for_format(_checked(page, say), format, say) for page in itertools.chain([first], source)
+            )
             with opened as file:
                 tiff.write(file, ready, count)
             return
         if count > 1 or next(source, None) is not None:
             raise RefusedError(f"{_NAMES[format]} cannot hold {count if count > 1 else 'several'} pages")
-        page = _for_format(_fitted(_checked(first), format, allow_loss, say), format, say)
+        page = _for_format(_fitted(_checked(first, say), format, allow_loss, say), format, say)
         parts = list(_ENCODERS[format](page, quality))
         with opened as file:
             file.writelines(parts)
 
 
-def _checked(page: Page | TensorLike) -> Page:
-    """Contiguous HWC pixels, and metadata that says what their channels are."""
+def _checked(page: Page | TensorLike, warn: Warn) -> Page:
+    """Contiguous HWC pixels, and metadata that is true of them and says what their channels are."""
     image, metadata = page if isinstance(page, Page) else (page, Metadata())
     pixels: Array = np.asarray(image)
     if pixels.ndim not in (2, 3) or not pixels.size:
@@ -164,7 +175,11 @@ def _checked(page: Page | TensorLike) -> Page:
     # Only a TIFF has channels that are neither color nor alpha.
     guess = metadata.alpha is None or (extra == 1 and metadata.format not in (None, "tiff"))
     alpha = extra == 1 if guess else bool(metadata.alpha) and extra > 0
-    return Page(pixels, replace(metadata, color=name, alpha=alpha))
+    bits = metadata._bits
+    if bits and not (pixels.dtype.kind == "u" and 4 * pixels.itemsize < bits and int(pixels.max()) < 2**bits):
+        bits = None  # the caller has rescaled them
+    metadata = replace(metadata, color=name, alpha=alpha, _bits=bits)
+    return Page(pixels, updating.for_pixels(metadata, pixels.shape[0], pixels.shape[1], warn))
 
 
 def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
@@ -188,6 +203,13 @@ def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
         raise RefusedError(f"only TIFF can hold {channels} channels of {space} color and other data")
     if dtype.kind == "i" or (dtype.kind == "u" and dtype.itemsize > 2):
         raise RefusedError(f"only TIFF can hold {dtype} pixels: the other formats take uint8, or PNG uint16")
+    if page.metadata.alpha and color.coverage_channel(page) is None:
+        raise RefusedError("only TIFF can hold its last channel, whose values are data and not alpha")
+    if page.metadata._bits:
+        warn(f"its {page.metadata._bits}-bit samples are stretched to the full range of {_NAMES[format]}")
+        page = color.stretched(page)
+    if dtype.kind == "f" and any(native.key == WHITE_IS_ZERO_DISPLAY for native in page.metadata._native):
+        page = Page(np.concatenate([1 - page.pixels[..., :1], page.pixels[..., 1:]], axis=2), page.metadata)
     if (space == "cmyk" and format != "jpeg") or (space == "gray" and format == "webp"):
         page = color.to_rgb(page)
     if page.metadata.alpha and format == "jpeg":
@@ -201,23 +223,21 @@ def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
         page = Page(color.to_depth(page.pixels, deepest), page.metadata)
     if format == "jpeg":
         for field, most in (("exif", jpeg.MAX_EXIF), ("xmp", jpeg.MAX_XMP), ("icc_profile", jpeg.MAX_ICC)):
-            if len(getattr(page.metadata, field) or b"") > most:
+            is_own = field == "exif" and page.metadata.format == "jpeg"  # it came in several segments
+            if len(getattr(page.metadata, field) or b"") > most and not is_own:
                 lose(f"{field} of more than {most:,} bytes", "left out")
                 page = Page(page.pixels, replace(page.metadata, **{field: None}))  # type: ignore[arg-type]
     return page
 
 
 def _for_format(page: Page, format: Format, warn: Warn) -> Page:
-    """The page with the metadata that is true of it, and that the format has a place for."""
+    """The page with only the metadata that the format has a place for."""
     pixels, metadata = page
     if metadata.format != format:
         for native in metadata._native:
             if native.label:
                 warn(f"{native.label} cannot be carried over to {_NAMES[format]}")
         metadata = replace(metadata, _native=())
-    if metadata.dpi and format == "webp":
+    if metadata.dpi and format == "webp" and not updating.embedded_dpi(metadata):
         warn("the dpi cannot be carried over to WebP")
-    if metadata.exif:
-        block = exif.for_new_pixels(metadata.exif.removeprefix(b"Exif\0\0"), *pixels.shape[:2])
-        metadata = replace(metadata, exif=block)
     return Page(pixels, metadata)

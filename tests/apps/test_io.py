@@ -24,6 +24,7 @@ from pictures import (
     pixels,
     smooth,
     through_press,
+    tiff_bytes,
 )
 from PIL import Image, ImageOps, PngImagePlugin
 
@@ -42,11 +43,6 @@ def stored(tmp_path):
         return tmp_path / "in"
 
     return store
-
-
-def tiff_bytes(array, **options):
-    tifffile.imwrite(buffer := io.BytesIO(), array, **options)
-    return buffer.getvalue()
 
 
 def test_importing_tensorkit_loads_no_file_code():
@@ -204,7 +200,7 @@ def test_png_transparency_becomes_alpha(stored):
 
 def test_kinds_of_tiff(stored):
     def read(array, **options):
-        return read_image(stored(tiff_bytes(array, **options)))
+        return read_image(stored(tiff_bytes(array, metadata=None, **options)))
 
     rgb = noise((20, 40, 3), np.uint16)
     assert_array_equal(read(rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"), rgb)
@@ -217,10 +213,8 @@ def test_kinds_of_tiff(stored):
     straight = read(premultiplied, photometric="rgb", extrasamples=["assocalpha"])
     assert straight.tolist() == [[[255, 0, 50, 51], [0, 0, 0, 0]]]
     assert_array_equal(read(premultiplied, photometric="rgb", extrasamples=["unspecified"]), premultiplied)
-    with pytest.raises(ImageError, match="CIELAB color space"):
-        read(rgb, photometric="cielab")
-    with pytest.raises(ImageError, match="planes are not stored as pages"):
-        read(noise((5, 6, 7)), imagej=True, truncate=True)
+    with pytest.raises(ImageError, match="ITULAB color space"):
+        read(rgb, photometric="itulab")
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="needs an imagecodecs that needs NumPy 2")
@@ -291,6 +285,7 @@ def samples():
     yield tiff_bytes(np.stack([image] * 3))
 
 
+@pytest.mark.filterwarnings("ignore:.*no end marker")
 def test_a_file_cut_anywhere_is_an_error(stored):
     for data in samples():
         for length in range(0, len(data) - 40, len(data) // 23):

@@ -1,0 +1,154 @@
+"""Decoding a TIFF page into grey, RGB or CMYK samples."""
+
+from __future__ import annotations
+
+import copy
+import struct
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core.dtypes import Array
+from tensorkit.io import color, exif, jpeg, jpeg_stream
+from tensorkit.io.model import Metadata, Page, RefusedError, library
+from tensorkit.io.tiff_pages import (
+    BLACK_IS_ZERO,
+    CIELAB,
+    FAX,
+    ICCLAB,
+    JPEG,
+    OLD_JPEG,
+    PALETTE,
+    PLANAR,
+    WHITE_IS_ZERO,
+    YCBCR,
+)
+
+PREMULTIPLIED = 1
+
+_THUNDERSCAN = 32809
+# Fill order, fax options, predictor, JPEG tables, old-style JPEG, and YCbCr coefficients and ranges.
+_CODEC_TAGS = frozenset({266, 292, 293, 317, 347, *range(512, 522), *range(529, 533)})
+
+
+class Decoder:
+    """Decodes the pages of one file, with tifffile where it can and with libtiff elsewhere."""
+
+    def __init__(self, raw: exif.Directories) -> None:
+        self._raw = raw
+        self._contents = bytearray()  # for libtiff, read on first use
+        self._volume: tuple[Any, Array] | None = None
+
+    def decode(self, page: Any, plane: int, metadata: Metadata) -> Array:
+        """[height, width, channels] of one plane of a page."""
+        is_converted = page.photometric == YCBCR and (
+            page.compression not in JPEG or page.planarconfig == PLANAR
+        )
+        if is_converted or page.compression in (*FAX, OLD_JPEG, _THUNDERSCAN):
+            pixels = self._with_libtiff(page)
+        else:
+            pixels = self._with_tifffile(page, plane)
+        return _interpreted(pixels, page, metadata)
+
+    def _with_tifffile(self, page: Any, plane: int) -> Array:
+        if self._volume and self._volume[0] is page:
+            planes = self._volume[1]
+        else:
+            if page.compression not in library("tifffile").TIFF.DECOMPRESSORS:
+                name = getattr(page.compression, "name", page.compression)
+                raise RefusedError(f"the installed codecs cannot decode its compression, {name}")
+            if page.compression in JPEG:
+                self._check_jpeg(page)
+            if page.imagedepth == 1 and plane:
+                page = copy.copy(page)
+                page.dataoffsets = tuple(offset + plane * page.nbytes for offset in page.dataoffsets)
+                plane = 0
+            try:
+                planes = page.asarray(squeeze=False, maxworkers=1)  # [planes, depth, height, width, samples]
+            except (ImportError, NotImplementedError) as error:
+                raise RefusedError(f"the installed codecs cannot decode it: {error}") from error
+            self._volume = (page, planes) if page.imagedepth > 1 else None
+        return np.moveaxis(planes[:, plane], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+
+    def _check_jpeg(self, page: Any) -> None:
+        """tifffile's JPEG decoder fills holes with grey, and trusts each block's own size."""
+        tables = (page.jpegtables or b"").removesuffix(b"\xff\xd9") or b"\xff\xd8"
+        room = (page.tilelength or page.imagelength) * (page.tilewidth or page.imagewidth)
+        for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+            if count:
+                data = tables + self._raw.read(offset, count).removeprefix(b"\xff\xd8")
+                frame = jpeg_stream.frame_of(data, jpeg_stream.header(data))
+                if frame.height * frame.width > 4 * room + 2**16:  # a last strip may be padded
+                    raise ValueError("a JPEG block is larger than its place in the image")
+                jpeg.check(data, frame)
+
+    def _with_libtiff(self, page: Any) -> Array:
+        """libtiff gets the file with one new directory, so that it sees only tags that were checked."""
+        as_rgb = page.photometric == YCBCR or page.compression == OLD_JPEG
+        if page.imagedepth > 1 or (page.bitspersample != 8 if as_rgb else page.samplesperpixel != 1):
+            raise RefusedError("its compression or color space is not supported with samples of this kind")
+        numbers = {
+            256: [page.imagewidth],
+            257: [page.imagelength],
+            258: [page.bitspersample],
+            259: [page.compression],
+            262: [page.photometric if page.samplesperpixel > 1 else BLACK_IS_ZERO],
+            277: [page.samplesperpixel],
+            284: [page.planarconfig],
+        }
+        if page.is_tiled:
+            numbers |= {322: [page.tilewidth], 323: [page.tilelength]}
+            numbers |= {324: page.dataoffsets, 325: page.databytecounts}
+        else:
+            numbers |= {273: page.dataoffsets, 278: [page.rowsperstrip], 279: page.databytecounts}
+        tree = self._raw.tree(page.offset, _CODEC_TAGS)
+        for tag, values in numbers.items():
+            tree[tag] = exif.Value(exif.LONG, len(values), struct.pack(f"<{len(values)}I", *values))
+        contents = self._contents
+        if not contents:
+            contents += self._raw.read(0, self._raw.size)
+        end = self._raw.size + self._raw.size % 2
+        contents[self._raw.size :] = bytes(end - self._raw.size) + exif.packed(tree, end)
+        contents[:8] = b"II*\0" + struct.pack("<I", end)
+        # libtiff leaves alone the rows after an early end of the data.
+        shape = (page.imagelength, page.imagewidth, 4) if as_rgb else (page.imagelength, page.imagewidth)
+        out = np.zeros(shape, page.dtype)
+        pixels: Array = library("imagecodecs").tiff_decode(contents, asrgb=as_rgb, out=out)
+        return np.atleast_3d(pixels)[..., : min(page.samplesperpixel, 3)]
+
+
+def _interpreted(pixels: Array, page: Any, metadata: Metadata) -> Array:
+    if page.photometric == PALETTE:
+        colors = _palette(page.colormap)[pixels[..., 0].astype(np.intp)]
+        return np.concatenate([colors, color.to_depth(_widened(pixels[..., 1:], page), colors.dtype)], axis=2)
+    pixels = _widened(pixels, page)
+    white = color.white(Page(pixels, metadata))
+    if page.photometric in (CIELAB, ICCLAB):
+        pixels[..., :3] = color.lab_to_rgb(pixels[..., :3], is_signed=page.photometric == CIELAB)
+    # Signed and float samples are measurements, for which the tag only says how to display them.
+    if page.photometric == WHITE_IS_ZERO and pixels.dtype.kind == "u":
+        pixels[..., 0] = int(white) - pixels[..., 0] if metadata._bits else ~pixels[..., 0]
+    if page.extrasamples[:1] == (PREMULTIPLIED,) and (at := color.coverage_channel(Page(pixels, metadata))):
+        cover = pixels[..., at : at + 1] / white
+        with np.errstate(all="ignore"):
+            straight = pixels[..., :at] / np.where(cover > 0, cover, 1)
+            pixels[..., :at] = straight if pixels.dtype.kind == "f" else np.minimum(np.rint(straight), white)
+    return pixels
+
+
+def _widened(pixels: Array, page: Any) -> Array:
+    """Samples of 1 to 7 bits, stretched to 8. Those of 9 to 15 are measurements, and keep their values."""
+    bits = page.bitspersample
+    if pixels.dtype.kind not in "bu" or isinstance(bits, tuple) or bits >= 8:  # tifffile stretches RGB565
+        return pixels
+    top = 2**bits - 1
+    widened: Array = np.rint(np.arange(top + 1) * (255 / top)).astype(np.uint8)[pixels.view(np.uint8)]
+    return widened
+
+
+def _palette(colormap: Array) -> Array:
+    """[entries, 3]. A TIFF palette always has 16 bits, but most hold 8, in one of three ways."""
+    colors = colormap.reshape(3, -1).T.astype(np.uint16)
+    if colors.max() < 256:
+        return colors.astype(np.uint8)
+    return (colors >> 8).astype(np.uint8) if not (colors % 257).any() or not (colors % 256).any() else colors

@@ -1,0 +1,118 @@
+"""Keeping metadata true of the pixels. A size, an orientation or a resolution may stand in several places."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from tensorkit.io import exif, photoshop, xmp
+from tensorkit.io.model import EXTENDED_XMP, PHOTOSHOP, Dpi, Metadata, Native, Source, Warn
+
+_WIDTHS = ("tiff:ImageWidth", "exif:ImageWidth", "exif:PixelXDimension", "exif:ExifImageWidth")
+_HEIGHTS = (
+    "tiff:ImageLength",
+    "tiff:ImageHeight",
+    "exif:ImageLength",
+    "exif:PixelYDimension",
+    "exif:ExifImageLength",
+)
+# Previews of the old pixels, and pointers to the images and video that followed the main one.
+_XMP_PREVIEWS = (
+    r"x[ma]p:Thumbnails|G?Container:Directory|hdrgm:\w{1,40}|G?Camera:(?:MotionPhoto|MicroVideo)\w{0,40}"
+)
+_XMP_POSITIONS = (
+    r"exif:(?:Subject(?:Area|Location)|FocalPlane[XY]Resolution)|mwg-rs:Regions|MP:RegionInfo"
+    r"|Iptc4xmpExt:ImageRegion|GPano:\w{1,40}Pixels|GDepth:\w{1,40}"
+)
+_EMBEDDED_IMAGE = re.compile(rb"GDepth:Data|GImage:Data|x[ma]pGImg:image")
+
+
+def upright(metadata: Metadata, height: int, width: int) -> tuple[Metadata, int]:
+    """A file's metadata as it is once the orientation is applied, and that orientation."""
+    block, orientation = exif.without_orientation(metadata.exif)
+    dpi = metadata.dpi or embedded_dpi(metadata)
+    metadata = replace(metadata, exif=block, dpi=dpi)
+    if orientation:
+        metadata = _with_properties(metadata, {"tiff:Orientation": "1", "exif:Orientation": "1"})
+    if orientation >= exif.FIRST_TRANSPOSED and dpi:
+        dpi = dpi[1], dpi[0]
+        metadata = _with_dpi(metadata, dpi)
+    size = (height, width) if orientation <= 1 else None
+    return replace(metadata, _source=Source(size, dpi)), orientation or 1
+
+
+def moved(metadata: Metadata) -> Metadata:
+    """Record that pixels have changed places, which a writer cannot tell if the size is the same."""
+    return replace(metadata, _source=Source(None, metadata._source and metadata._source.dpi))
+
+
+def for_pixels(metadata: Metadata, height: int, width: int, warn: Warn) -> Metadata:
+    """The metadata to write beside new pixels of this size."""
+    source = metadata._source
+    if metadata.exif:
+        metadata = replace(metadata, exif=exif.for_new_pixels(exif.bare(metadata.exif), height, width))
+    sizes = dict.fromkeys(_WIDTHS, str(width)) | dict.fromkeys(_HEIGHTS, str(height))
+    metadata = _with_properties(metadata, sizes)
+    metadata = replace(metadata, xmp=metadata.xmp and xmp.without(metadata.xmp, _XMP_PREVIEWS))
+    metadata = _with_resources(metadata, None, False)
+    if metadata.dpi and not (source and source.dpi == metadata.dpi):
+        metadata = _with_dpi(metadata, metadata.dpi)
+    if source and source.size != (height, width):
+        metadata = _without_positions(metadata, warn)
+    if metadata.xmp and not any(native.label == EXTENDED_XMP for native in metadata._native):
+        metadata = replace(metadata, xmp=xmp.without(metadata.xmp, "xmpNote:HasExtendedXMP"))
+    return metadata
+
+
+def embedded_dpi(metadata: Metadata) -> Dpi | None:
+    """The resolution that the EXIF or the XMP gives."""
+    return exif.dpi_of_block(metadata.exif) or _xmp_dpi(metadata.xmp or b"")
+
+
+def _xmp_dpi(packet: bytes) -> Dpi | None:
+    with suppress(ValueError, ArithmeticError):
+        ratios = [(xmp.get(packet, f"tiff:{axis}Resolution") or "").partition("/") for axis in "XY"]
+        across, down = (float(above) / float(below or 1) for above, _, below in ratios)
+        return exif.in_dpi(across, down, int(xmp.get(packet, "tiff:ResolutionUnit") or exif.INCH))
+    return None
+
+
+def _with_dpi(metadata: Metadata, dpi: Dpi) -> Metadata:
+    across, down = ("{}/{}".format(*exif.rational(n)) for n in dpi)
+    values = {"XResolution": across, "YResolution": down, "ResolutionUnit": str(exif.INCH)}
+    named = {f"{prefix}:{name}": value for prefix in ("tiff", "exif") for name, value in values.items()}
+    metadata = replace(metadata, dpi=dpi, exif=metadata.exif and exif.with_dpi(metadata.exif, dpi))
+    return _with_resources(_with_properties(metadata, named), dpi, False)
+
+
+def _with_properties(metadata: Metadata, values: dict[str, str]) -> Metadata:
+    """Set properties in the XMP, and in the PNG text chunks of the same names that ImageMagick writes."""
+
+    def updated(native: Native) -> Native:
+        keyword = native.data.partition(b"\0")[0].decode("latin-1") if native.key == b"tEXt" else ""
+        return native._replace(data=f"{keyword}\0{values[keyword]}".encode()) if keyword in values else native
+
+    packet = metadata.xmp and xmp.updated(metadata.xmp, values)
+    return replace(metadata, xmp=packet, _native=tuple(map(updated, metadata._native)))
+
+
+def _with_resources(metadata: Metadata, dpi: Dpi | None, have_moved: bool) -> Metadata:
+    natives = (
+        n._replace(data=photoshop.updated(n.data, dpi, have_moved)) if n.key == PHOTOSHOP else n
+        for n in metadata._native
+    )
+    return replace(metadata, _native=tuple(n for n in natives if n.key != PHOTOSHOP or n.data))
+
+
+def _without_positions(metadata: Metadata, warn: Warn) -> Metadata:
+    block = metadata.exif and exif.without_positions(metadata.exif)
+    packet = metadata.xmp and xmp.without(metadata.xmp, _XMP_POSITIONS)
+    natives = metadata._native
+    if any(n.label == EXTENDED_XMP and _EMBEDDED_IMAGE.search(n.data) for n in natives):
+        natives = tuple(n for n in natives if n.label != EXTENDED_XMP)
+    has_paths = any(n.key == PHOTOSHOP and photoshop.has_paths(n.data) for n in natives)
+    result = replace(metadata, exif=block, xmp=packet, _native=natives)
+    if has_paths or result != metadata:
+        warn("metadata tied to the old pixel grid, such as subject areas, regions and paths, is left out")
+    return _with_resources(result, None, True)
