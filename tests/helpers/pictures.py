@@ -7,9 +7,12 @@ import sys
 import time
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageCms
 
+from tensorkit.batch import process_images
 from tensorkit.cli import main
+from tensorkit.io import read_pages
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6" dc:title="T"/></x:xmpmeta>'
@@ -132,3 +135,27 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def read_with_notes(folder, data, **options):
+    """The pages of a file with these bytes, and what the reader said of it, as one string."""
+    (folder / "in").write_bytes(data)
+    notes = []
+    pages = list(read_pages(folder / "in", warn=notes.append, **options))
+    return pages, "\n".join(notes)
+
+
+def processed(folder, data, *steps, **options):
+    """The file that a job makes of one with these bytes, and the job's notes as one string."""
+    name = "a.png"  # the contents decide the format
+    (folder / name).write_bytes(data)
+    outcomes = []
+    process_images(folder / name, folder / "out", steps, progress=lambda o, _: outcomes.append(o), **options)
+    (outcome,) = outcomes
+    assert outcome.status == "written", outcome.cause
+    return outcome.target, "\n".join(outcome.notes)
+
+
+def tiff_bytes(array, **options):
+    tifffile.imwrite(buffer := io.BytesIO(), array, **options)
+    return buffer.getvalue()
