@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 from tensorkit.core import context
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import is_differentiable
+from tensorkit.core.dtypes import FLOAT32, is_differentiable
 from tensorkit.core.tape import Tape
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, as_tensors, has_float64
 
 Result_co = TypeVar("Result_co", covariant=True)
 
@@ -46,7 +46,7 @@ def differentiate(
 def _seed(op: str, y: Tensor, dy: TensorLike | None) -> Tensor:
     if dy is None:
         return run_kernel("OnesLike", {"x": y})
-    seed = as_tensor(dy, op)._keep()
+    seed = as_tensor(dy, op, keep_float64=y.dtype is not FLOAT32)._keep()
     if seed.shape != y.shape:
         raise ValueError(f"{op}: dy must have the shape of f's result, {y.shape}, got {seed.shape}")
     return seed if seed.dtype is y.dtype else run_kernel("Cast", {"x": seed}, {"dtype": y.dtype})
@@ -60,7 +60,7 @@ def _of_arguments(
     if not isinstance(xs, list | tuple):
         raise TypeError(f"{op}: the inputs must be a list or a tuple, got {type(xs).__name__}")
     # A fresh identity per argument keeps it apart from the same tensor met in a closure.
-    arguments = [run_kernel("Identity", {"x": as_tensor(x, op)}) for x in xs]
+    arguments = [run_kernel("Identity", {"x": x}) for x in as_tensors(xs, op)]
     return differentiate(op, lambda: f(*arguments), arguments, dy)
 
 
@@ -135,12 +135,12 @@ def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) ->
 
     @functools.wraps(f)
     def wrapped(*arguments: TensorLike, **options: Any) -> Tensor:
-        xs = [as_tensor(x, op)._keep() for x in arguments]
+        xs = [x._keep() for x in as_tensors(arguments, op)]
         # The tapes stay on, so that a higher gradient can pass through what the rule closed over.
         result = f(*xs, **options)
         if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
             raise TypeError(f"{op}: a custom_grad function must return (value, gradient function)")
-        out = stop_gradient(result[0])
+        out = stop_gradient(as_tensor(result[0], op, has_float64(xs)))
         for tape in context.current.get().tapes:
             wanted = [i for i, x in enumerate(xs) if tape.follows(x)]
             if wanted and is_differentiable(out.dtype):

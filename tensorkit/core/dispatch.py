@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 
 from tensorkit.core import context, limits, registry
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, as_dtype
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import Call, select
-from tensorkit.core.tensor import Tensor, as_tensor
+from tensorkit.core.tensor import Tensor, as_tensor, has_float64
 
 _MAX_CALLS = 2048
 _PLAIN = frozenset([int, bool, str, type(None)])
@@ -39,7 +41,9 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
     try:
         for label, x in inputs.items():
             if type(x) is _ndarray and name in registry.kernels:
-                x = as_tensor(x, registry.kernels[name].op)
+                x = as_tensor(
+                    x, registry.kernels[name].op, x.dtype.char == "d" and _in_float64(inputs, attrs)
+                )
                 inputs = {**inputs, label: x}
             key += (label, x._spec)
             buffers.append(x._data)
@@ -89,13 +93,24 @@ def freeze(value: Any) -> Any:
     return value
 
 
+def _in_float64(inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None) -> bool:
+    """Whether float64 values stay as they are: beside a float64 tensor, or on their way to a wide dtype."""
+    if attrs and attrs.get("dtype") is not None:
+        with contextlib.suppress(TypeError):  # the plan reports it
+            dtype = as_dtype(attrs["dtype"])
+            if dtype is FLOAT64 or (dtype in (INT32, INT64) and len(inputs) == 1):
+                return True
+    return has_float64(list(inputs.values()))
+
+
 def _normalise(name: Any, inputs: Any, attrs: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if not isinstance(name, str) or not registry.is_declared(name):
         raise ValueError(f"run_kernel: there is no kernel named {name!r}")
     if not isinstance(inputs, _MAPPINGS) or not (attrs is None or isinstance(attrs, _MAPPINGS)):
         raise TypeError("run_kernel: inputs and attrs must be dicts")
     op = registry.kernels[name].op if name in registry.kernels else name
-    tensors = {label: as_tensor(x, op) for label, x in inputs.items()}
+    keep_float64 = _in_float64(inputs, attrs)
+    tensors = {label: as_tensor(x, op, keep_float64) for label, x in inputs.items()}
     if attrs and _state().tapes:
         with named_errors(op):
             for label, value in attrs.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +42,14 @@ def as_dtype(dtype: DTypeLike) -> DType:
         raise TypeError(f"dtype must be one of {names}, got {dtype!s}") from None
 
 
+def names_float64(dtype: DTypeLike | None) -> bool:
+    """Whether an op's `dtype` option, which has yet to be checked, asks for float64."""
+    try:
+        return dtype is not None and as_dtype(dtype) is FLOAT64
+    except TypeError:
+        return False
+
+
 def is_differentiable(dtype: DType) -> bool:
     return dtype.kind in "fc"
 
@@ -68,6 +77,11 @@ def floating(dtype: DType) -> DType:
     return dtype if dtype.kind in "fc" else FLOAT32
 
 
+def working(dtype: DType) -> DType:
+    """The dtype that a formula's steps are done in. float16 overflows at the square of 256."""
+    return FLOAT32 if dtype is FLOAT16 else dtype
+
+
 def summed(dtype: DType, count: int) -> DType:
     """The dtype of a sum or product of `count` values. Small integers widen, so that sums never wrap."""
     if dtype is BOOL:
@@ -91,8 +105,55 @@ def constant(value: Any, dtype: DType, name: str) -> Array:
         return np.array(value, dtype)
 
 
-def to_array(values: Any, dtype: DTypeLike | None = None) -> Array:
+class _Signed:
+    """A number that equals only its exact like, so that a cache keeps -0.0 apart from 0."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+class _SignedFloat(_Signed, float):
+    pass
+
+
+class _SignedComplex(_Signed, complex):
+    pass
+
+
+def signed(value: Any) -> Any:
+    """An attr that ends up in a result, in a form whose plan is not shared with the other sign of zero."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value == 0 and math.copysign(1, value) < 0:
+        return _SignedFloat(value)
+    return _SignedComplex(value) if isinstance(value, complex) else value
+
+
+def attr_constant(value: Any, dtype: DType, name: str) -> Array:
+    """`constant` for a plan. Equal attrs share the plan, so only a `signed` zero keeps its sign."""
+    is_plain = isinstance(value, float | complex) and not isinstance(value, _Signed)
+    return constant(value + 0 if is_plain else value, dtype, name)
+
+
+def refuse_masked(values: Any) -> None:
+    """What lies under a mask is no data. This does not import `numpy.ma`, which is slow to load."""
+    if isinstance(values, np.ndarray) and type(values) is not np.ndarray:
+        mask = getattr(values, "mask", None)
+        if isinstance(mask, np.ndarray | np.bool_) and mask.any():
+            raise TypeError("a tensor has no mask: pass a.filled(value) or a.compressed() of a masked array")
+
+
+def to_array(values: Any, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`values` as a native, aligned, C-contiguous array. It may share memory with `values`."""
+    refuse_masked(values)
     array = np.asarray(values)
     if array.dtype.kind not in "biufc":
         raise TypeError(
@@ -101,6 +162,8 @@ def to_array(values: Any, dtype: DTypeLike | None = None) -> Array:
     from_python = not hasattr(values, "dtype") and isinstance(
         values, int | float | complex | list | tuple | range
     )
+    if keep_float64 and dtype is None and array.dtype.char == FLOAT64.char:
+        dtype = FLOAT64
     target = _default_dtype(array, from_python) if dtype is None else as_dtype(dtype)
     if array.dtype.kind == "c" and target.kind != "c":
         raise TypeError(f"complex values cannot become {target}: take their real part first")

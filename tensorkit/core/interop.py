@@ -10,12 +10,14 @@ import numpy as np
 from tensorkit.core.checks import integers, named_errors
 from tensorkit.core.dtypes import Array, as_dtype
 from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor, from_numpy, is_followed, move, wrap
+from tensorkit.core.tensor import Tensor, from_numpy, is_followed, is_sequence, leaves, move, wrap
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
 # Their results do not depend on the tensor's values, so they have no gradient to lose.
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
+# These return nothing, and write their result into their first argument.
+_IN_PLACE = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
 
 
 def from_dlpack(x: Any) -> Tensor:
@@ -77,7 +79,8 @@ def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[
     """Call a NumPy function with arrays in place of tensors. It must not drop a gradient unseen."""
     followed = name not in _SHAPE_ONLY and is_followed([args, list(kwargs.values())])
     result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
-    if followed and _has_floats(result):
+    written = args[:1] if name.rpartition(".")[2] in _IN_PLACE else ()
+    if followed and _has_floats([result, written]):
         raise TypeError(
             f"numpy.{name} would lose the gradient: use a tensorkit op, or pass x.numpy() if that is meant"
         )
@@ -85,16 +88,18 @@ def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[
 
 
 def _as_arrays(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if is_sequence(value) and any(isinstance(leaf, Tensor) for leaf in leaves(value)):
         items = [_as_arrays(item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
+        return tuple(items) if isinstance(value, tuple) else items
     return value.numpy() if isinstance(value, Tensor) else value
 
 
 def _has_floats(result: Any) -> bool:
     if isinstance(result, list | tuple):
         return any(map(_has_floats, result))
-    return isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fc"
+    if isinstance(result, np.ndarray | np.generic):
+        return result.dtype.kind in "fc"
+    return isinstance(result, float | complex)
 
 
 def pickled(x: Tensor, protocol: SupportsIndex) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkit.core import registry
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import is_differentiable
+from tensorkit.core.dtypes import FLOAT32, is_differentiable
 from tensorkit.core.plan import AnyPlan, Spec
 from tensorkit.core.registry import ANY_INPUT, Gradient
 from tensorkit.core.selection import Call
@@ -128,7 +128,7 @@ def _apply(
 
 
 def _conform(op: str, part: Any, spec: Spec) -> Tensor:
-    dx = as_tensor(part, op)._keep()
+    dx = as_tensor(part, op, keep_float64=spec.dtype is not FLOAT32)._keep()
     if dx.shape != spec.shape:
         raise ValueError(f"{op}: the gradient of an input of shape {spec.shape} has shape {dx.shape}")
     return dx if dx.dtype is spec.dtype else run_kernel("Cast", {"x": dx}, {"dtype": spec.dtype})

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
 from tensorkit.core import context, registry
-from tensorkit.core.checks import named_errors, resolve_shape
-from tensorkit.core.dtypes import KEPT, Array, DType, DTypeLike, to_array
+from tensorkit.core.checks import MAX_RANK, named_errors, resolve_shape
+from tensorkit.core.dtypes import FLOAT64, KEPT, Array, DType, DTypeLike, refuse_masked, to_array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ else:
 TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[Any]]
 
 _ids = itertools.count(1)
+_NUMBERS = frozenset([bool, int, float, complex])
+_FLAT = (str, bytes, bytearray, memoryview, range)  # these have a length, but are no nested values
 
 
 class Tensor(_Attached):
@@ -99,6 +101,14 @@ class Tensor(_Attached):
         """
         return self.numpy().tolist()
 
+    def tobytes(self) -> bytes:
+        """The values as bytes, in row-major order.
+
+        Returns:
+            `nbytes` bytes, in the machine's byte order.
+        """
+        return self.numpy().tobytes()
+
     def to(self, device: str) -> Tensor:
         """The same values on a device.
 
@@ -130,6 +140,26 @@ class Tensor(_Attached):
     def _identify(self) -> int:
         self._id = self._id or next(_ids)
         return self._id
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        # Pillow knows no other protocol, and calls `tobytes` only if there are strides. `data` is the array
+        # and not its address, so that a view of a variable keeps its memory alive after an assignment.
+        values = self.numpy()
+        return {
+            "version": 3,
+            "shape": values.shape,
+            "typestr": values.dtype.str,
+            "strides": values.strides,
+            "data": values,
+        }
+
+    @property
+    def _mask(self) -> np.bool_:
+        # `masked_array * tensor` reads `_data` and this, and calls neither our operators nor `__array__`.
+        if is_followed(self):
+            raise TypeError("numpy.ma would lose the gradient: pass a.filled(value) of the masked array")
+        return np.False_
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         values = self.numpy()
@@ -209,21 +239,71 @@ def wrap(array: Array) -> Tensor:
     return Tensor(array, spec_of(array.shape, array.dtype))
 
 
-def is_followed(values: Any) -> bool:
-    """Whether a gradient is being taken through a tensor, or through any in nested lists."""
+def is_sequence(values: Any) -> bool:
+    """Whether `values` could hold tensors: a list, a deque, an array of objects or the like."""
     if isinstance(values, list | tuple):
-        return any(map(is_followed, values))
-    return isinstance(values, Tensor) and any(tape.follows(values) for tape in context.current.get().tapes)
+        return True
+    if isinstance(values, np.ndarray):
+        return values.dtype.kind == "O" and values.ndim > 0
+    kind = type(values)
+    is_collection = hasattr(kind, "__len__") and (hasattr(kind, "__getitem__") or hasattr(kind, "__iter__"))
+    return is_collection and not hasattr(kind, "__array__") and not isinstance(values, (*_FLAT, Mapping))
+
+
+def leaves(values: Any, depth: int = MAX_RANK) -> Iterator[Any]:
+    """The tensors, arrays and other items in nested sequences. Rows of Python numbers are skipped."""
+    if not is_sequence(values):
+        yield values
+    elif depth < 0:
+        raise ValueError(f"sequences must not be nested more than {MAX_RANK} deep")
+    elif not _NUMBERS.issuperset(map(type, values)):
+        for item in values:
+            yield from leaves(item, depth - 1)
+
+
+def is_followed(values: Any) -> bool:
+    """Whether a gradient is being taken through a tensor, or through any in nested sequences."""
+    tapes = context.current.get().tapes
+    return bool(tapes) and any(
+        tape.follows(x) for x in leaves(values) if isinstance(x, Tensor) for tape in tapes
+    )
+
+
+def has_float64(values: Sequence[Any]) -> bool:
+    """Whether there is a float64 tensor among an op's arguments, or in their nested sequences."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if value._spec.dtype is FLOAT64:
+                return True
+        elif isinstance(value, list | tuple) and any(
+            isinstance(x, Tensor) and x.dtype is FLOAT64 for x in leaves(value)
+        ):
+            return True
+    return False
 
 
 def refuse_followed_list(values: TensorLike) -> None:
     """Call this before making an array of an op's argument, which would cut off the tensors in a list."""
-    if isinstance(values, list | tuple) and context.current.get().tapes and is_followed(values):
+    if not isinstance(values, Tensor) and is_followed(values):
         raise TypeError("a list of tensors would lose their gradients here: join them with tk.stack")
 
 
-def as_tensor(values: TensorLike, op: str) -> Tensor:
-    """An op's argument as a tensor. An array is borrowed: `_keep` it before returning it."""
+def checked_array(values: TensorLike, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
+    """`to_array`, but it refuses what would lose a gradient or a mask, and never narrows a tensor."""
+    for leaf in leaves(values):
+        if isinstance(leaf, Tensor):
+            keep_float64 |= leaf.dtype is FLOAT64
+        else:
+            refuse_masked(leaf)
+    refuse_followed_list(values)
+    return to_array(values, dtype, keep_float64)
+
+
+def as_tensor(values: TensorLike, op: str, keep_float64: bool = False) -> Tensor:
+    """An op's argument as a tensor. An array is borrowed: `_keep` it before returning it.
+
+    float64 values narrow unless `keep_float64`. An op with several operands uses `as_tensors`.
+    """
     if isinstance(values, Tensor):
         return values
     if (
@@ -234,8 +314,7 @@ def as_tensor(values: TensorLike, op: str) -> Tensor:
     ):
         return Borrowed(values, spec_of(values.shape, values.dtype))  # the common case, quickly
     try:
-        refuse_followed_list(values)
-        array = to_array(values)
+        array = checked_array(values, None, keep_float64)
     except (TypeError, ValueError):
         with named_errors(op):
             raise
@@ -243,6 +322,12 @@ def as_tensor(values: TensorLike, op: str) -> Tensor:
         type(values) is np.ndarray and array is not values
     )
     return (Tensor if fresh else Borrowed)(array, spec_of(array.shape, array.dtype))
+
+
+def as_tensors(values: Sequence[TensorLike], op: str) -> list[Tensor]:
+    """An op's operands as tensors. Beside a float64 tensor, no float64 value narrows."""
+    keep_float64 = has_float64(values)
+    return [as_tensor(x, op, keep_float64) for x in values]
 
 
 def default_device() -> str:
@@ -273,7 +358,8 @@ def tensor(
 
     Raises:
         ValueError: If Python numbers do not fit an integer `dtype`, or the lists are ragged.
-        TypeError: If the values are not numbers, or are complex and `dtype` is not.
+        TypeError: If the values are not numbers, are complex and `dtype` is not, have masked elements, or
+            are a list of tensors whose gradient is being taken. `tk.stack` joins those.
 
     >>> tk.tensor([1, 2, 3, 4], shape=(2, 2)).tolist()
     [[1, 2], [3, 4]]
@@ -281,7 +367,7 @@ def tensor(
     with named_errors("tensor"):
         if isinstance(values, Tensor):
             dtype, device = dtype or values.dtype, device or values.device
-        array = to_array(values, dtype)
+        array = checked_array(values, dtype)
         if shape is not None:
             array = array.reshape(resolve_shape(shape, array.shape))
         device = device or default_device()

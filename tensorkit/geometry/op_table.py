@@ -41,6 +41,14 @@ def _whole(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     return lambda a: function(a) if a.dtype.kind == "f" else a
 
 
+def _zero_for_nan(values: Array, *weights: Array) -> Any:
+    """`values`, but 0 where a weight is 0. Only a NaN needs replacing, and most results have none."""
+    if np.isnan(values).any():
+        for weight in weights:
+            values = np.where(weight == 0, 0, values)
+    return values
+
+
 def _sigmoid(a: Array) -> Any:
     small = np.exp(-np.abs(a))
     return np.where(a < 0, small, 1) / (1 + small)
@@ -59,6 +67,10 @@ ROWS = {
     "Add": Row("add", _AB, "number", np.add, "a + b", "WRAP(a, +, b)", True),
     "Sub": Row("sub", _AB, "number", np.subtract, "a - b", "WRAP(a, -, b)", True),
     "Multiply": Row("mul", _AB, "same", np.multiply, "a * b", "WRAP(a, *, b)", True),
+    "MulNoNan": Row("mul", _AB, "float", lambda a, b: _zero_for_nan(a * b, a, b),
+                    "a == 0 || b == 0 ? (T)0 : a * b", None, True),
+    "Xdivy": Row("div", _AB, "float", lambda a, b: _zero_for_nan(a / b, a),
+                 "a == 0 ? (T)0 : a / b", None, True),
     "RealDiv": Row("div", _AB, "float", np.divide, "a / b", None, True),
     "DivNoNan": Row("div_no_nan", _AB, "float", lambda a, b: np.where(b == 0, 0, a / b),
                     "b == 0 ? (T)0 : a / b", None, True),
@@ -136,9 +148,10 @@ ROWS = {
     "ClipByValue": Row("clip_by_value", _X, "number", np.clip, "a < b ? b : a > c ? c : a", "clamp(a, b, c)",
                        attrs=(("clip_value_min", -math.inf), ("clip_value_max", math.inf))),
     "ReluGrad": Row("relu", ("dy", "x"), "float", lambda a, b: np.where(b > 0, a, 0), "b > 0 ? a : (T)0"),
-    "SigmoidGrad": Row("sigmoid", ("dy", "y"), "float", lambda a, b: a * b * (1 - b), "a * b * (1 - b)"),
-    "TanhGrad": Row("tanh", ("dy", "y"), "float", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
-                    None, True),
+    "SigmoidGrad": Row("sigmoid", ("dy", "y"), "float", lambda a, b: _zero_for_nan(a * b * (1 - b), a),
+                       "a == 0 ? (T)0 : a * b * (1 - b)"),
+    "TanhGrad": Row("tanh", ("dy", "y"), "float", lambda a, b: _zero_for_nan(a * (1 - b * b), a),
+                    "a == 0 ? (T)0 : a * (1 - b * b)", None, True),
 
     "Complex": Row("complex", ("real", "imag"), "pair", _complex),
     "Real": Row("real", ("input",), "part", np.real, "a", "a", True),

@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
+from inspect import CO_VARARGS
 from typing import Any, cast
 
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array, DType
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, constant, working
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.registry import Function
-from tensorkit.core.tensor import Borrowed, Tensor, TensorLike, as_tensor, wrap
+from tensorkit.core.tensor import Borrowed, Tensor, TensorLike, as_tensor, as_tensors, has_float64, wrap
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.shape import reshape
 
 
 def composed(op: Function) -> Function:
-    """Start every error with the name of this op, which the user called, and not of one inside it."""
+    """Mark an op that is made of other ops.
+
+    Every error starts with the name of this op, which the user called, and not of one inside it. If one of
+    its `TensorLike` arguments is a float64 tensor, the others arrive as tensors that are not narrowed.
+    """
+    code, hints = op.__code__, op.__annotations__
+    operands = {name for name, hint in hints.items() if str(hint).startswith("TensorLike")}
+    positional = code.co_varnames[: code.co_argcount]
+    rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount] if code.co_flags & CO_VARARGS else ""
+    has_several = len(operands) > 1 or rest in operands
+
+    def unnarrowed(name: str, value: Any) -> Any:
+        is_operand = name in operands and value is not None and not isinstance(value, int)
+        return as_tensor(value, name, keep_float64=True) if is_operand else value
 
     @functools.wraps(op)
     def named(*args: Any, **kwargs: Any) -> Any:
         try:
+            if has_several and has_float64((*args, *kwargs.values())):
+                args = tuple(map(unnarrowed, itertools.chain(positional, itertools.repeat(rest)), args))
+                kwargs = {name: unnarrowed(name, value) for name, value in kwargs.items()}
             return op(*args, **kwargs)
         except checks.PUBLIC_ERRORS:
             with checks.named_errors(op.__name__):
@@ -46,6 +64,11 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype.kind in "fc" else converted(x, FLOAT32)
 
 
+def widened(x: Tensor) -> Tensor:
+    """float16 as float32, so that no step of a formula overflows."""
+    return converted(x, working(x.dtype))
+
+
 def floats(x: TensorLike, name: str, *ranks: int, least_rank: int = 0) -> Tensor:
     """`operand`, for a formula on real numbers."""
     x = operand(x, name, *ranks, least_rank=least_rank)
@@ -55,7 +78,14 @@ def floats(x: TensorLike, name: str, *ranks: int, least_rank: int = 0) -> Tensor
 
 def like(x: TensorLike, name: str, other: Tensor) -> Tensor:
     """`floats`, for use beside `other`: it joins it on a device, and a Python number takes its dtype."""
-    x = wrap(np.array(x, other.dtype)) if isinstance(x, int | float) else floats(x, name)
+    if isinstance(x, int | float):
+        x = wrap(constant(x, other.dtype, name))
+    elif other.dtype is FLOAT64:
+        x = as_tensor(x, name, keep_float64=True)
+        checks.real(x._spec, name)
+        x = converted(x, FLOAT64)
+    else:
+        x = floats(x, name)
     return x if other.device in (HOST, x.device) else x.to(other.device)
 
 
@@ -80,7 +110,7 @@ def tensor_list(tensors: Sequence[TensorLike], op: str) -> list[Tensor]:
         raise TypeError(f"{op}: tensors must be a list or a tuple, got {type(tensors).__name__}")
     if not tensors:
         raise ValueError(f"{op}: tensors must not be empty")
-    return [as_tensor(x, op) for x in tensors]
+    return as_tensors(tensors, op)
 
 
 def split_axes(x: Spec, rank: int, name: str) -> tuple[Shape, Shape, Shape]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkit.core.dtypes import promote, summed
+from tensorkit.core.dtypes import FLOAT16, promote, summed, working
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise.arithmetic import mul
@@ -95,14 +95,16 @@ def einsum(equation: str, *tensors: TensorLike) -> Tensor:
     inputs, output = _parse(equation, xs)
     dtype = promote(*(x.dtype for x in xs))
     dtype = summed(dtype, 0) if len(xs) > 1 else dtype  # products of small integers must not wrap
-    terms = [_diagonals(_Term(converted(x, dtype), labels)) for x, labels in zip(xs, inputs, strict=True)]
+    xs = [converted(x, working(dtype)) for x in xs]
+    terms = [_diagonals(_Term(x, labels)) for x, labels in zip(xs, inputs, strict=True)]
     sizes = _sizes(terms)
     terms = [_without_broadcast_axes(term, sizes) for term in terms]
     while len(terms) > 1:
         first, second = _cheapest_pair(terms, output, sizes)
         b, a = terms.pop(second), terms.pop(first)
         terms.append(_product(a, b, _needed(terms, output), sizes))
-    return _summed(terms[0], set(output)).arranged(*([label] for label in output))
+    y = _summed(terms[0], set(output)).arranged(*([label] for label in output))
+    return converted(y, dtype) if dtype is FLOAT16 else y
 
 
 def _parse(equation: str, xs: list[Tensor]) -> tuple[list[list[str]], list[str]]:

@@ -11,7 +11,7 @@ from tensorkit.core.dtypes import FLOAT32, floating, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry import window
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.ops.elementwise.cast import converted
@@ -186,7 +186,7 @@ def separable_conv2d(
     [[[83.0]]]
     """
     with checks.named_errors("separable_conv2d"):
-        first, second = (as_tensor(f, "separable_conv2d") for f in (depthwise_filter, pointwise_filter))
+        x, first, second = as_tensors((x, depthwise_filter, pointwise_filter), "separable_conv2d")
         checks.rank(first._spec, "depthwise_filter", 4)
         checks.rank(second._spec, "pointwise_filter", 4)
         between = first.shape[2] * first.shape[3]
@@ -269,7 +269,8 @@ def _layout(data_format: str) -> str:
 
 
 def _floats(op: str, x: TensorLike, filter: TensorLike) -> tuple[Tensor, Tensor]:
-    x, filter = as_tensor(x, op), as_tensor(filter, op)
+    if type(x) is not Tensor or type(filter) is not Tensor:
+        x, filter = as_tensors((x, filter), op)
     if x.dtype is FLOAT32 and filter.dtype is FLOAT32:
         return x, filter
     dtype = floating(promote(x.dtype, filter.dtype))

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkit.core import checks, limits
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DTypeLike, as_dtype, to_array
 from tensorkit.core.plan import ceil_div, spec_of
-from tensorkit.core.tensor import Tensor, TensorLike, tensor
+from tensorkit.core.tensor import Tensor, TensorLike, is_followed, tensor
 from tensorkit.ops.arguments import composed, like, operand
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout import slicing
@@ -24,7 +24,7 @@ def scalar(value: TensorLike, dtype: DTypeLike | None = None, *, device: str | N
     """A tensor of shape () that holds one number.
 
     Args:
-        value: A number, or an array or tensor of shape ().
+        value: A number, or an array or tensor of shape (). A tensor keeps its gradient.
         dtype: The result's dtype, or None to choose it as `tk.tensor` does.
         device: "cpu" or "opencl", or None for the chosen backend's.
 
@@ -34,7 +34,10 @@ def scalar(value: TensorLike, dtype: DTypeLike | None = None, *, device: str | N
     >>> tk.scalar(3)
     Tensor(3, dtype=int32)
     """
-    x = tensor(value, dtype=dtype, device=device)
+    if is_followed(value) and isinstance(value, Tensor):
+        x = converted(value, dtype or value.dtype).to(device or value.device)
+    else:
+        x = tensor(value, dtype=dtype, device=device)
     if x.ndim:
         raise ValueError(f"value must be one number, got shape {x.shape}")
     return x
@@ -72,14 +75,21 @@ def range(
     if step == 0:
         raise ValueError("step must not be 0")
     whole = all(isinstance(value, int) for value in (start, stop, step))
-    steps = ceil_div(int(stop - start), int(step)) if whole else (stop - start) / step
+    steps = ceil_div(int(stop - start), int(step)) if whole else _steps(start, stop, step)
     count = math.ceil(min(max(steps, 0), 2**63))
     limits.check_output(spec_of((count,), INT64))
     # The ends choose the dtype, and are refused if they do not fit the one that was asked for.
-    ends = [start, start + max(count - 1, 0) * step]
+    scale = 1 if whole or math.isfinite(stop - start) else 2  # halves of the ends have a finite difference
+    if scale != 1:
+        start, step = start / scale, step / scale
+    ends = [start * scale, (start + max(count - 1, 0) * step) * scale]
     dtype = to_array(ends if whole else [float(end) for end in ends], dtype).dtype
     values = start + np.arange(count, dtype=INT64 if whole else FLOAT64) * (step if count > 1 else 0)
-    return tensor(values, dtype=dtype, device=device)
+    return tensor(values if scale == 1 else values * scale, dtype=dtype, device=device)
+
+
+def _steps(start: float, stop: float, step: float) -> float:
+    return (stop - start) / step if math.isfinite(stop - start) else stop / step - start / step
 
 
 def _finite(value: Any, name: str) -> float:
@@ -128,7 +138,9 @@ def linspace(
                 f"start and stop must be single numbers, got shapes {low.shape} and {high.shape}"
             )
         return converted(low * (1 - fractions) + high * fractions, dtype).to(fractions.device)
-    values = np.linspace(float(_finite(start, "start")), float(_finite(stop, "stop")), count)
+    first, last = float(_finite(start, "start")), float(_finite(stop, "stop"))
+    scale = 1 if math.isfinite(last - first) else 2
+    values = np.linspace(first / scale, last / scale, count) * scale
     return tensor(values, dtype=dtype, device=device)
 
 

@@ -12,7 +12,7 @@ from tensorkit.core.dtypes import INT32, INT64, Array, DTypeLike
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import composition, gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, as_tensors
 from tensorkit.geometry.axes import Lookup, one_axis
 from tensorkit.ops.elementwise.arithmetic import maximum
 from tensorkit.ops.elementwise.cast import converted
@@ -23,7 +23,7 @@ from tensorkit.ops.shape import reshape
 
 
 def _check_indices(indices: Spec, name: str) -> None:
-    is_empty_list = indices.size == 0 and indices.dtype is dtypes.FLOAT32  # that is how one arrives
+    is_empty_list = indices.size == 0 and indices.dtype.kind == "f"  # that is how one arrives
     if indices.dtype.kind not in "iu" and not is_empty_list:
         raise TypeError(f"{name} must have an integer dtype, got {indices.dtype}")
 
@@ -234,7 +234,7 @@ def tensor_scatter_update(tensor: TensorLike, indices: TensorLike, updates: Tens
     [7, 1, 5]
     """
     with checks.named_errors("tensor_scatter_update"):
-        tensor, indices, updates = (as_tensor(x, "tensor_scatter_update") for x in (tensor, indices, updates))
+        tensor, indices, updates = as_tensors((tensor, indices, updates), "tensor_scatter_update")
         flat, rows = _places_of_updates(indices, updates, tensor.shape)
         if dtypes.floating(tensor.dtype) is not tensor.dtype and dtypes.is_differentiable(updates.dtype):
             raise TypeError(f"updates of {updates.dtype} do not fit a tensor of {tensor.dtype}: cast one")
@@ -269,7 +269,12 @@ def one_hot(
     >>> tk.one_hot([0, 2, -1], 3).tolist()
     [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
     """
-    attrs = {"depth": depth, "on_value": on_value, "off_value": off_value, "dtype": dtype}
+    attrs = {
+        "depth": depth,
+        "on_value": dtypes.signed(on_value),
+        "off_value": dtypes.signed(off_value),
+        "dtype": dtype,
+    }
     return run_kernel("OneHot", {"indices": indices}, attrs)
 
 
@@ -279,6 +284,6 @@ def _plan_one_hot(
 ) -> Plan[tuple[Array, Array]]:
     _check_indices(indices, "indices")
     result = dtypes.as_dtype(dtype)
-    on = dtypes.constant(0 if on_value == 0 else on_value, result, "on_value")
-    off = dtypes.constant(0 if off_value == 0 else off_value, result, "off_value")
+    on = dtypes.attr_constant(on_value, result, "on_value")
+    off = dtypes.attr_constant(off_value, result, "off_value")
     return Plan((*indices.shape, checks.integer(depth, "depth", 0)), result, (on, off))

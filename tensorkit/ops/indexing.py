@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkit.core import limits
 from tensorkit.core.checks import named_errors
-from tensorkit.core.dtypes import INT64, Array
+from tensorkit.core.dtypes import INT64, Array, refuse_masked
 from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor
 from tensorkit.ops.arguments import as_indices
@@ -33,6 +33,7 @@ def _entry(entry: Any) -> Any:
     """One index as None, Ellipsis, a slice, an int, or an array of integers or bools."""
     if entry is None or entry is Ellipsis or type(entry) in (int, slice):
         return entry
+    refuse_masked(entry)
     array = np.asarray(entry)
     if not array.size and isinstance(entry, list | tuple | range):
         return array.astype(INT64)

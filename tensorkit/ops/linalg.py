@@ -13,7 +13,7 @@ from tensorkit.core.dtypes import FLOAT16, FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
 from tensorkit.ops.arguments import composed, floats, operand
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
@@ -167,7 +167,7 @@ def gram_schmidt(xs: TensorLike) -> Tensor | list[Tensor]:
     [[1.0, 0.0], [0.0, 1.0]]
     """
     if isinstance(xs, Sequence) and any(isinstance(x, Tensor) for x in xs):
-        return unstack(gram_schmidt(stack([operand(x, "each vector", 1) for x in xs])))
+        return unstack(gram_schmidt(stack([operand(x, "each vector", 1) for x in as_tensors(xs, "xs")])))
     x = floats(xs, "xs", 2)
     if x.shape[0] > x.shape[1]:
         raise ValueError(

@@ -1,26 +1,32 @@
-"""Losses. Each gives a loss per element and hands it to `compute_weighted_loss`."""
+"""Losses. Each finds a loss per element, which is weighted and reduced as in `compute_weighted_loss`."""
 
 from __future__ import annotations
 
+import math
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import FLOAT16, FLOAT32
+from tensorkit.core.dtypes import FLOAT16, FLOAT64, INT32, INT64, DType, floating, promote, working
+from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops.arguments import composed, floats, like, same_shape
+from tensorkit.ops.arguments import composed, floats, like, operand, same_shape, widened
 from tensorkit.ops.elementwise import unary
 from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
-from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul, squared_difference
+from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul_no_nan, squared_difference
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import not_equal
-from tensorkit.ops.elementwise.unary import log
+from tensorkit.ops.elementwise.logic import isinf, not_equal, where
+from tensorkit.ops.elementwise.unary import log, square
+from tensorkit.ops.layout.fill import ones_like
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import mean
+from tensorkit.ops.reduce.scaling import largest_magnitude, power_of_two_near
 from tensorkit.ops.reduce.softmax import log_softmax
 
 Reduction: TypeAlias = Literal["none", "mean", "sum", "sum_by_nonzero_weights"]
+
+_ERROR_UNIT = 2.0**24  # its square is above any count of errors
 
 
 @composed
@@ -29,7 +35,7 @@ def compute_weighted_loss(
 ) -> Tensor:
     """Multiply losses by weights, and reduce them.
 
-    Weights that are all 0 give a loss of 0.
+    A loss whose weight is 0 has no effect, even if it is NaN or infinite. Weights that are all 0 give 0.
 
     Args:
         losses: A real tensor of any shape.
@@ -43,29 +49,45 @@ def compute_weighted_loss(
     >>> tk.losses.compute_weighted_loss([1.0, 2.0, 3.0], [1.0, 0.0, 2.0]).item()
     3.5
     """
-    checks.choice(reduction, "reduction", get_args(Reduction))
     losses = floats(losses, "losses")
+    return _reduced(widened(losses), losses.dtype, weights, reduction)
+
+
+def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction: Reduction) -> Tensor:
+    """`compute_weighted_loss` of losses that stand for ones of `dtype`, but may be in a wider one."""
+    checks.choice(reduction, "reduction", get_args(Reduction))
+    is_mean = reduction not in ("none", "sum")
     if weights is not None:
-        weights = like(weights, "weights", losses)
-        losses = mul(losses, weights)
+        given, weights = weights, like(weights, "weights", losses)
+        dtype = dtype if isinstance(given, int | float) else promote(dtype, weights.dtype)
+        weights = widened(weights)
+        if reduction == "mean" and weights.size:  # their scale cancels, and so must not overflow a product
+            weights = weights / power_of_two_near(largest_magnitude(weights, None))
+        losses = mul_no_nan(losses, weights)
     if reduction == "none":
-        return losses._keep()
-    if reduction == "sum" or not losses.size:
-        return reductions.sum(losses)
-    if weights is None:
-        return mean(losses)
-    wide = FLOAT32 if losses.dtype is FLOAT16 else losses.dtype
-    counted = reductions.sum(converted(weights if reduction == "mean" else not_equal(weights, 0), wide))
-    repeats = losses.size // weights.size  # how often broadcasting uses each weight
-    return converted(div_no_nan(reductions.sum(converted(losses, wide)), counted * repeats), losses.dtype)
+        loss = losses._keep()
+    elif not (is_mean and losses.size):
+        loss = reductions.sum(losses)
+    elif weights is None:
+        loss = mean(losses)
+    else:
+        counts = weights if reduction == "mean" else not_equal(weights, 0)
+        repeats = losses.size // weights.size  # how often broadcasting uses each weight
+        loss = div_no_nan(reductions.sum(losses), reductions.sum(converted(counts, losses.dtype)) * repeats)
+    return converted(loss, dtype)
 
 
-def _pair(**given: TensorLike) -> tuple[Tensor, Tensor]:
-    """The labels and the predictions, as floats of one shape."""
-    tensors = {name: floats(x, name) for name, x in given.items()}
+def _pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
+    """The labels and the predictions, of one shape and in the dtype to compute in, and the loss's dtype."""
+    tensors = {name: operand(x, name) for name, x in given.items()}
+    for name, x in tensors.items():
+        checks.real(x._spec, name)
     same_shape(**tensors)
     labels, predictions = tensors.values()
-    return labels, predictions
+    dtype = promote(floating(labels.dtype), floating(predictions.dtype))
+    # float32 would lose the difference of two large integers.
+    wide = FLOAT64 if promote(labels.dtype, predictions.dtype) in (INT32, INT64) else working(dtype)
+    return converted(labels, wide), converted(predictions, wide), dtype
 
 
 def _smoothed(labels: Tensor, smoothing: float, classes: int) -> Tensor:
@@ -96,8 +118,8 @@ def absolute_difference(
     >>> tk.losses.absolute_difference([1.0, 2.0], [2.0, 5.0]).item()
     2.0
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
-    return compute_weighted_loss(unary.abs(labels - predictions), weights, reduction)
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    return _reduced(unary.abs(labels - predictions), dtype, weights, reduction)
 
 
 @composed
@@ -121,8 +143,13 @@ def mean_squared_error(
     >>> tk.losses.mean_squared_error([1.0, 2.0], [2.0, 5.0]).item()
     5.0
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
-    return compute_weighted_loss(squared_difference(labels, predictions), weights, reduction)
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    loss = _reduced(squared_difference(labels, predictions), dtype, weights, reduction)
+    if reduction == "none" or dtype is FLOAT16 or (loss.device == HOST and not math.isinf(loss.item())):
+        return loss
+    # One square may overflow where their mean does not. Shrinking by a power of two changes no digit.
+    unit = where(isinf(loss), _ERROR_UNIT, ones_like(loss))
+    return _reduced(square((labels - predictions) / unit), dtype, weights, reduction) * unit * unit
 
 
 @composed
@@ -148,12 +175,12 @@ def huber_loss(
     >>> tk.losses.huber_loss([0.0, 0.0], [0.5, 3.0], reduction="none").tolist()
     [0.125, 2.5]
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
     if not (limit := checks.number(delta, "delta")) >= 0:
         raise ValueError(f"delta must not be negative, got {delta!r}")
     error = predictions - labels
     slope = clip_by_value(error, -limit, limit)
-    return compute_weighted_loss(slope * (error - 0.5 * slope), weights, reduction)
+    return _reduced(slope * (error - 0.5 * slope), dtype, weights, reduction)
 
 
 @composed
@@ -177,8 +204,8 @@ def hinge_loss(
     >>> tk.losses.hinge_loss([1, 0], [2.0, 0.5], reduction="none").tolist()
     [0.0, 1.5]
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
-    return compute_weighted_loss(relu(1 - (2 * labels - 1) * predictions), weights, reduction)
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    return _reduced(relu(1 - (2 * labels - 1) * predictions), dtype, weights, reduction)
 
 
 @composed
@@ -206,10 +233,8 @@ def cosine_distance(
     >>> tk.losses.cosine_distance([[1.0, 0.0]], [[0.0, 1.0]], axis=1).item()
     1.0
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
-    return compute_weighted_loss(
-        1 - reductions.sum(labels * predictions, axis, keepdims=True), weights, reduction
-    )
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    return _reduced(1 - reductions.sum(labels * predictions, axis, keepdims=True), dtype, weights, reduction)
 
 
 @composed
@@ -235,10 +260,12 @@ def log_loss(
     >>> round(tk.losses.log_loss([1.0], [0.5]).item(), 4)
     0.6931
     """
-    labels, predictions = _pair(labels=labels, predictions=predictions)
+    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
     epsilon = checks.number(epsilon, "epsilon")
-    losses = (labels - 1) * log(1 - predictions + epsilon) - labels * log(predictions + epsilon)
-    return compute_weighted_loss(losses, weights, reduction)
+    losses = mul_no_nan(labels - 1, log(1 - predictions + epsilon)) - mul_no_nan(
+        labels, log(predictions + epsilon)
+    )
+    return _reduced(losses, dtype, weights, reduction)
 
 
 @composed
@@ -264,10 +291,10 @@ def sigmoid_cross_entropy(
     >>> round(tk.losses.sigmoid_cross_entropy([1.0], [0.0]).item(), 4)
     0.6931
     """
-    labels, logits = _pair(multi_class_labels=multi_class_labels, logits=logits)
+    labels, logits, dtype = _pair(multi_class_labels=multi_class_labels, logits=logits)
     labels = _smoothed(labels, label_smoothing, 2)
-    losses = labels * softplus(-logits) + (1 - labels) * softplus(logits)
-    return compute_weighted_loss(losses, weights, reduction)
+    losses = mul_no_nan(labels, softplus(-logits)) + mul_no_nan(1 - labels, softplus(logits))
+    return _reduced(losses, dtype, weights, reduction)
 
 
 @composed
@@ -296,8 +323,9 @@ def softmax_cross_entropy(
     >>> round(tk.losses.softmax_cross_entropy([[0, 1]], [[3.0, 3.0]]).item(), 4)
     0.6931
     """
-    labels, logits = _pair(onehot_labels=onehot_labels, logits=floats(logits, "logits", least_rank=1))
+    given = operand(logits, "logits", least_rank=1)
+    labels, logits, dtype = _pair(onehot_labels=onehot_labels, logits=given)
     labels = _smoothed(labels, label_smoothing, logits.shape[-1])
-    # The floor keeps a masked class, whose label is 0, from giving 0 * -inf.
-    logs = clip_by_value(log_softmax(logits), float(np.finfo(logits.dtype).min), np.inf)
-    return compute_weighted_loss(-reductions.sum(labels * logs, -1), weights, reduction)
+    logs = log_softmax(logits)
+    logs = where(logs == -math.inf, float(np.finfo(floating(given.dtype)).min), logs)
+    return _reduced(-reductions.sum(mul_no_nan(labels, logs), -1), dtype, weights, reduction)

@@ -7,11 +7,11 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, INT32, DType, promote, summed
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, INT32, DType, promote, summed
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry.matmul import Product, resolve
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
@@ -38,9 +38,12 @@ def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b:
     >>> tk.matmul([[1, 2], [3, 4]], [5, 6], transpose_a=True).tolist()
     [23, 34]
     """
-    a, b = as_tensor(a, "matmul"), as_tensor(b, "matmul")
+    if type(a) is not Tensor or type(b) is not Tensor:
+        a, b = as_tensors((a, b), "matmul")
     if a._spec.dtype is not FLOAT32 or b._spec.dtype is not FLOAT32:
         dtype = _sum_dtype(a.dtype, b.dtype)
+        if dtype is FLOAT16 and a.dtype is not b.dtype:  # an integer may be beyond its range
+            return converted(matmul(converted(a, FLOAT32), b, transpose_a, transpose_b), dtype)
         a, b = converted(a, dtype), converted(b, dtype)
     if a._spec.ndim > 1 and b._spec.ndim > 1:
         return _product(a, b, transpose_a, transpose_b)
@@ -100,6 +103,8 @@ def _summed_product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, 
     if len(shape) == 2 < a.ndim and a.shape[:-2] == b.shape[:-2] and transpose_a and not transpose_b:
         # One weight matrix served the whole batch, so the sum is part of one deep product.
         a, b = (reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in (a, b))
+    if a.dtype is FLOAT16:  # a term of the sum may be beyond its range
+        a, b = converted(a, FLOAT32), converted(b, FLOAT32)
     out = _product(a, b, transpose_a, transpose_b)
     if out.shape == shape:
         return out

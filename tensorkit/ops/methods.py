@@ -15,7 +15,7 @@ from tensorkit.ops.elementwise import activation, unary
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import cast
 from tensorkit.ops.layout import rearrange
-from tensorkit.ops.norms import moments, root
+from tensorkit.ops.norms import moments, standard_deviation
 from tensorkit.ops.operators import attach
 from tensorkit.ops.reduce import reductions, scan
 from tensorkit.ops.reduce.reductions import Axes
@@ -166,7 +166,7 @@ def _std(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         A tensor without the reduced axes, unless `keepdims`.
     """
     with checks.named_errors("std"):
-        return root(self.var(axis, keepdims))
+        return standard_deviation(self, axis, keepdims)
 
 
 @attach("prod")

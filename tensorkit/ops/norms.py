@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import FLOAT16, FLOAT32, INT16, INT32
+from tensorkit.core.autodiff import stop_gradient
+from tensorkit.core.dtypes import FLOAT64, INT16, INT32, INT64, DType, floating, promote
+from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.geometry.axes import one_axis
-from tensorkit.ops.arguments import composed, floats, inexact, like, operand
+from tensorkit.geometry.axes import one_axis, some_axes
+from tensorkit.ops.arguments import composed, floats, inexact, like, operand, widened
 from tensorkit.ops.elementwise import arithmetic, unary
 from tensorkit.ops.elementwise.arithmetic import add, mul, squared_difference, sub
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import equal, where
+from tensorkit.ops.elementwise.logic import equal, isfinite, where
 from tensorkit.ops.elementwise.unary import rsqrt, sqrt, square
-from tensorkit.ops.layout.rearrange import pad, transpose
-from tensorkit.ops.pool import avg_pool
+from tensorkit.ops.layout.rearrange import pad, stack, transpose
+from tensorkit.ops.pool import avg_pool, max_pool
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import Axes, mean
+from tensorkit.ops.reduce.scaling import is_safe_square, largest_magnitude, power_of_two_near, rescaled
 from tensorkit.ops.shape import expand_dims, reshape
 
 
 class Moments(NamedTuple):
     mean: Tensor
     variance: Tensor
-
-
-def _widened(x: Tensor) -> Tensor:
-    """float16 overflows at the square of 256."""
-    return converted(x, FLOAT32) if x.dtype is FLOAT16 else x
 
 
 @composed
@@ -51,13 +52,50 @@ def euclidean_norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> 
     """
     x = inexact(operand(x, "x"))
     x = unary.abs(x) if x.dtype.kind == "c" else x
-    return converted(root(reductions.sum(square(_widened(x)), axis, keepdims)), x.dtype)
+    return converted(_quadratic(_sum_of_squares, widened(x), axis, keepdims, root=True), x.dtype)
 
 
-def root(squares: Tensor) -> Tensor:
-    """`sqrt` of a sum of squares, with a gradient of 0 and not NaN where they are all 0."""
+def _sum_of_squares(x: Tensor, axis: Axes) -> Tensor:
+    return reductions.sum(square(x), axis, keepdims=True)
+
+
+def _variance(x: Tensor, axis: Axes) -> Tensor:
+    return mean(squared_difference(x, mean(x, axis, keepdims=True)), axis, keepdims=True)
+
+
+def _quadratic(
+    form: Callable[[Tensor, Axes], Tensor],
+    x: Tensor,
+    axis: Axes,
+    keepdims: bool,
+    root: bool = False,
+    unscaled: Tensor | None = None,
+) -> Tensor:
+    """A sum or mean of squares, or its square root, with no overflow or underflow on the way.
+
+    `unscaled` is `form(x, axis)`, if the caller has it.
+    """
+    if unscaled is None and (x.device == HOST or not x.size):
+        unscaled = form(x, axis)
+    if unscaled is not None and (not x.size or is_safe_square(unscaled)):
+        y = sqrt(unscaled) if root else unscaled
+    else:
+        unit = power_of_two_near(largest_magnitude(x, axis))
+        y = rescaled(lambda x: _root(form(x, axis)) if root else form(x, axis), x, unit, 1 if root else 2)
+    return _without_axes(y, axis, keepdims)
+
+
+def _root(squares: Tensor) -> Tensor:
+    """`sqrt`, with derivatives of 0 where the squares are all 0."""
     zero = equal(squares, 0)
     return where(zero, 0, sqrt(where(zero, 1, squares)))
+
+
+def _without_axes(y: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    if checks.flag(keepdims, "keepdims"):
+        return y
+    axes = some_axes(axis, y.ndim)
+    return reshape(y, tuple(n for at, n in enumerate(y.shape) if at not in axes))
 
 
 @composed
@@ -93,6 +131,8 @@ def norm(
         checks.choice(ord, "ord", ("euclidean", "fro") if len(axes or x.shape) == 2 else ("euclidean",))
         return euclidean_norm(x, axes, keepdims)
     power = checks.number(ord, "ord")
+    if power == -math.inf and x.dtype.kind == "i":  # the lowest integer would stay negative, and so win
+        x = arithmetic.maximum(x, -int(np.iinfo(x.dtype).max))
     if axes is not None and len(axes) == 2:
         return _matrix_norm(x, power, axes, keepdims)
     if power == 2:
@@ -103,14 +143,28 @@ def norm(
     if not power > 0:
         raise ValueError(f"ord must be positive, inf, -inf or 'euclidean', got {ord!r}")
     sizes = unary.abs(inexact(x))
-    total = reductions.sum(arithmetic.pow(_widened(sizes), power), axes, keepdims)
-    zero = equal(total, 0)
-    return converted(where(zero, 0, arithmetic.pow(where(zero, 1, total), 1 / power)), sizes.dtype)
+    return converted(_without_axes(_p_norm(widened(sizes), power, axes), axes, keepdims), sizes.dtype)
+
+
+def _p_norm(sizes: Tensor, power: float, axis: Axes) -> Tensor:
+    def unscaled(sizes: Tensor) -> Tensor:
+        zero = equal(sizes, 0)  # where a derivative of the power may be infinite
+        powers = where(zero, 0, arithmetic.pow(where(zero, 1, sizes), power))
+        return arithmetic.pow(reductions.sum(powers, axis, keepdims=True), 1 / power)
+
+    if power < 1 or not sizes.size:  # such a power brings every value nearer to 1
+        return unscaled(sizes)
+    # The largest becomes exactly 1, which any power leaves in range.
+    largest = reductions.max(stop_gradient(sizes), axis, keepdims=True)
+    return rescaled(unscaled, sizes, where(isfinite(largest) & (largest > 0), largest, 1), 1)
 
 
 def _matrix_norm(x: Tensor, power: float, axes: list[int], keepdims: bool) -> Tensor:
     if power not in (1, math.inf, -math.inf):
         raise ValueError(f"ord must be 1, inf, -inf, 'fro' or 'euclidean' for matrices, got {power:g}")
+    if power < 0 and x.dtype is INT32:  # a row whose sum wrapped would win
+        least = _matrix_norm(converted(x, INT64), power, axes, keepdims)
+        return converted(arithmetic.minimum(least, int(np.iinfo(INT32).max)), INT32)
     sums = reductions.sum(unary.abs(x), axes[0] if power == 1 else axes[1], keepdims=True)
     return (reductions.max if power > 0 else reductions.min)(sums, axes, keepdims)
 
@@ -133,11 +187,24 @@ def moments(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Moments
     >>> [part.item() for part in tk.moments([1, 5, 7, 3])]
     [4.0, 5.0]
     """
-    x = floats(x, "x")
-    wide = _widened(x)
+    wide, dtype = _samples(x)
     center = mean(wide, axis, keepdims=True)
-    variance = mean(squared_difference(wide, center), axis, keepdims)
-    return Moments(converted(reshape(center, variance.shape), x.dtype), converted(variance, x.dtype))
+    unscaled = mean(squared_difference(wide, center), axis, keepdims=True) if wide.device == HOST else None
+    variance = _quadratic(_variance, wide, axis, keepdims, unscaled=unscaled)
+    return Moments(converted(reshape(center, variance.shape), dtype), converted(variance, dtype))
+
+
+def standard_deviation(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The standard deviation, also where the variance is beyond the dtype's range."""
+    wide, dtype = _samples(x)
+    return converted(_quadratic(_variance, wide, axis, keepdims, root=True), dtype)
+
+
+def _samples(x: TensorLike) -> tuple[Tensor, DType]:
+    """The values in a float dtype that holds their differences, and the dtype of their statistics."""
+    x = operand(x, "x")
+    checks.real(x._spec, "x")
+    return converted(x, FLOAT64) if x.dtype in (INT32, INT64) else widened(inexact(x)), floating(x.dtype)
 
 
 @composed
@@ -169,11 +236,15 @@ def batch_norm(
     """
     x = floats(x, "x")
     epsilon = checks.number(variance_epsilon, "variance_epsilon")
-    factor = rsqrt(add(like(variance, "variance", x), epsilon))
+    given: dict[str, Any] = {"mean": mean, "variance": variance, "offset": offset, "scale": scale}
+    tensors = {k: operand(v, k) for k, v in given.items() if not isinstance(v, int | float | None)}
+    dtype = promote(x.dtype, *(v.dtype for v in tensors.values()))
+    x, parts = widened(x), {**given, **tensors}
+    factor = rsqrt(add(widened(like(parts["variance"], "variance", x)), epsilon))
     if scale is not None:
-        factor = mul(factor, scale)
-    normalised = mul(sub(x, mean), factor)
-    return normalised if offset is None else add(normalised, offset)
+        factor = mul(factor, parts["scale"])
+    normalised = mul(sub(x, parts["mean"]), factor)
+    return converted(normalised if offset is None else add(normalised, parts["offset"]), dtype)
 
 
 @composed
@@ -206,9 +277,28 @@ def local_response_normalization(
     )
     if not x.size:
         return x._keep()
-    wide, window = _widened(x), 2 * radius + 1
+    wide, window = widened(x), 2 * radius + 1
     # With the channels as rows, the window slides down them, and the pixels fill the vector lanes.
-    squares = transpose(reshape(square(wide), (-1, x.shape[-1])))
-    padded = pad(expand_dims(squares, 1), [[radius, radius], [0, 0], [0, 0]])
-    means = reshape(transpose(avg_pool(padded, (window, 1), 1, "valid")), x.shape)
-    return converted(wide * arithmetic.pow(bias + alpha * window * means, -beta), x.dtype)
+    rows = expand_dims(transpose(reshape(wide, (-1, x.shape[-1]))), 1)
+    padded = pad(rows, [[radius, radius], [0, 0], [0, 0]])
+    base = bias + alpha * window * avg_pool(square(padded), (window, 1), 1, "valid")
+    extremes = stack([reductions.min(base), reductions.max(base)]).to(HOST)
+    if is_safe_square(extremes) and is_safe_square(arithmetic.pow(extremes, beta)):
+        y = rows * arithmetic.pow(base, -beta)
+    else:
+        y = _scaled_response(rows, padded, bias, alpha, beta)
+    return converted(reshape(transpose(y), x.shape), x.dtype)
+
+
+def _scaled_response(rows: Tensor, padded: Tensor, bias: float, alpha: float, beta: float) -> Tensor:
+    """The slow form, which scales each window by the root of its largest term."""
+    channels, window = len(rows), len(padded) - len(rows) + 1
+    largest = max_pool(unary.abs(stop_gradient(padded)), (window, 1), 1, "valid")
+    size = arithmetic.maximum(largest * math.sqrt(abs(alpha)), math.sqrt(abs(bias)))
+    unit = power_of_two_near(size)
+    base = bias / unit / unit
+    for start in range(window):
+        term = padded[start : start + channels] / unit
+        base = base + alpha * term * term
+    half = arithmetic.pow(unit, 0.5 - beta)  # of unit ** (1 - 2 * beta), which alone may be out of range
+    return rows / unit * half * arithmetic.pow(base, -beta) * half

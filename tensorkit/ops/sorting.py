@@ -11,7 +11,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import plan
-from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
 from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand
 from tensorkit.ops.elementwise.logic import equal
@@ -96,6 +96,9 @@ def searchsorted(
     >>> tk.searchsorted([1, 3, 3, 7], [3, 8]).tolist()
     [1, 4]
     """
+    sorted_sequence = operand(sorted_sequence, "sorted_sequence")
+    if sorted_sequence.dtype.kind in "iu":  # float32 cannot tell large neighbours apart
+        values = as_tensor(values, "values", keep_float64=True)
     return run_kernel("SearchSorted", {"sorted_sequence": sorted_sequence, "values": values}, {"side": side})
 
 
@@ -226,7 +229,7 @@ def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
     >>> tk.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).tolist()
     [[1, 2], [5, 6]]
     """
-    x, mask = operand(tensor, "tensor"), operand(mask, "mask", least_rank=1)
+    x, mask = operand(tensor, "tensor"), operand(as_tensor(mask, "mask", True), "mask", least_rank=1)
     axis = one_axis(axis, x.ndim)
     end = axis + mask.ndim
     if x.shape[axis:end] != mask.shape:

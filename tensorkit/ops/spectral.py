@@ -15,7 +15,7 @@ from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, tensor, wrap
-from tensorkit.ops.arguments import as_indices, composed, floats, operand
+from tensorkit.ops.arguments import as_indices, composed, floats, like, operand
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import pad
 
@@ -254,7 +254,7 @@ def stft(
     frames = frame(floats(signal, "signal"), frame_length, frame_step)
     length = frames.shape[-1]
     if window_fn is not None:
-        window = floats(window_fn(length), "the window")
+        window = like(window_fn(length), "the window", frames)
         checks.shape_is(window._spec, "the window", (length,))
         frames = frames * window
     return rfft(frames, 1 << (length - 1).bit_length() if fft_length is None else fft_length)

@@ -1,5 +1,6 @@
 """Tensors in NumPy's functions, DLPack, pickle, copy and a type checker."""
 
+import collections
 import copy
 import os
 import pickle
@@ -189,3 +190,71 @@ def test_mypy_sees_every_name(tmp_path):
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+class Rows:
+    """A sequence that has only the old protocol."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, at):
+        return self.rows[at]
+
+
+@pytest.mark.parametrize("sequence", [list, tuple, collections.deque, collections.UserList, Rows])
+def test_any_sequence_of_tensors_works_and_never_loses_a_gradient(sequence):
+    assert np.concatenate(sequence([tk.ones(1), tk.ones(2)])).tolist() == [1, 1, 1]
+    for f in (np.concatenate, np.stack, tk.sum, tk.tensor, tk.Variable, lambda xs: tk.mul(2.0, [xs])):
+        with pytest.raises(TypeError, match=r"would lose the(ir)? gradient"):
+            tk.grad(lambda x, f=f: x + f(sequence([x, x])))([1.0])
+
+
+def test_nested_lists_of_followed_tensors_stack():
+    def entries(t):
+        return tk.concat([tk.stack([[t * 2, 0.0], [1, t * t]]), [[t, 5]]])
+
+    assert entries(tk.tensor(3.0)).tolist() == [[6, 0], [1, 9], [3, 5]]
+    assert tk.grad(entries)(3.0).item() == 9
+    assert tk.grad(lambda t: tk.scalar(t, "float64") * 2)(3.0).item() == 2
+
+
+def test_writing_a_followed_tensor_into_an_array_is_refused():
+    for write in (np.copyto, lambda a, x: np.put(a, [0], x), lambda a, x: np.add.at(a, [0], x)):
+        with pytest.raises(TypeError, match="would lose the gradient"):
+            tk.grad(lambda x, write=write: write(np.zeros(1), x) or x)([1.0])
+
+
+def test_masked_values_are_no_data():
+    masked, x = np.ma.masked_array([1, 0], [False, True]), tk.ones(2)
+    for use in (
+        *(tk.tensor, tk.from_numpy, tk.from_dlpack, tk.mean, tk.Variable(x).assign),
+        *(lambda m: x + m, lambda m: x[m], lambda m: tk.sum([m, m])),
+        *(lambda m: tk.fill(1, m[1], "float32"), lambda m: tk.tensor([m[0], m[1]])),
+    ):
+        with pytest.raises(TypeError, match="filled"):
+            use(masked)
+    assert (masked * x).tolist() == [1, None]
+    with pytest.raises(TypeError, match="would lose the gradient"):
+        tk.grad(lambda x: x + (masked * x).sum())(x)
+    assert tk.grad(lambda x: x * np.ma.masked_array([2.0, 3.0]))(x).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 4, 3), "uint8"), ((3, 4), "uint8"), ((3, 4), "uint16"), ((3, 4), "float32")]
+)
+def test_pillow_takes_a_tensor(backend, shape, dtype):
+    pixels = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    assert_array_equal(pytest.importorskip("PIL.Image").fromarray(tk.tensor(pixels)), pixels, strict=True)
+
+
+def test_a_view_of_a_variable_outlives_an_assignment():
+    w = tk.Variable(np.ones(100_000, np.float32))
+    view = np.asarray(w)
+    for value in range(2, 5):
+        w.assign(tk.fill(w.shape, float(value)))
+    assert not view.flags.writeable
+    assert (view == 1).all()

@@ -88,6 +88,7 @@ MATH vf vf_pow(vf u, vf v) {
     return vm_all(known) ? result : pow_rare(result, known, u, v);
 }
 
+TK_INLINE vm nonzero(vf x) { return vm_not(vf_eq(x, K(0))); }
 TK_INLINE vf below_zero(vf x, vf instead) { return vf_select(vf_lt(x, K(0)), instead, x); }
 TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), low, vf_select(vf_lt(high, x), high, x)); }
 
@@ -95,6 +96,8 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
     X(Add, vf_add(A, B))                                                                    \
     X(Sub, vf_sub(A, B))                                                                    \
     X(Multiply, vf_mul(A, B))                                                               \
+    X(MulNoNan, vf_keep(vm_and(nonzero(A), nonzero(B)), vf_mul(A, B)))                      \
+    X(Xdivy, vf_keep(nonzero(A), vf_div(A, B)))                                             \
     X(RealDiv, vf_div(A, B))                                                                \
     X(DivNoNan, vf_keep(vm_not(vf_eq(B, K(0))), vf_div(A, B)))                              \
     X(Pow, vf_pow(A, B))                                                                    \
@@ -137,8 +140,8 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
     X(Step, vf_select(vf_lt(K(0), A), K(1), vf_select(vf_isnan(A), A, B)))                  \
     X(ClipByValue, clipped(A, B, C))                                                        \
     X(ReluGrad, vf_keep(vf_lt(K(0), B), A))                                                 \
-    X(SigmoidGrad, vf_mul(vf_mul(A, B), vf_sub(K(1), B)))                                   \
-    X(TanhGrad, vf_mul(A, vf_sub(K(1), vf_mul(B, B))))
+    X(SigmoidGrad, vf_keep(nonzero(A), vf_mul(vf_mul(A, B), vf_sub(K(1), B))))              \
+    X(TanhGrad, vf_keep(nonzero(A), vf_mul(A, vf_sub(K(1), vf_mul(B, B)))))
 
 #define FLOAT_SCALARS(X)            \
     X(FloorDiv, float_div(a, b))    \

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.core.dtypes import Array, saturate
+from tensorkit.core.dtypes import COMPLEX64, Array, saturate
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.op_table import ROWS, Row
@@ -16,8 +16,11 @@ from tensorkit.geometry.op_table import ROWS, Row
 
 def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:
     g = plan.geometry
+    # The parts of a complex product or quotient may overflow or underflow where the result does not.
+    is_complex_formula = g.dtype is COMPLEX64 and (row.rule == "float" or len(arrays) == 2)
+    dtype = np.complex128 if is_complex_formula else g.dtype
     # NumPy 1 promotes arrays of rank 0 by value, so they get an axis.
-    return row.numpy(*(np.atleast_1d(a).astype(g.dtype, copy=False) for a in (*arrays, *g.constants)))
+    return row.numpy(*(np.atleast_1d(a).astype(dtype, copy=False) for a in (*arrays, *g.constants)))
 
 
 for _name, _row in ROWS.items():

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Sequence
 
 from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT16
 from tensorkit.core.registry import composition
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops.arguments import tensor_list
+from tensorkit.ops.arguments import tensor_list, widened
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.operands import binary, operands
 
 
@@ -64,6 +66,11 @@ def mul(a: TensorLike, b: TensorLike) -> Tensor:
     [0.5, 1.0]
     """
     return binary("Multiply", a, b)
+
+
+def mul_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a * b`, but 0 where either is 0: a NaN or an infinity that has no weight has no effect."""
+    return binary("MulNoNan", a, b)
 
 
 def div(a: TensorLike, b: TensorLike) -> Tensor:
@@ -210,6 +217,8 @@ def minimum(a: TensorLike, b: TensorLike) -> Tensor:
 def atan2(a: TensorLike, b: TensorLike) -> Tensor:
     """The angle of each point (x, y) = (`b`, `a`), in radians from -pi to pi.
 
+    Both gradients are 0 at the origin.
+
     Args:
         a: The y coordinates, of any shape, or a number.
         b: The x coordinates, which broadcast against `a`, or a number.
@@ -274,6 +283,8 @@ def add_n(tensors: Sequence[TensorLike]) -> Tensor:
             raise ValueError(f"add_n: tensors must have one shape, got {xs[0].shape} and {x.shape}")
         if x.dtype is not xs[0].dtype:
             raise TypeError(f"add_n: tensors must have one dtype, got {xs[0].dtype} and {x.dtype}")
+    if xs[0].dtype is FLOAT16:  # a partial sum may be beyond its range
+        return converted(functools.reduce(add, map(widened, xs)), FLOAT16)
     return functools.reduce(add, xs)._keep()
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import DTypeLike, as_dtype
+from tensorkit.core.dtypes import FLOAT32, DTypeLike, as_dtype
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
@@ -27,7 +28,10 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     >>> tk.cast([1.7, -1.7], "int32").tolist()
     [1, -1]
     """
-    return converted(as_tensor(x, "cast"), dtype)._keep()
+    if not isinstance(x, Tensor):
+        with named_errors("cast"):
+            x = as_tensor(x, "cast", keep_float64=as_dtype(dtype) is not FLOAT32)
+    return converted(x, dtype)._keep()
 
 
 def converted(x: Tensor, dtype: DTypeLike) -> Tensor:

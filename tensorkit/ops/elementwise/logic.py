@@ -12,7 +12,7 @@ from tensorkit.ops.elementwise.operands import binary, operands
 
 def truth(x: TensorLike, op: str) -> Tensor:
     """An argument that must be bool. Python numbers and lists have no dtype, so they count as Python's do."""
-    given = as_tensor(x, op)
+    given = as_tensor(x, op, keep_float64=True)
     return wrap(given.numpy().astype(BOOL)) if isinstance(x, int | float | list | tuple) else given
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, constant
+from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, attr_constant, constant, refuse_masked
 from tensorkit.core.plan import Plan, Shape
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
@@ -84,6 +84,7 @@ def fill(
             one = as_tensor(value, "fill")
             one = one if dtype is None else converted(one, as_dtype(dtype))
         else:
+            refuse_masked(value)
             one = wrap(constant(freeze(value), as_dtype(dtype), "value"))
         checks.rank(one._spec, "value", 0)
         return _placed(run_kernel("BroadcastTo", {"x": _placed(one, device)}, {"shape": shape}), device)
@@ -120,8 +121,7 @@ def ones_like(x: TensorLike) -> Tensor:
 
 
 def _filled(shape: Shape, value: Any, dtype: DType) -> Plan[Copies]:
-    # -0.0 equals 0.0 and so shares its plan.
-    return Plan(shape, dtype, Copies(copy(FILL, shape), constant(0 if value == 0 else value, dtype, "value")))
+    return Plan(shape, dtype, Copies(copy(FILL, shape), attr_constant(value, dtype, "value")))
 
 
 @plan("Fill", "fill", ())

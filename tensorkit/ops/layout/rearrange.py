@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import COMPLEX64, constant, promote
+from tensorkit.core.dtypes import COMPLEX64, attr_constant, promote, signed
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import ANY_INPUT, composition, gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64, is_followed
 from tensorkit.geometry.axes import one_axis, some_axes
 from tensorkit.geometry.layout import FILL, Copies, Walk, broadcast_strides, copy, strides_of
-from tensorkit.ops.arguments import tensor_list
+from tensorkit.ops.arguments import tensor_list, widened
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.layout.slicing import along, slice
@@ -146,6 +146,7 @@ def _plan_tile(x: Spec, reps: Any) -> Plan[Copies]:
 
 @gradient("Tile", "x")
 def _tile_gradient(dy: Tensor, call: Saved) -> Tensor:
+    dy = widened(dy)
     for axis, count in enumerate(checks.integers(call.attrs["reps"], "reps", dy.ndim)):
         if count != 1:
             before, after = dy.shape[:axis], (call.x.shape[axis], *dy.shape[axis + 1 :])
@@ -166,11 +167,28 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     >>> tk.concat([[1, 2], [3]]).tolist()
     [1, 2, 3]
     """
-    xs = tensor_list(tensors, "concat")
+    xs = _joinable(tensors, "concat")
     if any(x.dtype is not xs[0].dtype for x in xs):
         dtype = promote(*(x.dtype for x in xs))
         xs = [converted(x, dtype) for x in xs]
     return run_kernel("Concat", {f"x{i}": x for i, x in enumerate(xs)}, {"axis": axis})
+
+
+def _joinable(tensors: Sequence[TensorLike], op: str) -> list[Tensor]:
+    """`tensor_list`, in which an entry may itself be nested lists of tensors that need their gradient."""
+    if isinstance(tensors, list | tuple) and any(isinstance(x, list | tuple) for x in tensors):
+        with checks.named_errors(op):
+            tensors = _stacked_rows(tensors, has_float64(tensors))
+    return tensor_list(tensors, op)
+
+
+def _stacked_rows(rows: Sequence[Any], keep_float64: bool) -> list[Tensor]:
+    return [
+        stack(_stacked_rows(row, keep_float64))
+        if isinstance(row, list | tuple) and is_followed(row)
+        else as_tensor(row, "stack", keep_float64)
+        for row in rows
+    ]
 
 
 @plan("Concat", "concat", ANY_INPUT)
@@ -207,7 +225,8 @@ def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis.
 
     Args:
-        tensors: A list or tuple of one or more tensors of one shape.
+        tensors: A list or tuple of one or more tensors of one shape. Each may be nested lists of
+            tensors and numbers, which keep their gradients.
         axis: Where the new axis is in the result.
 
     Returns:
@@ -216,7 +235,7 @@ def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     >>> tk.stack([[1, 2], [3, 4]], 1).tolist()
     [[1, 3], [2, 4]]
     """
-    xs = tensor_list(tensors, "stack")
+    xs = _joinable(tensors, "stack")
     with checks.named_errors("stack"):
         for x in xs:
             if x.shape != xs[0].shape:
@@ -241,7 +260,7 @@ def pad(x: TensorLike, paddings: Sequence[Sequence[int]], constant_value: comple
     >>> tk.pad([1, 2], [(1, 2)]).tolist()
     [0, 1, 2, 0, 0]
     """
-    return run_kernel("PadV2", {"x": x}, {"paddings": paddings, "constant_value": constant_value})
+    return run_kernel("PadV2", {"x": x}, {"paddings": paddings, "constant_value": signed(constant_value)})
 
 
 def _pairs(paddings: Any, rank: int) -> list[tuple[int, ...]]:
@@ -263,7 +282,7 @@ def _plan_pad(x: Spec, paddings: Any, constant_value: Any = 0) -> Plan[Copies]:
             block = (*x.shape[:axis], width, *shape[axis + 1 :])
             borders += copy(FILL, block, write=Walk(offset + start * strides[axis], strides))
         offset += before * strides[axis]
-    value = constant(0 if constant_value == 0 else constant_value, x.dtype, "constant_value")
+    value = attr_constant(constant_value, x.dtype, "constant_value")
     return Plan(shape, x.dtype, Copies((*borders, *copy(0, x.shape, write=Walk(offset, strides))), value))
 
 

@@ -13,7 +13,7 @@ from tensorkit.core.dtypes import FLOAT32, DType, as_dtype
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import composition, gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
 from tensorkit.ops.elementwise.cast import converted
@@ -54,7 +54,7 @@ def dilation2d(
     if data_format != "NHWC":
         channels_last("dilation2d", data_format, "NHWC")
     if type(x) is not Tensor or type(filter) is not Tensor:
-        x, filter = as_tensor(x, "dilation2d"), as_tensor(filter, "dilation2d")
+        x, filter = as_tensors((x, filter), "dilation2d")
     # The plan refuses complex values.
     if x._spec.dtype is not filter._spec.dtype and "c" not in (x.dtype.kind, filter.dtype.kind):
         filter = converted(filter, sum_dtype(x.dtype, filter.dtype))

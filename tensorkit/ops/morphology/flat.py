@@ -15,7 +15,7 @@ from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
 from tensorkit.geometry.morphology import Flat
 from tensorkit.geometry.window import MAX_EXTENT, UNIT_AXIS, Axis, Window
 from tensorkit.ops.arguments import split_axes, viewed, with_channels
@@ -58,7 +58,7 @@ def erosion2d(
     [[7, -1, -2, -3, 6]]
     """
     with named_errors("erosion2d"):
-        x, filter = as_tensor(x, "erosion2d"), as_tensor(filter, "erosion2d")
+        x, filter = as_tensors((x, filter), "erosion2d")
         checks.rank(x._spec, "x", 2, 3, 4)
         if x.ndim == filter.ndim == 2:
             filter = viewed(filter, (*filter.shape, 1))

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tensorkit.core import checks, dtypes
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, INT32, INT64, DType
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Reduction, one_axis, some_axes
+from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import div
-from tensorkit.ops.elementwise.logic import equal, truth, where
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.logic import equal, isnan, truth, where
+from tensorkit.ops.elementwise.unary import abs, exp, log
 from tensorkit.ops.shape import reshape
 
 Axes: TypeAlias = int | Sequence[int] | None
+
+_TINY = 2.0**-126  # the least normal float32
+_LOG_SUM_ERROR = 2.0**-12  # well above the relative error of exp(sum(log(x)))
 
 
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -77,7 +83,28 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     >>> tk.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    return run_kernel("Prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
+    attrs = {"axis": axis, "keepdims": keepdims}
+    return checked_product(
+        lambda x: run_kernel("Prod", {"x": x}, attrs), lambda x: sum(x, axis, keepdims), as_tensor(x, "prod")
+    )
+
+
+def checked_product(
+    product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
+    """`product(x)`, done again in float64 if a partial product left float32's range and spoiled it.
+
+    `total` adds the same elements that `product` multiplies. Their logarithms cannot overflow, and so give
+    the size to expect.
+    """
+    y = product(x)
+    if y.dtype is not FLOAT32 or not x.size:
+        return y
+    expected, size = exp(total(log(abs(stop_gradient(x))))), abs(stop_gradient(y))
+    # A NaN that is expected compares as false, and so as no fault.
+    low, high = expected * (1 - _LOG_SUM_ERROR) - _TINY, expected * (1 + _LOG_SUM_ERROR) + _TINY
+    is_spoiled = (size < low) | (size > high) | (isnan(size) & ~isnan(expected))
+    return converted(product(converted(x, FLOAT64)), FLOAT32) if any(is_spoiled) else y
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -262,9 +289,7 @@ def _sum_gradient(dy: Tensor, call: Saved) -> Tensor:
 @gradient("Mean", "x")
 def _mean_gradient(dy: Tensor, call: Saved) -> Tensor:
     count = call.plan.geometry.size
-    if dy.dtype is dtypes.FLOAT16:  # the count may be beyond its range
-        dy = run_kernel("Cast", {"x": dy}, {"dtype": dtypes.FLOAT32})
-    return _sum_gradient(div(dy, count or math.nan), call)
+    return _sum_gradient(div(widened(dy), count or 1), call)
 
 
 @gradient("Max", "x", ("x", "out"))

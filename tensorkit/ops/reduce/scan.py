@@ -9,13 +9,14 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Along, Scan, one_axis
-from tensorkit.ops.elementwise.arithmetic import add, mul
+from tensorkit.ops.arguments import widened
+from tensorkit.ops.elementwise.arithmetic import add, mul, mul_no_nan
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.layout.slicing import along
-from tensorkit.ops.reduce.reductions import kept
+from tensorkit.ops.reduce.reductions import checked_product, kept
 from tensorkit.ops.shape import reshape
 
 
@@ -52,6 +53,13 @@ def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool
     >>> tk.cumprod([2, 3, 4], reverse=True).tolist()
     [24, 12, 4]
     """
+    options = (axis, exclusive, reverse)
+    return checked_product(
+        lambda x: _cumprod(x, *options), lambda x: cumsum(x, *options), as_tensor(x, "cumprod")
+    )
+
+
+def _cumprod(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     return run_kernel("Cumprod", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
 
 
@@ -88,12 +96,12 @@ def _cumprod_gradient(dy: Tensor, call: Saved) -> Tensor:
         rest = along(values, 1, 0 if g.reverse else distance, size - distance)
         return pad(rest, ((0, 0), (distance, 0) if g.reverse else (0, distance), (0, 0)))
 
-    x, tail = reshape(_conjugate(call.x), g.along), reshape(dy, g.along)
+    x, tail = reshape(widened(_conjugate(call.x)), g.along), reshape(widened(dy), g.along)
     tail, link, distance = later(tail, 1) if g.exclusive else tail, later(x, 1), 1
     while distance < size:  # each round doubles the reach of `tail`
-        tail = add(tail, mul(link, later(tail, distance)))
-        link, distance = mul(link, later(link, distance)), 2 * distance
-    return reshape(mul(cumprod(x, 1, True, g.reverse), tail), call.x.shape)
+        tail = add(tail, mul_no_nan(link, later(tail, distance)))
+        link, distance = mul_no_nan(link, later(link, distance)), 2 * distance
+    return reshape(mul_no_nan(cumprod(x, 1, True, g.reverse), tail), call.x.shape)
 
 
 @gradient("Prod", "x", "x")
@@ -101,7 +109,12 @@ def _prod_gradient(dy: Tensor, call: Saved) -> Tensor:
     """Each element gets the product of the others: those before it times those after it."""
     g, rank = call.plan.geometry, call.x.ndim
     order = (*(axis for axis in range(rank) if axis not in g.axes), *g.axes)
-    moved = transpose(_conjugate(call.x), order)
+    moved = transpose(widened(_conjugate(call.x)), order)
     rows = reshape(moved, (dy.size, g.size))
-    others = reshape(mul(cumprod(rows, 1, True), cumprod(rows, 1, True, True)), moved.shape)
-    return mul(kept(dy, call), transpose(others, tuple(order.index(axis) for axis in range(rank))))
+    others = checked_product(
+        lambda x: mul(_cumprod(x, 1, True, False), _cumprod(x, 1, True, True)),
+        lambda x: add(cumsum(x, 1, True), cumsum(x, 1, True, True)),
+        rows,
+    )
+    others = reshape(others, moved.shape)
+    return mul_no_nan(kept(dy, call), transpose(others, tuple(order.index(axis) for axis in range(rank))))

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorkit.core import checks, dtypes
-from tensorkit.core.autodiff import stop_gradient
+from tensorkit.core.autodiff import custom_grad, stop_gradient
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed
 from tensorkit.geometry.axes import Along, one_axis
-from tensorkit.ops.elementwise.arithmetic import add, mul, sub
+from tensorkit.ops.arguments import widened
+from tensorkit.ops.elementwise.activation import clip_by_value
+from tensorkit.ops.elementwise.arithmetic import add, minimum, mul_no_nan, sub
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import isfinite, where
+from tensorkit.ops.elementwise.logic import equal, where
 from tensorkit.ops.elementwise.unary import exp, log
 from tensorkit.ops.reduce.reductions import Axes, max, sum
 from tensorkit.ops.shape import reshape
@@ -64,16 +69,20 @@ def _plan(logits: Spec, axis: Any = -1) -> Plan[Along]:
 
 @gradient("Softmax", "logits", "out")
 def _softmax_gradient(dy: Tensor, call: Saved) -> Tensor:
-    return mul(sub(dy, sum(mul(dy, call.out), call.attrs.get("axis", -1), True)), call.out)
+    dy, y = widened(dy), widened(call.out)
+    return mul_no_nan(sub(dy, sum(mul_no_nan(dy, y), call.attrs.get("axis", -1), True)), y)
 
 
 @gradient("LogSoftmax", "logits", "out")
 def _log_softmax_gradient(dy: Tensor, call: Saved) -> Tensor:
-    return sub(dy, mul(exp(call.out), sum(dy, call.attrs.get("axis", -1), True)))
+    dy, y = widened(dy), widened(call.out)
+    return sub(dy, mul_no_nan(exp(y), sum(dy, call.attrs.get("axis", -1), True)))
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, without overflow.
+
+    A row that is all -inf gives -inf, and a gradient of 0.
 
     Args:
         x: A real tensor of any shape. An element of -inf adds nothing.
@@ -88,10 +97,18 @@ def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tenso
     """
     x = as_tensor(x, "logsumexp")
     with checks.named_errors("logsumexp"):
-        x = converted(x, dtypes.floating(x.dtype))
+        dtype = dtypes.floating(x.dtype)
+        x = converted(x, dtypes.working(dtype))
         if x.size == 0:
-            return log(sum(x, axis, keepdims))
-        top = stop_gradient(max(x, axis, True))
-        top = where(isfinite(top), top, 0)  # inf - inf would be NaN
-        total = sum(exp(sub(x, top)), axis, keepdims)
-        return add(log(total), reshape(top, total.shape))
+            return converted(log(sum(x, axis, keepdims)), dtype)
+        top, largest = max(stop_gradient(x), axis, True), float(np.finfo(x.dtype).max)
+        shifted = sub(x, clip_by_value(top, -largest, largest))  # inf - inf would be NaN
+        total = sum(exp(_capped(shifted) if is_followed(x) else shifted), axis, keepdims)
+        # Only a row of -inf has a total below 1, and `top` alone gives its result.
+        return converted(add(log(where(equal(total, 0), 1, total)), reshape(top, total.shape)), dtype)
+
+
+@custom_grad
+def _capped(shifted: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Turn inf into 0, so that the infinite elements of a row share its gradient."""
+    return minimum(stop_gradient(shifted), 0), lambda dy: dy

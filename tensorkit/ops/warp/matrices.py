@@ -20,7 +20,15 @@ from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.plan import Shape
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, refuse_followed_list, wrap
+from tensorkit.core.tensor import (
+    Tensor,
+    TensorLike,
+    as_tensor,
+    has_float64,
+    is_followed,
+    refuse_followed_list,
+    wrap,
+)
 from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, FillMode, Interpolation
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.elementwise.cast import converted
@@ -239,7 +247,7 @@ def rotate(
     [[3, 6], [2, 5], [1, 4]]
     """
     with named_errors("rotate"):
-        x = as_tensor(images, "rotate")
+        x = as_tensor(images, "rotate", has_float64((degrees,)))
         batch, (height, width), _ = split_axes(x._spec, 2, "images")
         checks.choice(fill_mode, "fill_mode", FILL_MODES)
         if checks.choice(interpolation, "interpolation", INTERPOLATIONS) != "nearest" and x.dtype.kind == "b":

@@ -8,11 +8,11 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, DTypeLike
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, DTypeLike, names_float64
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, FillMode, Interpolation, Warp
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.resize import image_size, interpolated_dtype
@@ -52,7 +52,8 @@ def transform(
     >>> tk.image.transform([[[1.0], [2.0], [3.0]]], [1, 0, 1, 0, 1, 0, 0, 0]).tolist()
     [[[2.0], [3.0], [0.0]]]
     """
-    transforms = as_tensor(transforms, "transform")
+    if not isinstance(transforms, Tensor):
+        transforms = as_tensor(transforms, "transform", has_float64((image,)) or names_float64(dtype))
     if transforms._spec.dtype.kind in "biu":
         transforms = converted(transforms, FLOAT32)
     attrs = {
