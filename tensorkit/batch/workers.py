@@ -126,6 +126,7 @@ def in_parallel(
                 done.put((item[0], run(item[0])))
             except BaseException as error:
                 done.put(error)
+        to_do.put(None)  # for the next thread
 
     def submit(most: int) -> int:
         taken = list(itertools.islice(waiting, most))
@@ -150,8 +151,7 @@ def in_parallel(
             running += submit(1) - 1
     finally:
         is_stopping = True
-        for _ in pool:
-            to_do.put(None)
+        to_do.put(None)
         for thread in pool:
             if thread.is_alive():
                 thread.join()

@@ -49,26 +49,28 @@ class Zarr(NamedTuple):
         block = np.empty([len(box[axis]) for axis in order], self.dtype)
         as_stored = block.transpose(np.argsort(order))
         array = open_node(self.path)
+        buffer_type = library().core.buffer.default_buffer_prototype().nd_buffer
         with (
             _concurrency.held(lambda: library().config.set({"async.concurrency": CHUNKS_AT_ONCE})),
             _damage(self.path, "a chunk is damaged"),
         ):
             for piece in tiles(box, self._piece_sides(box, block.nbytes)):
-                as_stored[slices(piece, box)] = array[slices(piece)]
+                out = buffer_type.from_numpy_array(as_stored[slices(piece, box)])
+                array.get_basic_selection(slices(piece), out=out)
         return block
 
     def scratch_bytes(self, block_bytes: int) -> int:
         """The most memory that `read` takes beside a block of this size."""
         chunk = math.prod(self.chunks) * self.dtype.itemsize
         total = _COPIES_OF_A_CHUNK * CHUNKS_AT_ONCE * chunk
-        if self.shards:  # a piece as stored, decoded and copied, and the shard's index
+        if self.shards:  # a piece as stored and as decoded, and the shard's index
             index = _INDEX_BYTES * math.prod(self.shards) // math.prod(self.chunks)
-            return total + _COPIES_OF_A_CHUNK * (block_bytes // _READS_PER_BLOCK + CHUNKS_AT_ONCE * index)
+            return total + 2 * (block_bytes // _READS_PER_BLOCK + CHUNKS_AT_ONCE * index)
         return total + block_bytes // _READS_PER_BLOCK
 
     def _piece_sides(self, box: Box, block_bytes: int) -> list[int]:
         """Whole chunks: as many as make up a share of the block, and at least one."""
-        cost = math.prod(self.chunks) * self.dtype.itemsize + _BOOKKEEPING_BYTES
+        cost = _BOOKKEEPING_BYTES + (math.prod(self.chunks) * self.dtype.itemsize if self.shards else 0)
         left, sides = max(block_bytes // _READS_PER_BLOCK, _SMALL_READ_BYTES) // cost, []
         for part, chunk in zip(box[::-1], self.chunks[::-1], strict=True):
             touched = (part.stop - 1) // chunk - part.start // chunk + 1
