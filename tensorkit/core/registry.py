@@ -211,6 +211,10 @@ def replace_binder(name: str, backend: str, bind: Binder) -> None:
     calls.clear()
 
 
+def is_replaced(name: str, backend: str) -> bool:
+    return (name, backend) in _replacements
+
+
 def bind(name: str, backend: str, checked: AnyPlan) -> Program | None:
     for table in (_replacements, binders):
         function = table.get((name, backend))

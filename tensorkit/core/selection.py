@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit.core import registry
-from tensorkit.core.accelerator import accelerator
+from tensorkit.core.accelerator import Accelerator, accelerator
 from tensorkit.core.plan import HOST, AnyPlan, Spec, spec_of
 from tensorkit.core.registry import Backend, Kernel
 from tensorkit.core.steps import Program, Run
@@ -36,8 +36,8 @@ class Call(NamedTuple):
     fallback: Callable[[Exception], Call | None] | None = None
 
 
-class _DeclinedError(MemoryError):
-    """Hands a call that was meant for a GPU back to the host, as a full device does."""
+class _DeclinedError(ValueError):
+    """Hands a call that was meant for a GPU back to the host, with no blame on the driver."""
 
 
 def select(kernel: Kernel, plan: AnyPlan, positions: list[int], choice: str) -> Call:
@@ -51,37 +51,40 @@ def select(kernel: Kernel, plan: AnyPlan, positions: list[int], choice: str) -> 
     if choice != "auto":
         return _first_able(registry.available_backend(choice), kernel, plan, positions)
 
-    first = _by_location(plan)
-    if first.device == HOST:
-        call = _first_able(first, kernel, plan, positions)
-        return _offloaded(call, positions) if plan.cost >= _LEAST_OFFLOADED_COST else call
+    for spec in plan.inputs:
+        if spec.device != HOST:
+            return _on_device(registry.device_owner(spec.device), kernel, plan, positions)
+    call = _first_able(_host_backend(), kernel, plan, positions)
+    if reason := registry.backend("cpu").why_unavailable():
+        _warn_once(reason)
+        # Any device is taken to be faster than NumPy.
+        return call if accelerator().why_unavailable() else _offloaded(call, positions, lambda *_: True)
+    if plan.cost >= _LEAST_OFFLOADED_COST and (
+        worthwhile := accelerator().offload_test(kernel.name, plan, _read(kernel, plan))
+    ):
+        return _offloaded(call, positions, worthwhile)
+    return call
 
-    @functools.cache
-    def on_host() -> Call:
-        return _first_able(_host_backend(), kernel, plan, positions)
 
-    try:
-        call = _first_able(first, kernel, plan, positions)
-    except MemoryError:
-        return on_host()
-    return (
-        call._replace(fallback=lambda error: on_host() if isinstance(error, MemoryError) else None)
-        if call.backend is first
-        else call
-    )
+def _bound(backend: Backend, kernel: Kernel, plan: AnyPlan, positions: list[int]) -> Call | None:
+    """The call on one backend, if that can run it."""
+    has_empty_input = any(spec.size == 0 for spec in plan.inputs)
+    if backend.why_unavailable() or (has_empty_input and not backend._takes_empty_inputs):
+        return None
+    program = registry.bind(kernel.name, backend.name, plan)
+    if program is None:
+        return None
+    run = _gathering(program.runner(), _read(kernel, plan), positions, len(plan.inputs), backend.device)
+    return Call(run, spec_of(plan.shape, plan.dtype, backend.device), backend, kernel, plan, program)
 
 
 def _first_able(first: Backend, kernel: Kernel, plan: AnyPlan, positions: list[int]) -> Call:
     """Bind to `first`, or to the first of its fallbacks that has the kernel."""
-    specs = _read(kernel, plan)
-    has_empty_input = any(spec.size == 0 for spec in plan.inputs)
     for backend in itertools.chain([first], map(registry.backend, first.fallbacks)):
-        if backend.why_unavailable() or (has_empty_input and not backend._takes_empty_inputs):
-            continue
-        if program := registry.bind(kernel.name, backend.name, plan):
-            run = _gathering(program.runner(), specs, positions, len(plan.inputs), backend.device)
-            return Call(run, spec_of(plan.shape, plan.dtype, backend.device), backend, kernel, plan, program)
-    raise TypeError(f"no backend has a {kernel.name} kernel for {[str(spec.dtype) for spec in specs]}")
+        if call := _bound(backend, kernel, plan, positions):
+            return call
+    dtypes = [str(spec.dtype) for spec in _read(kernel, plan)]
+    raise TypeError(f"no backend has a {kernel.name} kernel for {dtypes}")
 
 
 def _read(kernel: Kernel, plan: AnyPlan) -> list[Spec]:
@@ -90,43 +93,65 @@ def _read(kernel: Kernel, plan: AnyPlan) -> list[Spec]:
     return [spec for name, spec in zip(names, plan.inputs, strict=True) if name not in kernel.shape_only]
 
 
-def _by_location(plan: AnyPlan) -> Backend:
-    """The backend of the inputs' device. Without the C kernels, the accelerator takes host data too."""
-    for spec in plan.inputs:
-        if spec.device != HOST:
-            return registry.device_owner(spec.device)
-    if reason := registry.backend("cpu").why_unavailable():
-        _warn_once(reason)
-        if not accelerator().why_unavailable():
-            return accelerator()
-    return _host_backend()
-
-
 def _host_backend() -> Backend:
     return registry.backend("numpy" if registry.backend("cpu").why_unavailable() else "cpu")
 
 
-def _offloaded(call: Call, positions: list[int]) -> Call:
-    """A host call by way of a GPU, if that wins with both transfers counted. Its result comes back."""
-    kernel, plan = call.kernel, call.plan
-    gpu, specs = accelerator(), _read(kernel, plan)
-    worthwhile = gpu.offload_test(kernel.name, plan, specs)
-    if worthwhile is None or any(spec.size == 0 for spec in plan.inputs):
+def _on_device(owner: Backend, kernel: Kernel, plan: AnyPlan, positions: list[int]) -> Call:
+    """Under "auto", a call with an input on a device. If the device cannot run it, the host does."""
+    # The errors of a user's backend or kernel are the user's to see.
+    gpu = (
+        owner
+        if isinstance(owner, Accelerator) and not registry.is_replaced(kernel.name, owner.name)
+        else None
+    )
+
+    @functools.cache
+    def on_host() -> Call:
+        return _first_able(_host_backend(), kernel, plan, positions)
+
+    def fallback(error: Exception) -> Call | None:
+        if gpu:
+            gpu.note_error(error)
+        return on_host() if gpu or isinstance(error, MemoryError) else None
+
+    if gpu and not gpu.is_trusted():
+        return on_host()
+    try:
+        call = _bound(owner, kernel, plan, positions) if gpu else _first_able(owner, kernel, plan, positions)
+    except Exception as error:
+        if instead := fallback(error):
+            return instead
+        raise
+    if call is None:
+        return on_host()
+    return call._replace(fallback=fallback) if call.backend is owner else call
+
+
+def _offloaded(call: Call, positions: list[int], worthwhile: Callable[..., bool]) -> Call:
+    """A host call by way of the accelerator, whenever `worthwhile(*arrays)` is true.
+
+    The result is downloaded within the call. A driver may report a failed kernel only then, and the
+    host can still take over while the inputs are at hand.
+    """
+    kernel, plan, gpu = call.kernel, call.plan, accelerator()
+    if gpu.failures or any(spec.size == 0 for spec in plan.inputs):
         return call
+    wanted = list(zip(positions, _read(kernel, plan), strict=True))
     bound = functools.cache(lambda: registry.bind(kernel.name, gpu.name, plan))
 
     def run(*buffers: Any) -> Any:
-        arrays = [move(buffers[i], spec, HOST) for i, spec in zip(positions, specs, strict=True)]
-        there = worthwhile(*arrays) and bound()
-        if not there:
+        arrays = [move(buffers[i], spec, HOST) for i, spec in wanted]
+        program = worthwhile(*arrays) and gpu.is_trusted() and bound()
+        if not program:
             raise _DeclinedError
-        return gpu.download(there.runner()(*map(gpu.upload, arrays)), call.output)
+        return gpu.download(program.runner()(*map(gpu.upload, arrays)), call.output)
 
-    return call._replace(
-        run=run,
-        backend=gpu,
-        fallback=lambda error: call if isinstance(error, MemoryError) else None,
-    )
+    def fallback(error: Exception) -> Call:
+        gpu.note_error(error)
+        return call
+
+    return call._replace(run=run, backend=gpu, fallback=fallback)
 
 
 def _warn_once(reason: str) -> None:

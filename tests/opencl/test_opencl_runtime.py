@@ -1,9 +1,13 @@
 """The OpenCL runtime: transfers, memory, programs, threads, and life without a driver."""
 
+import gc
 import re
 import runpy
 import sys
 import textwrap
+import warnings
+import weakref
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +18,7 @@ from processes import run_python
 from support import TARGETS, check_kernel, random_array
 
 import tensorkit as tk
-from tensorkit.backends.opencl.runtime import arguments, device, drivers, launch, transfer
+from tensorkit.backends.opencl.runtime import arguments, device, drivers, launch, programs, transfer
 from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="TENSORKIT_TEST_TARGETS leaves OpenCL out")
@@ -39,6 +43,7 @@ def refusal(f):
 
 @pytest.fixture
 def gpu():
+    assert registry.backend("opencl").is_trusted()  # so that the device check allocates nothing in a test
     tk.empty_cache()
     yield device.current()
     tk.empty_cache()
@@ -107,7 +112,71 @@ def test_the_pool_keeps_to_its_limit(gpu, monkeypatch):
     monkeypatch.setattr(gpu.pool, "limit", 100_000)
     for size in range(5_000, 200_000, 7_000):
         launch.allocate(size)
-        assert gpu.pool.idle == sum(size * len(free) for size, free in gpu.pool.free.items()) <= 100_000
+        assert size * (size < 90_000) <= gpu.pool.idle <= 100_000
+
+
+def test_buffers_that_are_freed_together_go_back_to_the_driver_at_once(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.pool, "limit", 100_000)
+    used, capacity = gpu.pool.used, gpu.pool.capacity_for(30_000)
+    buffers = [gpu.pool.take(capacity) for _ in range(20)]
+    assert gpu.pool.used == used + 20 * capacity
+    del buffers
+    assert gpu.pool.used == used
+    assert 0 < gpu.pool.idle <= 100_000
+
+
+def test_long_lived_buffers_do_not_keep_temporaries_out_of_the_pool(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.pool, "limit", 100_000)
+    kept = [gpu.pool.take(32_768) for _ in range(3)]
+    first = gpu.pool.take(32_768).memory
+    assert gpu.pool.take(32_768).memory is first
+    assert all(buffer.memory is not first for buffer in kept)
+
+
+def test_a_buffer_in_a_reference_cycle_is_reused_once_collected(gpu):
+    cycle = [gpu.pool.take(4096)]
+    cycle.append(cycle)
+    memory = cycle[0].memory
+    del cycle
+    gc.collect()
+    assert gpu.pool.take(4096).memory is memory
+
+
+def test_emptying_the_cache_frees_tables_and_pinned_memory(gpu, monkeypatch):
+    gc.collect()
+    used, stages, init = gpu.pool.used, weakref.WeakSet(), transfer._Stage.__init__
+    monkeypatch.setattr(
+        transfer._Stage, "__init__", lambda self, *args: stages.add(self) or init(self, *args)
+    )
+    for x in (IMAGE, np.ones((600, 400, 3), "float32")):
+        assert np.array_equal(doubled(on_device(x)).numpy(), x.repeat(2, 0))
+    assert gpu.pool.used > used
+    assert len(stages) == 5
+    tk.empty_cache()
+    assert (gpu.pool.used, gpu.pool.idle, len(stages)) == (used, 0, 0)
+
+
+def test_the_least_recently_bound_program_is_dropped(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "programs", OrderedDict())
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(programs, "_build", lambda gpu, file, defines: defines)
+    monkeypatch.setattr(programs, "Kernel", lambda gpu, program, file, name: [program, name])
+    first, second, again, _ = (programs.kernel(gpu, "file", "k", (("N", n),)) for n in "1213")
+    assert again is first != second
+    assert [defines for _, defines in gpu.programs] == [(("N", "1"),), (("N", "3"),)]
+
+
+def test_pyopencls_cache_of_binaries_is_never_used(gpu, monkeypatch):
+    """It is off for PoCL and NVIDIA anyway, so this driver poses as another."""
+    monkeypatch.setattr("pyopencl.characterize.has_src_build_cache", lambda device: None)
+    monkeypatch.setattr("pyopencl._PYOPENCL_NO_CACHE", False)
+    monkeypatch.setattr("pyopencl.cache.create_built_program_from_source_cached", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(gpu, "programs", OrderedDict())
+    with pytest.raises(ZeroDivisionError):
+        gpu.cl.Program(gpu.context, "kernel void k() {}").build()
+    with warnings.catch_warnings(action="error"):
+        check_kernel("opencl", lambda: doubled(IMAGE))
+    assert gpu.programs
 
 
 def test_a_new_shape_builds_nothing(gpu, rng):
@@ -121,9 +190,9 @@ def test_a_new_shape_builds_nothing(gpu, rng):
             tk.grads(f)(inputs)
 
     step(1, 5, 6)
-    built = len(gpu.programs)
+    built = set(gpu.programs)
     step(3, 17, 8), step(2, 64, 33)
-    assert len(gpu.programs) == built
+    assert set(gpu.programs) == built
 
 
 def test_threads_that_share_a_kernel_get_their_own_results():
@@ -177,6 +246,16 @@ def test_a_driver_that_runs_out_at_launch_gives_a_memory_error(gpu):
             doubled(x)
 
 
+def test_each_launch_is_flushed_for_a_driver_that_waits_for_that(gpu, monkeypatch):
+    x, flushes = on_device(IMAGE), []
+    doubled(x)
+    monkeypatch.setattr(gpu.cl.CommandQueue, "flush", lambda queue: flushes.append(queue))
+    for needs_flush in (False, True):
+        monkeypatch.setattr(gpu, "needs_flush", needs_flush)
+        doubled(x)
+        assert len(flushes) == needs_flush
+
+
 def test_a_dtype_without_a_kernel_falls_through():
     with tk.use_backend("opencl"), tk.profile() as p:
         y = tk.image.resize_bilinear(IMAGE.astype("int16"), (4, 5))
@@ -201,9 +280,9 @@ def test_the_profile_shows_transfers():
 
 def test_warming_up_builds_what_the_first_call_needs(gpu):
     assert tk.warm_up()
-    built = len(gpu.programs)
+    built = set(gpu.programs)
     check_kernel("opencl", lambda: tk.image.transform(IMAGE, [1, 0, 0.5, 0, 1, 0, 0, 0], "bilinear"))
-    assert len(gpu.programs) == built
+    assert set(gpu.programs) == built
     with pytest.raises(ValueError, match=r"^warm_up: channels must be at least 1"):
         tk.warm_up(0)
 
@@ -232,6 +311,7 @@ def platform(name, *devices):
         SimpleNamespace(
             name=label,
             type=kind,
+            vendor_id=label[:2],
             global_mem_size=memory,
             host_unified_memory=label != "Card",
             available=True,
@@ -263,6 +343,18 @@ def test_devices_are_ranked_listed_once_and_chosen(gpu, monkeypatch):
     monkeypatch.setenv("TENSORKIT_OPENCL_DEVICE", "4")
     with pytest.raises(drivers.UnavailableError, match=r"is '4', but the devices are 0 \(Card\)"):
         drivers.choose(found)
+
+
+def test_direct3d_adds_only_the_cards_that_have_no_driver_of_their_own(gpu, monkeypatch):
+    graphics = gpu.cl.device_type.GPU
+    names = ["A: its marketing name", "B: another vendor's", "Microsoft Basic Render Driver"]
+    platforms = [
+        platform("OpenCLOn12", *[(name, graphics, 16) for name in names]),
+        platform("Maker", ("A: gfx1101", graphics, 32)),
+    ]
+    monkeypatch.setattr(gpu.cl, "get_platforms", lambda: platforms)
+    found = [(entry.name, entry.kind) for entry in drivers.find()]
+    assert found == [("A: gfx1101", "gpu"), (names[1], "gpu"), (names[2], "cpu")]
 
 
 def run(script, **variables):

@@ -1,14 +1,18 @@
-"""The OpenCL backend, as the engine sees it."""
+"""The OpenCL backend's implementation of `Backend`."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl import costs
+from tensorkit.backends.opencl import costs, known_answers
 from tensorkit.backends.opencl.runtime import device, drivers
-from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, wait_for
+from tensorkit.backends.opencl.runtime.locking import slow_call, wait_for
+from tensorkit.backends.opencl.runtime.memory import MEM_OBJECT_ALLOCATION_FAILURE, Buffer, is_out_of_memory
+from tensorkit.core import context
 from tensorkit.core.accelerator import Accelerator, DeviceFields
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Spec
@@ -54,16 +58,28 @@ class OpenCLBackend(Accelerator):
         return out
 
     def synchronize(self) -> None:
-        if device.opened:
-            wait_for(device.opened.cl, device.opened.queue)
+        if gpu := device.opened:
+            with self._reporting():
+                wait_for(gpu.cl, gpu.queue)
 
     def pooled_bytes(self) -> int:
         return device.opened.pool.idle if device.opened else 0
 
     def empty_pool(self) -> None:
-        if device.opened:
-            device.opened.transfers.forget()
-            device.opened.pool.empty()
+        if gpu := device.opened:
+            gpu.pool.empty()
+            with self._reporting():
+                gpu.transfers.release()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Raise a block's errors only to someone who chose this backend."""
+        try:
+            yield
+        except Exception as error:
+            if context.chosen_backend() == self.name:
+                raise
+            self.note_error(error)
 
     def describe(self) -> dict[str, Any]:
         gpu = device.current()
@@ -72,14 +88,24 @@ class OpenCLBackend(Accelerator):
             "device": f"{found.name} ({found.kind}, {gpu.compute_units} compute units)",
             "driver": f"{found.platform} {found.handle.driver_version}, pyopencl {gpu.cl.VERSION_TEXT}",
             "memory": f"{gpu.pool.total:,} bytes, at most {gpu.pool.largest:,} in one tensor",
-        }
+        } | ({"auto": self.failures[0]} if self.failures else {})
 
     offload_test = staticmethod(costs.offload_test)
+    check = staticmethod(known_answers.first_fault)
+
+    def is_driver_failure(self, error: Exception) -> bool:
+        if isinstance(error, MemoryError):
+            # Buffers are allocated before a launch or a copy. So when one of those runs out of resources,
+            # the kernel is too large for the driver, or an earlier one crashed.
+            code = getattr(error.__cause__, "code", MEM_OBJECT_ALLOCATION_FAILURE)
+            return code != MEM_OBJECT_ALLOCATION_FAILURE
+        return super().is_driver_failure(error)
 
     def devices(self) -> list[DeviceFields]:
         chosen = None if device.why_unavailable() else device.current().found
         try:
-            return [(*found[1:], found == chosen) for found in drivers.find()]
+            drivers.load_pyopencl()  # raises in a forked child, before any lock is taken
+            return [(*found[1:], found == chosen) for found in slow_call(drivers.find)]
         except drivers.UnavailableError:
             return []
 

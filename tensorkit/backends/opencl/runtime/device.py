@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import ctypes
 import importlib
 import os
 import threading
+from collections import OrderedDict
 from typing import Any
 
 from tensorkit.backends.opencl.runtime import drivers
 from tensorkit.backends.opencl.runtime.drivers import Found, UnavailableError
-from tensorkit.backends.opencl.runtime.memory import Pool, wait_for
+from tensorkit.backends.opencl.runtime.locking import close_at_exit, slow_call, wait_for
+from tensorkit.backends.opencl.runtime.memory import Pool
 from tensorkit.backends.opencl.runtime.transfer import Transfers
 from tensorkit.core import registry
 from tensorkit.system import forking
@@ -36,14 +37,15 @@ class Device:
             handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         )
         self.nvidia_sm = 0
-        if found.platform == "NVIDIA CUDA" and "cl_nv_device_attribute_query" in self.extensions:
+        if found.platform == drivers.NVIDIA and "cl_nv_device_attribute_query" in self.extensions:
             self.nvidia_sm = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
+        # A driver may hold commands back until a flush, as Rusticl does. These two start at once.
+        self.needs_flush = found.platform not in (drivers.NVIDIA, drivers.POCL)
         self.context = cl.Context([handle])
         self.queue = cl.CommandQueue(self.context)
         self.pool = Pool(cl, self.queue, found.name, self.on_host)
         self.transfers = Transfers(cl, self.queue, self.pool)
-        self.programs: dict[Any, Any] = {}
-        self.kernels: dict[Any, Any] = {}
+        self.programs: OrderedDict[Any, Any] = OrderedDict()  # see programs.py
 
 
 opened: Device | None = None
@@ -73,7 +75,8 @@ def why_unavailable() -> str | None:
         with _lock:
             if opened is None and _failure is None:
                 try:
-                    opened = _open()
+                    close_at_exit(_finish)
+                    opened = slow_call(_open)
                 except UnavailableError as error:
                     _failure = str(error)
                 except Exception as error:  # a broken driver must not take the C kernels with it
@@ -92,21 +95,22 @@ def _open() -> Device:
     return Device(cl, found)
 
 
-@atexit.register
 def _finish() -> None:
     """A driver that is unloaded while it builds or runs a kernel can crash the process."""
     if opened is not None:
-        with contextlib.suppress(opened.cl.Error):
+        with contextlib.suppress(Exception):
             wait_for(opened.cl, opened.queue)
 
 
 def _abandon() -> None:
     """In a forked child, keep the device's objects for ever: even freeing them calls the driver."""
     global opened
+    if _lock.locked():  # the thread that was opening the device is gone
+        forking.driver_is_lost = True
     if opened is not None:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((opened, registry.calls.copy())))
+        blocks = opened.pool.abandon(drivers.FORKED)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((opened, blocks, registry.calls.copy())))
         registry.calls.clear()
-        opened.pool.lost, opened.pool.limit = drivers.FORKED, float("inf")
         opened = None
 
 

@@ -16,7 +16,15 @@ FORKED = (
     "this process was forked after OpenCL was loaded, and drivers do not survive a fork. "
     "Start workers with multiprocessing's 'spawn' or 'forkserver' method"
 )
-_POCL = "Portable Computing Language"
+# Platforms, by name.
+NVIDIA = "NVIDIA CUDA"
+POCL = "Portable Computing Language"
+_ON_DIRECT3D = "OpenCLOn12"  # Microsoft's layer over the graphics driver of every GPU
+_GENERIC = ("rusticl", POCL, _ON_DIRECT3D)  # they can offer hardware that its vendor's driver offers too
+
+_DIRECT3D_SOFTWARE = "Microsoft Basic Render Driver"  # a device that runs on the CPU, whatever it claims
+_MAX_INDEX = 99  # a larger number in TENSORKIT_OPENCL_DEVICE is part of a name, as in "4090"
+_TRIAL_SECONDS = 120
 _TRIAL = """
 import sys, pyopencl as cl
 context = cl.Context(cl.get_platforms()[int(sys.argv[1])].get_devices()[:1])
@@ -74,11 +82,10 @@ def find() -> list[Found]:
             "or `pip install 'pyopencl[pocl]'` for one that runs on the CPU"
         )
     found: list[Found] = []
-    # A maker's own driver goes before PoCL, which can offer the same hardware again.
-    for platform in sorted(platforms, key=lambda platform: platform.name == _POCL):
-        # Within one driver, equal names are separate cards. A machine has one CPU by any name.
-        seen = {_identity(device) for device in found}
-        found += [device for device in _devices_of(cl, platform) if _identity(device) not in seen]
+    for platform in sorted(platforms, key=lambda each: (each.name in _GENERIC, each.name == _ON_DIRECT3D)):
+        # Within one driver, equal names are separate cards.
+        offered = _devices_of(cl, platform)
+        found += [device for device in offered if not any(_is_same(device, other) for other in found)]
     if not found:
         names = ", ".join(dict.fromkeys(platform.name for platform in platforms))
         advice = cache_advice() or "Check the driver with `clinfo`"
@@ -86,8 +93,14 @@ def find() -> list[Found]:
     return sorted(found, key=_rank)
 
 
-def _identity(device: Found) -> str:
-    return "cpu" if device.kind == "cpu" else device.name
+def _is_same(device: Found, earlier: Found) -> bool:
+    """Whether a device is one that another driver has offered."""
+    if device.kind != earlier.kind:
+        return False
+    if device.kind == "cpu" or device.name == earlier.name:  # a machine has one CPU by any name
+        return True
+    # Direct3D has its own name for a card: "AMD Radeon RX 7800 XT" is "gfx1101" to AMD's driver.
+    return device.platform == _ON_DIRECT3D and device.handle.vendor_id == earlier.handle.vendor_id
 
 
 def _rank(device: Found) -> tuple[int, bool, int]:
@@ -118,7 +131,8 @@ def _devices_of(cl: Any, platform: Any) -> list[Found]:
 
 
 def _kind(cl: Any, device: Any) -> DeviceKind:
-    if device.type & cl.device_type.CPU:  # a simulator claims every type
+    # The CPU is tested first, since a simulator claims every type.
+    if device.type & cl.device_type.CPU or device.name.strip() == _DIRECT3D_SOFTWARE:
         return "cpu"
     return "gpu" if device.type & cl.device_type.GPU else "accelerator"
 
@@ -127,7 +141,7 @@ def choose(found: list[Found]) -> Found:
     """The best device, or the one that TENSORKIT_OPENCL_DEVICE gives by index, kind or name."""
     wanted = os.environ.get("TENSORKIT_OPENCL_DEVICE", "").strip().lower()
     for index, device in enumerate(found):
-        if wanted.isdecimal() and int(wanted) < 100:  # a larger number is part of a name, as in "4090"
+        if wanted.isdecimal() and int(wanted) <= _MAX_INDEX:
             matches = int(wanted) == index
         elif wanted in ("gpu", "accelerator", "cpu"):
             matches = wanted == device.kind
@@ -143,14 +157,16 @@ def choose(found: list[Found]) -> Found:
 
 def check_linker(cl: Any, device: Found) -> None:
     """PoCL links each kernel with the system's tools, and aborts the process if they are missing."""
-    if device.platform != _POCL or device.kind != "cpu" or sys.platform != "linux":
+    if device.platform != POCL or device.kind != "cpu" or sys.platform != "linux":
         return
     if shutil.which("ld") and shutil.which("gcc"):
         return
     if not getattr(sys, "frozen", False):
         index = cl.get_platforms().index(device.handle.platform)
-        environment = {**os.environ, "POCL_KERNEL_CACHE": "0"}
+        environment = {**os.environ, "POCL_KERNEL_CACHE": "0", "PYOPENCL_NO_CACHE": "1"}
         command = [sys.executable, "-c", _TRIAL, str(index)]
-        if not subprocess.run(command, capture_output=True, env=environment, timeout=120).returncode:
+        if not subprocess.run(
+            command, capture_output=True, env=environment, timeout=_TRIAL_SECONDS
+        ).returncode:
             return
     raise UnavailableError("PoCL cannot link kernels here. Install binutils and gcc")

@@ -67,6 +67,7 @@ class Launch:
         "_items",
         "_kernel",
         "_tables",
+        "_token",
         "output",
     )
 
@@ -83,6 +84,7 @@ class Launch:
         self._enqueue = self._gpu.cl.enqueue_nd_range_kernel
         self._capacity = self._gpu.pool.capacity_for(output.nbytes)
         self.output = output
+        self._token = object()
         self._kernel, self._tables, self._constants = kernel, tables, constants
         self._items, self._group = items, group
 
@@ -98,16 +100,18 @@ class Launch:
         handle = kernel.handle
         try:
             with queue_lock:
-                if kernel.owner is not self._constants:
+                if kernel.owner is not self._token:
                     kernel.owner = None
                     # set_arg finds out that a value is bytes by catching C++ exceptions, at 14 us each.
                     set_bytes = getattr(handle, "_set_arg_buf", handle.set_arg)
                     for index, value in self._constants:
                         (set_bytes if type(value) is bytes else handle.set_arg)(index, value)
-                    kernel.owner = self._constants
+                    kernel.owner = self._token
                 for index, buffer in enumerate(buffers):
                     handle.set_arg(index, buffer.memory)
                 self._enqueue(gpu.queue, handle, self._items, self._group)
+                if gpu.needs_flush:
+                    gpu.queue.flush()
         except gpu.cl.Error as error:
             if is_out_of_memory(error):
                 raise gpu.pool.full(self._capacity) from error

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import threading
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorkit.backends.opencl.runtime.device import Device
+from tensorkit.backends.opencl.runtime.locking import slow_call
 
 _HERE = Path(__file__).parents[1]
 # A wheel holds the sources in the backend's folder, and a checkout at its top level.
@@ -17,7 +19,10 @@ FOLDER = _HERE / "kernels" if (_HERE / "kernels").is_dir() else _HERE.parents[2]
 
 Defines = tuple[tuple[str, str], ...]
 
-_lock = threading.Lock()
+# A driver does not say how much memory a program takes, so they are counted. The least recently bound go.
+MAX_PROGRAMS = 512
+
+_lock = threading.Lock()  # held while building
 
 
 class Kernel:
@@ -31,7 +36,14 @@ class Kernel:
         self.max_group: int = self.handle.get_work_group_info(
             gpu.cl.kernel_work_group_info.WORK_GROUP_SIZE, gpu.found.handle
         )
-        self.owner: object = None  # the constant arguments that it now holds
+        self.owner: object = (
+            None  # a token, which keeps no table alive, of the launch whose constants are set
+        )
+
+
+class _Built(NamedTuple):
+    program: Any  # a pyopencl.Program
+    kernels: dict[str, Kernel]
 
 
 @functools.cache
@@ -42,13 +54,22 @@ def source(file: str) -> str:
 
 
 def kernel(gpu: Device, file: str, name: str, defines: Defines) -> Kernel:
-    found: Kernel | None = gpu.kernels.get((file, name, defines))
-    if found is None:
-        with _lock:
-            if (file, defines) not in gpu.programs:
-                gpu.programs[file, defines] = _build(gpu, file, defines)
-            found = gpu.kernels[file, name, defines] = Kernel(gpu, gpu.programs[file, defines], file, name)
-    return found
+    """A kernel of the program for a file and its defines. Only a build waits for another thread's."""
+    key = file, defines
+    with contextlib.suppress(KeyError):
+        gpu.programs.move_to_end(key)
+        found: Kernel = gpu.programs[key].kernels[name]
+        return found
+    with _lock:
+        if key not in gpu.programs:
+            built = _Built(slow_call(_build, gpu, file, defines), {})
+            while len(gpu.programs) >= MAX_PROGRAMS:
+                gpu.programs.popitem(last=False)
+            gpu.programs[key] = built
+        built = gpu.programs[key]
+        if name not in built.kernels:
+            built.kernels[name] = slow_call(Kernel, gpu, built.program, file, name)
+        return built.kernels[name]
 
 
 def _build(gpu: Device, file: str, defines: Defines) -> Any:
@@ -57,6 +78,11 @@ def _build(gpu: Device, file: str, defines: Defines) -> Any:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     lines = [f"#define {name} {value}" for name, value in (("NVIDIA_SM", gpu.nvidia_sm), *defines)]
     text = "\n".join([*lines, source("shared/common"), "#line 1", source(file)])
-    with warnings.catch_warnings():  # some drivers chatter about every build, even under -w
-        warnings.simplefilter("ignore", gpu.cl.CompilerWarning)
-        return gpu.cl.Program(gpu.context, text).build(options)
+    program = gpu.cl.Program(gpu.context, text)
+    with warnings.catch_warnings():
+        # A query before the build turns off pyopencl's own cache of binaries, where a lock or an empty file
+        # left by a killed process stalls or fails every later build.
+        warnings.filterwarnings("ignore", "Pre-build attribute access")
+        program.get_info(gpu.cl.program_info.NUM_DEVICES)
+        warnings.simplefilter("ignore", gpu.cl.CompilerWarning)  # some drivers log every build, even under -w
+        return program.build(options)

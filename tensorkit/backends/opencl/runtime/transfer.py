@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import itertools
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime.memory import Buffer, Pool, queue_lock, wait_for
+from tensorkit.backends.opencl.runtime.locking import queue_lock, slow_call, wait_for
+from tensorkit.backends.opencl.runtime.memory import Buffer, Pool
 from tensorkit.core import threads
 from tensorkit.core.dtypes import Array
+from tensorkit.core.plan import round_up
 
 MIRRORED_BYTES = 1 << 16  # an upload up to this size keeps its host copy
 _SHARED_BYTES = 1 << 10  # and up to this size, equal values share one buffer
-_MAX_SHARED = 1024
+_MAX_SHARED = 1024  # such buffers, which is a megabyte on the device
 STAGE_BYTES = 2 << 20  # a copy larger than this goes in pieces
-_RING_STAGES = 3
+_RING_STAGES = 3  # that smaller uploads fill in turn
 _SLOT_BYTES = 4096  # the least that an upload takes of a stage, which bounds the events kept
 _MAX_COPIERS = 8  # one core copies at a fraction of the bus's speed
 _PIECES_PER_COPIER = 3  # enough to pay for starting a thread
 
 
 class _Stage:
-    """A piece of pinned memory, which the device reads and writes at the full speed of its bus."""
+    """A staging buffer in pinned memory, which the device reads and writes at the full speed of its bus."""
 
     def __init__(self, cl: Any, queue: Any) -> None:
         flags, access = cl.mem_flags, cl.map_flags.READ | cl.map_flags.WRITE
@@ -36,9 +41,9 @@ class _Stage:
         self.copies: list[Any] = []
 
     def wait(self) -> None:
-        if self.copies:
-            self.copies[-1].wait()
-            self.copies.clear()
+        copies, self.copies = self.copies, []  # so that a failed copy raises only once
+        if copies:
+            slow_call(copies[-1].wait)
 
 
 Piece = tuple[int, Array]  # an offset in the device's buffer, and the host's bytes for it
@@ -51,8 +56,10 @@ class Transfers:
         self._shared: dict[bytes, Buffer] = {}
         self._ring: deque[_Stage] = deque()  # small uploads fill these in turn
         self._filled = 0  # bytes of the first
-        self._stages: list[_Stage] = []
-        self._stage_lock = threading.Lock()
+        # Two stages for each thread of a large copy. It takes them out, since an interrupted copy's
+        # threads may still be at work when the next copy starts.
+        self._pairs: deque[list[_Stage]] = deque(maxlen=_MAX_COPIERS)
+        self._large_copy = threading.Lock()
 
     def upload(self, array: Array) -> Buffer:
         """This waits only if megabytes of earlier uploads are still queued."""
@@ -62,7 +69,7 @@ class Transfers:
         shared = self._shared.get(data)
         if shared is None:
             if len(self._shared) >= _MAX_SHARED:
-                self.forget()
+                self._shared = {}
             shared = self._shared[data] = self._upload(array)
         return shared
 
@@ -74,9 +81,19 @@ class Transfers:
         with queue_lock:
             self._cl.enqueue_copy(self._queue, out.reshape(-1).view(np.uint8), buffer.memory)
 
-    def forget(self) -> None:
-        """Let go of the shared small values."""
+    def release(self) -> None:
+        """Free the shared small values and the pinned memory."""
         self._shared = {}
+        with queue_lock:
+            stages = list(self._ring)
+            self._ring.clear()
+        with contextlib.suppress(IndexError):  # other threads take pairs too
+            while True:
+                stages += self._pairs.pop()
+        if stages:
+            while stages:
+                stages.pop().wait()
+            wait_for(self._cl, self._idle_queue)  # where pyopencl has queued their unmapping
 
     def _upload(self, array: Array) -> Buffer:
         values = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
@@ -94,7 +111,7 @@ class Transfers:
                     self._ring.rotate(-1)
                     self._filled = 0
                 pinned = self._ring[0].bytes[self._filled : self._filled + values.size]
-                self._filled += values.size + _SLOT_BYTES - 1 & -_SLOT_BYTES
+                self._filled += round_up(values.size, _SLOT_BYTES)
                 pinned[:] = values
                 self._ring[0].copies.append(self._copy(buffer.memory, pinned))
         return buffer
@@ -133,30 +150,36 @@ class Transfers:
         values = array.reshape(-1).view(np.uint8)
         starts = range(0, values.size, STAGE_BYTES)
         pieces = iter([(start, values[start : start + STAGE_BYTES]) for start in starts])
-        count = copiers(values.size)
-        errors: list[Exception] = []
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
-        def work(index: int) -> None:
+        def work() -> None:
             try:
-                move(buffer, pieces, self._stages[2 * index : 2 * index + 2])
+                stages = self._take_pair()
+                move(buffer, pieces, stages)
+                self._pairs.append(stages)
             except Exception as error:
-                errors.append(error)
+                outcomes.put(error)
+            else:
+                outcomes.put(None)
 
-        with self._stage_lock:
-            self._stages += self._new_stages(2 * count - len(self._stages))
-            helpers = []
-            try:
-                with contextlib.suppress(RuntimeError):  # no thread to be had: fewer do the work
-                    for index in range(1, count):
-                        helper = threading.Thread(target=work, args=(index,))
-                        helper.start()
-                        helpers.append(helper)
-                work(0)
-            finally:
-                for helper in helpers:
-                    helper.join()
-        if errors:
-            raise errors[0]
+        with self._large_copy:
+            count = 1
+            with contextlib.suppress(RuntimeError):  # no thread to be had: fewer do the work
+                while count < copiers(values.size) and not sys.is_finalizing():
+                    # Freeing a threading.Thread runs Python code, which would swallow a KeyboardInterrupt.
+                    _thread.start_new_thread(work, ())
+                    count += 1
+            work()
+            errors = [outcomes.get() for _ in range(count)]
+        for error in errors:
+            if error is not None:
+                raise error
+
+    def _take_pair(self) -> list[_Stage]:
+        try:
+            return self._pairs.pop()
+        except IndexError:
+            return self._new_stages(2)
 
 
 def copiers(nbytes: int) -> int:
