@@ -19,7 +19,8 @@ MAX_BIAS = 0.02  # unbiased errors of a few thousand values average about 0.005
 TUNED = ["uint8", "uint16"]
 UNTUNED = ["int16", "int32", "int64"]  # these may run on NumPy
 SHAPE = (2, 40, 70, 3)  # rows long enough for the vector loops, with a tail
-STEPS = np.arange(27).reshape(3, 3, 3)
+# Flat filters have kernels of their own, which add the level last.
+FILTERS = [np.arange(27).reshape(3, 3, 3), np.full((3, 3, 3), 9), np.full((7, 6, 3), 200)]
 WARP = np.float32([0.93, 0.21, -3.3, -0.17, 1.07, 4.1, 0.0011, -0.0007])
 
 
@@ -29,6 +30,10 @@ def resize_bilinear(size, **options):
 
 def transform(*options):
     return lambda x: image.transform(x, WARP, *options, dtype=x.dtype)
+
+
+def grey_morphology(op, filter):
+    return lambda x: op(x, filter.astype(x.dtype), 1, "same")
 
 
 def call(op, *arguments, **options):
@@ -67,8 +72,8 @@ BLENDING = {
     ),
     "rotate": ("Transform", call(image.rotate, 17, fill_mode="nearest")),
     "rgb_to_grayscale": ("Cast", image.rgb_to_grayscale),
-    "dilation2d": ("Dilation2D", lambda x: tk.dilation2d(x, STEPS.astype(x.dtype), 1, "same")),
-    "erosion2d": ("Dilation2D", lambda x: tk.erosion2d(x, STEPS.astype(x.dtype), 1, "same")),
+    "dilation2d": ("Dilation2D", *(grey_morphology(tk.dilation2d, filter) for filter in FILTERS)),
+    "erosion2d": ("Dilation2D", *(grey_morphology(tk.erosion2d, filter) for filter in FILTERS)),
 }
 # These only choose among the input's values, so their integer results are exact.
 COPYING = {
@@ -153,6 +158,17 @@ def test_a_result_in_a_narrower_dtype_rounds_and_saturates(source, dtype, target
         (got,), (exact,) = results_on(target, functools.partial(f, dtype=dtype)), results_on("numpy", f)
         assert got.dtype == dtype
         assert_rounded(got, exact.astype(np.float64), f.func.__name__)
+
+
+@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize("dtype", TUNED)
+@pytest.mark.parametrize("name", ["resize_bilinear", "resize", "resize3d", "gaussian_blur", "rotate"])
+def test_white_stays_white(name, dtype, target):
+    """Weights that sum to a little over or under 1 must neither wrap nor darken the largest value."""
+    kernel, *calls = CASES[name]
+    white = np.full(SHAPE, np.iinfo(dtype).max, dtype)
+    for got in results_on(target, lambda: [f(white) for f in calls], [kernel]):
+        assert got.min() == white.max()
 
 
 @pytest.mark.parametrize("wrong", [np.floor, lambda x: np.floor(x + 0.475)], ids=["truncated", "biased"])
