@@ -97,6 +97,8 @@ class Directories:
 
     def entries(self, directory: int) -> dict[int, Entry]:
         """By tag. The first of a repeated tag counts, and a table that is cut short gives what is there."""
+        if directory < 2 * self.word:
+            raise ValueError("a directory overlaps the header")
         start = directory + self.count_size
         count = min(self.number(directory, self.count_size), (self.size - start) // self.entry_size)
         table = self.read(start, count * self.entry_size)

@@ -30,7 +30,7 @@ _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _EXTRANEOUS = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _READ_AHEAD = 8  # bytes in libjpeg's bit buffer, by which its count of extraneous ones may be short
 _MAX_SCANS = 1000  # each is a pass over the whole image, and encoders write about ten
-_SMALLEST_SCAN_HEADER = 6
+_SCAN_HEADER_BYTES = (6, 8, 10, 12)  # for one to four components
 _BLOCK, _COEFFICIENTS = 8, 64
 
 
@@ -100,7 +100,8 @@ def frame_of(data: bytes, head: list[Segment]) -> Frame:
         height = next(
             (int.from_bytes(s.body[:2], "big") for s in segments(data) if s.marker == _LINE_COUNT), 0
         )
-    if data.count(b"\xff\xda") > _MAX_SCANS and sum(s.marker == SCAN for s in segments(data)) > _MAX_SCANS:
+    has_one_scan = segment.marker in _SEQUENTIAL and head[-1].body[:1] == bytes([channels])
+    if not has_one_scan and sum(s.marker == SCAN for s in segments(data)) > _MAX_SCANS:
         raise RefusedError(f"it has more than {_MAX_SCANS:,} scans")
     return Frame(segment.marker, bits, height, width, segment.body[6 : 6 + 3 * channels])
 
@@ -150,8 +151,8 @@ def _rebuilt(data: bytes, frame: Frame) -> tuple[bytes, list[_Scan], bool]:
         if marker in (START, END):
             break
         if marker == SCAN:
-            if len(body) < _SMALLEST_SCAN_HEADER:
-                raise ValueError("a scan's header is cut short")
+            if len(body) not in _SCAN_HEADER_BYTES:
+                raise ValueError("a scan's header has the wrong length")
             if frame.marker in _SEQUENTIAL:
                 body = body[:-3] + b"\0\x3f\0"  # unused here, and some encoders leave zeros
             scans.append(_Scan(body, data[at + 4 + len(body) : following.at].rstrip(b"\xff")))

@@ -28,7 +28,7 @@ from tensorkit.system.atomic import PathLike
 
 _READERS = {"jpeg": jpeg.read, "png": png.read, "tiff": tiff.read, "webp": webp.read}
 _DAMAGED = "the file is damaged"
-_WIDER = {"int8": np.int16, "uint32": np.int64}  # for what a TIFF can hold and a tensor cannot
+_WIDER = {"int8": np.int16, "uint32": np.int64, "uint64": np.int64}  # dtypes that a tensor lacks
 
 
 def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | None = MAX_PIXELS) -> Tensor:
@@ -43,7 +43,8 @@ def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | Non
         max_pixels: The most pixels that a page may have, or None for no limit.
 
     Returns:
-        A `[height, width, channels]` tensor in the file's dtype. int8 widens to int16, and uint32 to int64.
+        A `[height, width, channels]` tensor in the file's dtype. int8 gives int16, and uint32 and
+        uint64 give int64.
 
     Raises:
         ImageError: The file is damaged, unsupported or past `max_pixels`, or `page` is missing or wrong.
@@ -59,6 +60,8 @@ def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | Non
         _check_size(stored, max_pixels)
         image = _decode(stored)
         pixels = (color.to_rgb(image) if image.metadata.color == "cmyk" else image).pixels
+        if pixels.dtype == np.uint64 and int(pixels.max()) > np.iinfo(np.int64).max:
+            raise RefusedError("its uint64 values do not fit a tensor's int64: use read_pages")
         return from_numpy(pixels.astype(_WIDER.get(pixels.dtype.name, pixels.dtype), copy=False))
 
 

@@ -36,7 +36,7 @@ from tensorkit.io.tiff_pages import (
     WHITE_IS_ZERO,
     YCBCR,
 )
-from tensorkit.io.tiff_pixels import PREMULTIPLIED, Decoder
+from tensorkit.io.tiff_pixels import PREMULTIPLIED, Decoder, has_packing_codecs
 
 _COLORS: dict[int, Color] = {
     WHITE_IS_ZERO: "gray",
@@ -73,7 +73,6 @@ _LAYOUT = frozenset(
     {*range(254, 267), 273, *range(277, 285), 292, 293, 296, 317, *range(320, 329), 330, 332, 334, 336}
     | {*range(338, 342), 347, *range(512, 533), 32997, 32998}
 )
-_FIRST_PACKING_CODECS = "2026.3"
 _MAX_PAGES = 1_000_000
 _ORDINARY_TILE = 2**22  # pixels. A larger one counts against the limit, however small the image is.
 _CLASSIC_LIMIT = 3_500_000_000  # of pixel bytes, leaving room under 4 GiB for what does not compress
@@ -86,7 +85,7 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
         raise truncated() from None
     pages = tiff_pages.find(file, raw, warn)
     decoder = Decoder(raw)
-    found = []
+    found: list[Stored] = []
     for page, directory in pages:
         planes = max(page.imagedepth, tiff_pages.plane_count(page, len(pages), raw.size, warn))
         if len(found) + planes > _MAX_PAGES:
@@ -194,7 +193,7 @@ def write(file: BinaryIO, pages: Iterable[Page], count: int) -> None:
 
 def _storage(dtype: DType, bits: int | None) -> dict[str, Any]:
     # The depth says what white is. tifffile cannot compress packed samples, and older codecs cannot pack.
-    if bits and library("imagecodecs").__version__ >= _FIRST_PACKING_CODECS:
+    if bits and has_packing_codecs():
         return {"bitspersample": bits}
     predictor = dtype.kind in "ui" and dtype.itemsize <= 2
     return {"compression": "adobe_deflate", "compressionargs": {"level": 1}, "predictor": predictor}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import json
 import math
 from contextlib import suppress
 from numbers import Integral
@@ -16,7 +17,7 @@ WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE, MASK, SEPARATED, YCBCR, CIELAB, ICCL
 UNCOMPRESSED, OLD_JPEG = 1, 6
 FAX = (2, 3, 4, 32771)
 JPEG = (7, 33007, 34892)
-PLANAR = 2
+_INTERLEAVED, PLANAR = 1, 2
 
 _CAMERA_RAW = (32803, 34892)
 _PHOTOMETRIC, _STRIP_BYTES, _TILE_BYTES, _SUB_IFDS, _JPEG_BYTES, _STK_PLANES = 262, 279, 325, 330, 514, 33629
@@ -134,6 +135,8 @@ def _mend(page: Any, file_size: int) -> None:
     if not all(sizes) or (page.is_tiled and not page.tilelength * page.tiledepth):
         raise ValueError("it has no pixels")
     samples = page.samplesperpixel
+    if samples > 1 and page.planarconfig not in (_INTERLEAVED, PLANAR):
+        raise ValueError("its planar configuration is unknown")
     if _PHOTOMETRIC not in page.tags and page.compression != OLD_JPEG and page.compression not in FAX:
         color = YCBCR if page.compression in JPEG else RGB
         page.photometric = (
@@ -223,5 +226,5 @@ def shaped_description(page: Any) -> dict[str, Any]:
     """What tifffile wrote of an array's shape and axes, if anything."""
     with suppress(ValueError, RecursionError):
         if page.is_shaped:
-            return dict(library("tifffile").tifffile.shaped_description_metadata(page.shaped_description))
+            return dict(json.loads(page.shaped_description))
     return {}

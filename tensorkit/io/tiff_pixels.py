@@ -26,9 +26,15 @@ from tensorkit.io.tiff_pages import (
 
 PREMULTIPLIED = 1
 
+_FIRST_PACKING_CODECS = "2026.3"
 _THUNDERSCAN = 32809
 # Fill order, fax options, predictor, JPEG tables, old-style JPEG, and YCbCr coefficients and ranges.
 _CODEC_TAGS = frozenset({266, 292, 293, 317, 347, *range(512, 522), *range(529, 533)})
+
+
+def has_packing_codecs() -> bool:
+    """Whether imagecodecs handles samples that are not whole bytes, in libtiff and when writing."""
+    return bool(library("imagecodecs").__version__ >= _FIRST_PACKING_CODECS)
 
 
 class Decoder:
@@ -87,6 +93,10 @@ class Decoder:
         as_rgb = page.photometric == YCBCR or page.compression == OLD_JPEG
         if page.imagedepth > 1 or (page.bitspersample != 8 if as_rgb else page.samplesperpixel != 1):
             raise RefusedError("its compression or color space is not supported with samples of this kind")
+        if page.compression in FAX and page.bitspersample != 1:
+            raise ValueError("it is fax-coded but not black and white")
+        if not as_rgb and not has_packing_codecs():
+            raise RefusedError(f"its compression needs imagecodecs {_FIRST_PACKING_CODECS} or later")
         numbers = {
             256: [page.imagewidth],
             257: [page.imagelength],
@@ -110,16 +120,24 @@ class Decoder:
         end = self._raw.size + self._raw.size % 2
         contents[self._raw.size :] = bytes(end - self._raw.size) + exif.packed(tree, end)
         contents[:8] = b"II*\0" + struct.pack("<I", end)
-        # libtiff leaves alone the rows after an early end of the data.
         shape = (page.imagelength, page.imagewidth, 4) if as_rgb else (page.imagelength, page.imagewidth)
-        out = np.zeros(shape, page.dtype)
-        pixels: Array = library("imagecodecs").tiff_decode(contents, asrgb=as_rgb, out=out)
+        out = np.zeros(shape, page.dtype)  # libtiff may skip a block that it cannot decode
+        try:
+            pixels: Array = library("imagecodecs").tiff_decode(contents, asrgb=as_rgb, out=out)
+        except RuntimeError as error:
+            if page.compression in FAX:  # the codec's own words name an unrelated function
+                raise ValueError("its fax coding breaks off before the last row") from error
+            raise
         return np.atleast_3d(pixels)[..., : min(page.samplesperpixel, 3)]
 
 
 def _interpreted(pixels: Array, page: Any, metadata: Metadata) -> Array:
     if page.photometric == PALETTE:
-        colors = _palette(page.colormap)[pixels[..., 0].astype(np.intp)]
+        indices, colormap = pixels[..., 0], page.colormap
+        is_table = isinstance(colormap, np.ndarray) and colormap.dtype.kind in "ui"
+        if not is_table or indices.dtype.kind not in "bu" or int(indices.max()) >= colormap.size // 3:
+            raise ValueError("its palette does not cover its pixels")
+        colors = _palette(colormap)[indices.astype(np.intp)]
         return np.concatenate([colors, color.to_depth(_widened(pixels[..., 1:], page), colors.dtype)], axis=2)
     pixels = _widened(pixels, page)
     white = color.white(Page(pixels, metadata))

@@ -38,6 +38,8 @@ def upright(metadata: Metadata, height: int, width: int) -> tuple[Metadata, int]
     if orientation >= exif.FIRST_TRANSPOSED and dpi:
         dpi = dpi[1], dpi[0]
         metadata = _with_dpi(metadata, dpi)
+    if orientation and _orientation(metadata):  # a damaged block's parts can overlap, so that edits misfire
+        metadata = replace(metadata, exif=None)
     size = (height, width) if orientation <= 1 else None
     return replace(metadata, _source=Source(size, dpi)), orientation or 1
 
@@ -50,8 +52,11 @@ def moved(metadata: Metadata) -> Metadata:
 def for_pixels(metadata: Metadata, height: int, width: int, warn: Warn) -> Metadata:
     """The metadata to write beside new pixels of this size."""
     source = metadata._source
+    orientation = 0
     if metadata.exif:
-        metadata = replace(metadata, exif=exif.for_new_pixels(exif.bare(metadata.exif), height, width))
+        block = exif.bare(metadata.exif)
+        orientation = exif.without_orientation(block)[1]
+        metadata = replace(metadata, exif=exif.for_new_pixels(block, height, width))
     sizes = dict.fromkeys(_WIDTHS, str(width)) | dict.fromkeys(_HEIGHTS, str(height))
     metadata = _with_properties(metadata, sizes)
     metadata = replace(metadata, xmp=metadata.xmp and xmp.without(metadata.xmp, _XMP_PREVIEWS))
@@ -62,7 +67,14 @@ def for_pixels(metadata: Metadata, height: int, width: int, warn: Warn) -> Metad
         metadata = _without_positions(metadata, warn)
     if metadata.xmp and not any(native.label == EXTENDED_XMP for native in metadata._native):
         metadata = replace(metadata, xmp=xmp.without(metadata.xmp, "xmpNote:HasExtendedXMP"))
+    if _orientation(metadata) != orientation:
+        warn("the damaged EXIF is left out")
+        metadata = replace(metadata, exif=None)
     return metadata
+
+
+def _orientation(metadata: Metadata) -> int:
+    return exif.without_orientation(metadata.exif)[1]
 
 
 def embedded_dpi(metadata: Metadata) -> Dpi | None:

@@ -209,6 +209,9 @@ def test_kinds_of_tiff(stored):
     assert read(np.uint8([[0, 200]]), photometric="miniswhite").tolist() == [[[255], [55]]]
     assert read(np.array([[True, False]]), photometric="miniswhite").tolist() == [[[0], [255]]]
     assert read(np.uint32([[2**32 - 1]])).tolist() == [[[2**32 - 1]]]
+    assert read(np.uint64([[2**63 - 1]])).tolist() == [[[2**63 - 1]]]
+    with pytest.raises(ImageError, match="do not fit"):
+        read(np.uint64([[2**63]]))
     premultiplied = np.uint8([[[51, 0, 10, 51], [0, 0, 0, 0]]])
     straight = read(premultiplied, photometric="rgb", extrasamples=["assocalpha"])
     assert straight.tolist() == [[[255, 0, 50, 51], [0, 0, 0, 0]]]

@@ -90,6 +90,7 @@ def test_lost_axes_are_noted_and_a_users_description_stays(tmp_path):
         assert (tiff.pages.first.description, tiff.asarray().shape, notes) == ("Mine", (5, 3, 4), "")
 
 
+@packs_bits
 @pytest.mark.parametrize("compression", ["tiff_ccitt", "group3", "group4", "tiff_raw_16"])
 @pytest.mark.parametrize("tags", [{}, {266: 2}, {278: 4}, {292: 1}], ids=str)
 def test_fax_coding(tmp_path, compression, tags):
@@ -100,10 +101,13 @@ def test_fax_coding(tmp_path, compression, tags):
     assert_array_equal(only_page(tmp_path, data)[..., 0], 255 * pixels(io.BytesIO(data)))
 
 
+@packs_bits
 def test_group4_with_an_empty_run(tmp_path):
     bits = "0010011010100001101110010111101" + "0001111" + "111" * 6 + "000000000001" * 2
     data = bare_tiff({256: 8, 257: 8, 259: 4, 262: 0}, int(bits, 2).to_bytes(10, "big"))
     assert only_page(tmp_path, data)[..., 0].tolist() == [[255, 255, 0, 0, 0, 255, 255, 255]] * 8
+    with pytest.raises(ImageError, match="fax coding breaks off"):
+        read_with_notes(tmp_path, bare_tiff({256: 8, 257: 20, 259: 4}, data[8:18]))
 
 
 @pytest.mark.parametrize("tags", [{}, {279: 0}, {279: 7}, {279: 10**6}, {278: 0}, {278: 2}], ids=str)
@@ -113,6 +117,19 @@ def test_missing_and_wrong_tags(tmp_path, tags, channels):
     data = bare_tiff({256: 8, 257: 6, 258: 8, 277: channels, **tags}, image.tobytes())
     assert_array_equal(only_page(tmp_path, data), image)
     assert_array_equal(only_page(tmp_path, data[:-4]), image)  # with no link to a next page
+
+
+@pytest.mark.parametrize(
+    ("tags", "words"),
+    [
+        ({277: 3, 284: 7}, "planar configuration"),
+        ({262: 3, 320: 0}, "palette"),
+        ({258: 0}, "bits per sample"),
+    ],
+)
+def test_tags_that_cannot_be_mended(tmp_path, tags, words):
+    with pytest.raises(ImageError, match=words):
+        read_with_notes(tmp_path, bare_tiff({256: 2, 257: 2, 258: 8, **tags}, bytes(range(12))))
 
 
 def test_a_strip_that_would_run_into_the_directory_is_damage(tmp_path):

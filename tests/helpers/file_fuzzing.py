@@ -79,7 +79,8 @@ TAGS += [
 RGB = np.random.default_rng(0).integers(0, 256, (20, 24, 3), np.uint8)
 GRAY = RGB[..., 0].copy()
 XMP = (
-    b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF><rdf:Description tiff:Orientation="6" tiff:ImageWidth="24" '
+    b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF>'
+    b'<rdf:Description tiff:Orientation="6" tiff:ImageWidth="24" '
     b"tiff:XResolution='300/1' tiff:YResolution='150/1' GPano:FullPanoWidthPixels='9' hdrgm:Version='1'>"
     b"<exif:PixelYDimension>20</exif:PixelYDimension><tiff:ResolutionUnit>3</tiff:ResolutionUnit>"
     b"<xmp:Thumbnails><rdf:Alt/></xmp:Thumbnails><mwg-rs:Regions/></rdf:Description></rdf:RDF></x:xmpmeta>"
@@ -128,7 +129,7 @@ def png_with(*chunks, pixels=RGB):
 
 
 def flat_jpeg(marker, scans, interval=0):
-    """16x8 of grey, with one Huffman code a table. For scans that imagecodecs cannot write."""
+    """16x8 of grey, with one Huffman code a table. imagecodecs writes no such scans."""
     tables = [segment(0xC4, bytes([kind, 1]) + bytes(16)) for kind in (0, 0x10)]
     head = [segment(0xDB, b"\0" + b"\1" * 64), segment(marker, b"\x08\0\x08\0\x10\1\1\x11\0"), *tables]
     head.append(segment(0xDD, struct.pack(">H", interval)))
@@ -206,9 +207,9 @@ def tiffs():
     metadata = tk.io.Metadata(exif=exif_block("<"), xmp=XMP, icc_profile=b"profile", dpi=(1, 2))
     write_pages(out := io.BytesIO(), [Page(RGB, metadata)] * 2, format="tiff")
     yield out.getvalue()
-    if np.__version__ >= "2":  # the codecs that unpack 12 bits need it
+    if np.__version__ >= "2":  # the codecs that unpack bits need it
         yield bare_tiff({256: 8, 257: 8, 258: 12, 262: 0}, bytes(range(96)))
-    yield bare_tiff({256: 8, 257: 8, 259: 4}, b"\xff\0\x10\x01")
+        yield bare_tiff({256: 8, 257: 8, 259: 4}, b"\xff\0\x10\x01")
     yield bare_tiff({256: 8, 257: 8, 258: 8, 262: 6, 277: 3}, bytes(range(96)))
     old = jpeg_with()
     yield bare_tiff({256: 24, 257: 20, 258: 8, 259: 6, 262: 6, 277: 3, 513: 8, 514: len(old)}, old)
