@@ -128,7 +128,7 @@ class _SignedComplex(_Signed, complex):
 
 def signed(value: Any) -> Any:
     """An attr that ends up in a result, in a form whose plan is not shared with the other sign of zero."""
-    if type(value) is int:
+    if type(value) is int or (type(value) is float and value):
         return value
     if isinstance(value, np.generic):
         value = value.item()
@@ -153,8 +153,9 @@ def refuse_masked(values: Any) -> None:
 
 def to_array(values: Any, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`values` as a native, aligned, C-contiguous array. It may share memory with `values`."""
-    refuse_masked(values)
     array = np.asarray(values)
+    if array is not values:
+        refuse_masked(values)
     if array.dtype.kind not in "biufc":
         raise TypeError(
             f"values must be numbers that fit 64 bits, got {type(values).__name__} of {array.dtype}"

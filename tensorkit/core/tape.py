@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkit.core import registry
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import FLOAT32, is_differentiable
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, DType, is_differentiable
 from tensorkit.core.plan import AnyPlan, Spec
 from tensorkit.core.registry import ANY_INPUT, Gradient
 from tensorkit.core.selection import Call
@@ -91,20 +91,28 @@ class Tape:
     def gradients(self, y: Tensor, dy: Tensor) -> list[Tensor]:
         """The gradient of `sum(y * dy)` for each watched tensor."""
         totals = {y._id: dy} if self.follows(y) else {}
+        widened: set[int] = set()  # float16 sums are kept in float32, since they would stall at 2048 terms
         entries = self.close()
         while entries:
             entry = entries.pop()  # frees what it saved as soon as it has been used
             if entry.output not in totals:
                 continue
+            if entry.output in widened:
+                totals[entry.output] = _cast(totals[entry.output], FLOAT16)
             parts = entry.backward(totals.pop(entry.output))
             for (source, spec), part in zip(entry.sources, parts, strict=True):
                 if part is not None:
                     part = _conform(entry.name, part, spec)
+                    if spec.dtype is FLOAT16 and source in totals:
+                        widened.add(source)
+                        part = _cast(part, FLOAT32)
                     totals[source] = (
                         run_kernel("Add", {"a": totals[source], "b": part}) if source in totals else part
                     )
         return [
-            totals[source] if source in totals else run_kernel("ZerosLike", {"x": placeholder(spec)})
+            _cast(totals[source], spec.dtype)
+            if source in totals
+            else run_kernel("ZerosLike", {"x": placeholder(spec)})
             for source, spec in self._watched
         ]
 
@@ -131,4 +139,8 @@ def _conform(op: str, part: Any, spec: Spec) -> Tensor:
     dx = as_tensor(part, op, keep_float64=spec.dtype is not FLOAT32)._keep()
     if dx.shape != spec.shape:
         raise ValueError(f"{op}: the gradient of an input of shape {spec.shape} has shape {dx.shape}")
-    return dx if dx.dtype is spec.dtype else run_kernel("Cast", {"x": dx}, {"dtype": spec.dtype})
+    return dx if dx.dtype is spec.dtype else _cast(dx, spec.dtype)
+
+
+def _cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})

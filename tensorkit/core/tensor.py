@@ -25,7 +25,7 @@ TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[A
 
 _ids = itertools.count(1)
 _NUMBERS = frozenset([bool, int, float, complex])
-_FLAT = (str, bytes, bytearray, memoryview, range)  # these have a length, but are no nested values
+_FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
 
 
 class Tensor(_Attached):
@@ -258,7 +258,8 @@ def leaves(values: Any, depth: int = MAX_RANK) -> Iterator[Any]:
         raise ValueError(f"sequences must not be nested more than {MAX_RANK} deep")
     elif not _NUMBERS.issuperset(map(type, values)):
         for item in values:
-            yield from leaves(item, depth - 1)
+            if type(item) is not list or not _NUMBERS.issuperset(map(type, item)):
+                yield from leaves(item, depth - 1)
 
 
 def is_followed(values: Any) -> bool:
@@ -290,6 +291,8 @@ def refuse_followed_list(values: TensorLike) -> None:
 
 def checked_array(values: TensorLike, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`to_array`, but it refuses what would lose a gradient or a mask, and never narrows a tensor."""
+    if type(values) is np.ndarray or type(values) in _NUMBERS:
+        return to_array(values, dtype, keep_float64)
     for leaf in leaves(values):
         if isinstance(leaf, Tensor):
             keep_float64 |= leaf.dtype is FLOAT64
@@ -326,8 +329,11 @@ def as_tensor(values: TensorLike, op: str, keep_float64: bool = False) -> Tensor
 
 def as_tensors(values: Sequence[TensorLike], op: str) -> list[Tensor]:
     """An op's operands as tensors. Beside a float64 tensor, no float64 value narrows."""
-    keep_float64 = has_float64(values)
-    return [as_tensor(x, op, keep_float64) for x in values]
+    for x in values:
+        if type(x) is not Tensor and not (type(x) is np.ndarray and x.dtype in KEPT):
+            keep_float64 = has_float64(values)
+            return [as_tensor(x, op, keep_float64) for x in values]
+    return [x if type(x) is Tensor else as_tensor(x, op) for x in values]
 
 
 def default_device() -> str:

@@ -8,11 +8,11 @@ from typing import Any
 
 from tensorkit.core import checks, dtypes
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import INT32, INT64, Array, DTypeLike
+from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array, DTypeLike
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import composition, gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, as_tensors
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.geometry.axes import Lookup, one_axis
 from tensorkit.ops.elementwise.arithmetic import maximum
 from tensorkit.ops.elementwise.cast import converted
@@ -234,7 +234,14 @@ def tensor_scatter_update(tensor: TensorLike, indices: TensorLike, updates: Tens
     [7, 1, 5]
     """
     with checks.named_errors("tensor_scatter_update"):
-        tensor, indices, updates = as_tensors((tensor, indices, updates), "tensor_scatter_update")
+        is_plain = isinstance(updates, int | list | tuple)
+        tensor = as_tensor(tensor, "tensor", has_float64((updates,)))
+        indices, updates = (
+            as_tensor(indices, "indices"),
+            as_tensor(updates, "updates", tensor.dtype is not FLOAT32),
+        )
+        if is_plain and tensor.dtype.kind in "iu" and updates.dtype.kind == "i":
+            dtypes.to_array(updates.tolist(), tensor.dtype)  # refuses Python numbers that would wrap
         flat, rows = _places_of_updates(indices, updates, tensor.shape)
         if dtypes.floating(tensor.dtype) is not tensor.dtype and dtypes.is_differentiable(updates.dtype):
             raise TypeError(f"updates of {updates.dtype} do not fit a tensor of {tensor.dtype}: cast one")

@@ -58,9 +58,10 @@ def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction
     checks.choice(reduction, "reduction", get_args(Reduction))
     is_mean = reduction not in ("none", "sum")
     if weights is not None:
-        given, weights = weights, like(weights, "weights", losses)
-        dtype = dtype if isinstance(given, int | float) else promote(dtype, weights.dtype)
-        weights = widened(weights)
+        if not isinstance(weights, int | float):
+            weights = operand(weights, "weights")
+            dtype = promote(dtype, floating(weights.dtype))
+        weights = widened(like(weights, "weights", losses))
         if reduction == "mean" and weights.size:  # their scale cancels, and so must not overflow a product
             weights = weights / power_of_two_near(largest_magnitude(weights, None))
         losses = mul_no_nan(losses, weights)

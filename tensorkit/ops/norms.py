@@ -24,7 +24,13 @@ from tensorkit.ops.layout.rearrange import pad, stack, transpose
 from tensorkit.ops.pool import avg_pool, max_pool
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.reduce.reductions import Axes, mean
-from tensorkit.ops.reduce.scaling import is_safe_square, largest_magnitude, power_of_two_near, rescaled
+from tensorkit.ops.reduce.scaling import (
+    is_safe_size,
+    is_safe_square,
+    largest_magnitude,
+    power_of_two_near,
+    rescaled,
+)
 from tensorkit.ops.shape import expand_dims, reshape
 
 
@@ -78,9 +84,12 @@ def _quadratic(
     if unscaled is None and (x.device == HOST or not x.size):
         unscaled = form(x, axis)
     if unscaled is not None and (not x.size or is_safe_square(unscaled)):
-        y = sqrt(unscaled) if root else unscaled
+        return _without_axes(sqrt(unscaled) if root else unscaled, axis, keepdims)
+    largest = largest_magnitude(x, axis)
+    if unscaled is not None and is_safe_size(largest):  # the result is small because a row is constant
+        y = _root(unscaled) if root else unscaled
     else:
-        unit = power_of_two_near(largest_magnitude(x, axis))
+        unit = power_of_two_near(largest)
         y = rescaled(lambda x: _root(form(x, axis)) if root else form(x, axis), x, unit, 1 if root else 2)
     return _without_axes(y, axis, keepdims)
 
@@ -238,7 +247,7 @@ def batch_norm(
     epsilon = checks.number(variance_epsilon, "variance_epsilon")
     given: dict[str, Any] = {"mean": mean, "variance": variance, "offset": offset, "scale": scale}
     tensors = {k: operand(v, k) for k, v in given.items() if not isinstance(v, int | float | None)}
-    dtype = promote(x.dtype, *(v.dtype for v in tensors.values()))
+    dtype = promote(x.dtype, *(floating(v.dtype) if k == "variance" else v.dtype for k, v in tensors.items()))
     x, parts = widened(x), {**given, **tensors}
     factor = rsqrt(add(widened(like(parts["variance"], "variance", x)), epsilon))
     if scale is not None:

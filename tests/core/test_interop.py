@@ -213,6 +213,11 @@ def test_any_sequence_of_tensors_works_and_never_loses_a_gradient(sequence):
             tk.grad(lambda x, f=f: x + f(sequence([x, x])))([1.0])
 
 
+def test_options_of_numpy_functions_are_no_sequences_of_tensors():
+    assert np.sum(tk.ones((2, 2)), (0, 1), dtype=np.dtype("float64")).dtype == np.float64
+    assert np.einsum("ii", tk.ones((2, 2))) == 2
+
+
 def test_nested_lists_of_followed_tensors_stack():
     def entries(t):
         return tk.concat([tk.stack([[t * 2, 0.0], [1, t * t]]), [[t, 5]]])

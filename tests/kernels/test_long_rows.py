@@ -83,11 +83,7 @@ def test_shrinking_to_one_pixel(target, sizes):
 
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 9), (9, 1), (24, 24)])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_matrix_products(target, rows, columns, transposed, request):
-    if target == "numpy" and 1 in (rows, columns):
-        request.applymarker(
-            pytest.mark.xfail(reason="NumPy's BLAS keeps running sums in a product with a vector")
-        )
+def test_matrix_products(target, rows, columns, transposed):
     depth = 2 * LONG // max(rows, columns)
     a, b = tenths(*((depth, rows) if transposed else (rows, depth))), np.ones((depth, columns), np.float32)
     want = depth * np.float64(TENTH)

@@ -60,8 +60,10 @@ def test_norms_and_deviations_at_every_scale(backend, name):
     "f", [SIZES[name][0] for name in ("euclidean", "ord=3", "std")] + [lambda x: x.var(-1)]
 )
 def test_the_scaled_forms_have_higher_gradients(f, rng):
-    # A row of zeros sends all rows through the scaling.
-    check_gradients(lambda x: f(tk.pad(x, [(0, 1), (0, 0)])), [rng.uniform(5, 9, (2, 4))], order=3)
+    # One tiny row sends all rows through the scaling.
+    check_gradients(
+        lambda x: f(tk.pad(x, [(0, 1), (0, 0)], 1e-300))[:2], [rng.uniform(5, 9, (2, 4))], order=3
+    )
 
 
 def test_variance(backend):
@@ -183,6 +185,8 @@ def test_bounds_beyond_an_integer_dtype(backend):
         assert (y.dtype, y.tolist()) == ("uint8", [0, 200])
     with pytest.raises(ValueError, match="does not fit uint8"):
         x.clip(300)
+    with pytest.raises(ValueError, match="do not fit uint8"):
+        tk.tensor_scatter_update(x, [0], [300])
 
 
 def test_long_rows_of_float16(backend):
@@ -193,6 +197,7 @@ def test_long_rows_of_float16(backend):
     for f in (tk.logsumexp, tk.max, tk.mean, lambda x: tk.losses.absolute_difference(x, -ones)):
         assert_allclose(tk.grad(f)(zeros, 1024.0), 1024 / count, rtol=2e-3)
     assert tk.grad(lambda w: w * (ones / 64))(half(1)).item() == np.float16(count / 64)
+    assert tk.grad(lambda w: tk.add_n([w] * 2100))(half(1)).item() == 2100
     assert tk.grad(lambda w: tk.gather(w, np.zeros(4096, np.int32)))(half([1])).item() == 4096
 
 
@@ -225,7 +230,8 @@ def test_losses_and_slopes_of_large_float32(backend):
         assert_allclose(tk.losses.compute_weighted_loss([size], [size], "mean"), size, rtol=1e-6)
         assert_allclose(tk.grads(tk.atan2)([3 * size, 4 * size]), [0.16 / size, -0.12 / size], rtol=1e-5)
     assert_allclose(tk.grad(tk.reciprocal)(1e-30, 1e-30), -1e30, rtol=1e-5)
-    assert tk.losses.mean_squared_error([2**24 + 1], [2**24]).item() == 1
+    loss = tk.losses.mean_squared_error([2**24 + 1], [2**24], [1.0])
+    assert (loss.dtype, loss.item()) == ("float32", 1)
 
 
 def test_ranges_that_span_the_dtype():

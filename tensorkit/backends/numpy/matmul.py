@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkit.backends.numpy.backend import kernel
+from tensorkit.backends.numpy.reduce import wide
 from tensorkit.core.dtypes import FLOAT16, FLOAT32, Array
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.matmul import Product
+
+_LONG_SUM = 4096
 
 
 @kernel("BatchMatMul")
@@ -15,4 +18,6 @@ def _matmul(plan: Plan[Product], a: Array, b: Array) -> Any:
     g = plan.geometry
     if plan.dtype is FLOAT16:  # BLAS has no half precision, and NumPy's own loop is far slower
         a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    if g.depth > _LONG_SUM and 1 in (g.rows, g.columns):  # BLAS adds these terms one by one, and drifts
+        a, b = a.astype(wide(plan.dtype), copy=False), b.astype(wide(plan.dtype), copy=False)
     return (a.swapaxes(-1, -2) if g.transpose_a else a) @ (b.swapaxes(-1, -2) if g.transpose_b else b)

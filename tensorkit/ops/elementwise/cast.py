@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from tensorkit.core.checks import named_errors
+import numpy as np
+
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, DTypeLike, as_dtype
+from tensorkit.core.dtypes import DTypeLike, as_dtype
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.elementwise import Map
+
+# Narrowing is then the cast itself, and stays on the tuned kernels.
+_NAMES_OF_FLOAT32 = ("float32", np.float32)
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
@@ -28,10 +32,7 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     >>> tk.cast([1.7, -1.7], "int32").tolist()
     [1, -1]
     """
-    if not isinstance(x, Tensor):
-        with named_errors("cast"):
-            x = as_tensor(x, "cast", keep_float64=as_dtype(dtype) is not FLOAT32)
-    return converted(x, dtype)._keep()
+    return converted(as_tensor(x, "cast", keep_float64=dtype not in _NAMES_OF_FLOAT32), dtype)._keep()
 
 
 def converted(x: Tensor, dtype: DTypeLike) -> Tensor:

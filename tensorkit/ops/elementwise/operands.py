@@ -43,13 +43,15 @@ def operands(name: str, a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
     elif isinstance(a, NUMBER):
         b = as_tensor(b, op)
         return _weak(name, a, b._spec.dtype), b
+    if type(a) is Tensor:
+        return a, as_tensor(b, op, a._spec.dtype is FLOAT64)
     keep_float64 = has_float64((a, b))
     return as_tensor(a, op, keep_float64), as_tensor(b, op, keep_float64)
 
 
 def _weak(name: str, number: complex, beside: DType) -> Tensor:
     # Equal numbers may differ in the sign of a zero, and a NaN equals no key.
-    is_plain = number and number == number and not isinstance(number, complex)
+    is_plain = number and number == number and type(number) in (int, float)
     key = (name, number if is_plain else repr(number), type(number), beside)
     found = _numbers.get(key)
     if found is None:

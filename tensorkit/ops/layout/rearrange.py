@@ -176,7 +176,7 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
 
 def _joinable(tensors: Sequence[TensorLike], op: str) -> list[Tensor]:
     """`tensor_list`, in which an entry may itself be nested lists of tensors that need their gradient."""
-    if isinstance(tensors, list | tuple) and any(isinstance(x, list | tuple) for x in tensors):
+    if isinstance(tensors, list | tuple) and not {list, tuple}.isdisjoint(map(type, tensors)):
         with checks.named_errors(op):
             tensors = _stacked_rows(tensors, has_float64(tensors))
     return tensor_list(tensors, op)

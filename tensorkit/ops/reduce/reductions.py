@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from tensorkit.core import checks, dtypes
 from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
-from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from tensorkit.core.plan import HOST, Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
@@ -98,13 +102,20 @@ def checked_product(
     the size to expect.
     """
     y = product(x)
-    if y.dtype is not FLOAT32 or not x.size:
+    if y.dtype is not FLOAT32 or not x.size or (x.device == HOST and _stays_in_range(x.numpy(), y.size)):
         return y
     expected, size = exp(total(log(abs(stop_gradient(x))))), abs(stop_gradient(y))
     # A NaN that is expected compares as false, and so as no fault.
     low, high = expected * (1 - _LOG_SUM_ERROR) - _TINY, expected * (1 + _LOG_SUM_ERROR) + _TINY
     is_spoiled = (size < low) | (size > high) | (isnan(size) & ~isnan(expected))
     return converted(product(converted(x, FLOAT64)), FLOAT32) if any(is_spoiled) else y
+
+
+def _stays_in_range(x: Array, results: int) -> bool:
+    """Whether no partial product can leave the normal numbers. A scan has a result for each element."""
+    count, sizes = x.size // results if results < x.size else builtins.max(x.shape, default=1), np.abs(x)
+    limit = math.pow(_TINY, 1 / count)
+    return bool(limit <= sizes.min() and sizes.max() <= 1 / limit)
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -26,6 +26,14 @@ def is_safe_square(squares: Tensor) -> bool:
     return not values.size or (1 / limit < float(values.min()) and float(values.max()) < limit)
 
 
+def is_safe_size(largest: Tensor) -> bool:
+    """The same for the largest magnitude of each row, which may also be 0."""
+    if largest.device != HOST:
+        return False
+    values, limit = largest.numpy(), 2.0 ** (np.finfo(largest.dtype).maxexp // 6)
+    return bool(np.all((values == 0) | ((1 / limit < values) & (values < limit))))
+
+
 def largest_magnitude(x: Tensor, axis: Axes) -> Tensor:
     """The maximum of `abs(x)`, with the axes kept and no gradient."""
     x = stop_gradient(x)
