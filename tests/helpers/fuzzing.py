@@ -17,6 +17,7 @@ import io
 import math
 import pkgutil
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -38,6 +39,13 @@ ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 KEPT_PER_KERNEL = 24
 # An integer result of these can round either way.
 ROUNDING = ("GaussianBlur", "Resample", "ResizeBilinear", "Transform")
+# Among extreme values, the order of these kernels' float operations decides the result. Sums cancel, and
+# overflow only near the dtype's limit. Products overflow anywhere, and a warp's positions are float32.
+SUMS = re.compile(
+    "Sum|Mean|Cumsum|AvgPool|Resample|GaussianBlur|ResizeBilinear|Scatter|(Gather|Resize).*Grad"
+)
+PRODUCTS = re.compile("Conv|MatMul|Prod|Cumprod|Transform")
+FAR_BELOW_OVERFLOW = 1e31
 
 
 class TooLarge(BaseException):
@@ -50,6 +58,7 @@ class Fuzzer:
         self.corpus = defaultdict(list)
         self.counts = Counter()
         self.valid = Counter()
+        self.ran = Counter()  # by kernel and backend, since a target may pass a call on to NumPy
         self._collect_examples()
         self.mutator = Mutator([case for cases in self.corpus.values() for case in cases], most_elements)
 
@@ -90,14 +99,15 @@ class Fuzzer:
         self.counts["refused" if refused else "valid"] += 1
         self.valid[case.name] += not refused
         for target in targets:
-            got = _outcome(case, target)
+            with tk.profile() as profile:
+                got = _outcome(case, target)
+            self.ran.update((record.name, record.backend) for record in profile.kernels)
             if case.name in registry.compositions:  # its kernels are compared one by one
                 continue
             assert isinstance(got, Exception) == refused, f"{target} gave {got!r}, and NumPy {want!r}"
             if not refused:
                 assert (got.shape, got.dtype) == (want.shape, want.dtype), target
-                if case.values != "extreme":  # there, rounding and overflow depend on the order of a sum
-                    _compare(got, want, case, target)
+                _compare(got, want, case, target)
         return not refused
 
     def _keep(self, case, rng):
@@ -258,11 +268,24 @@ def _compare(got, want, case, target):
     if want.dtype.kind in "fc":
         finite = [np.abs(a[np.isfinite(a)].astype(np.complex128)) for a in (want, *inputs)]
         scale = max(a.max(initial=0) for a in finite)
+        if case.values == "extreme":
+            if PRODUCTS.search(case.name) or (SUMS.search(case.name) and scale > FAR_BELOW_OVERFLOW):
+                return
+            if not SUMS.search(case.name):
+                scale = 1  # a huge value excuses no error in another
         tolerance = 2e-2 if np.float16 in [a.dtype for a in (want, *inputs)] else 1e-3
         with np.errstate(all="ignore"):
             close = np.isclose(got, want, tolerance, min(tolerance * scale, 1e300), equal_nan=True)
-        if "Conv" in case.name and case.values != "mild":  # padding is zeros, which a backend may skip
+        # A backend may skip a product with zero, be it padding or a weight, which then makes no NaN.
+        weights = case.inputs.get("dy" if "Filter" in case.name else "filter")
+        if (
+            "Conv" in case.name
+            and case.values != "mild"
+            and not (np.isfinite(weights).all() and weights.all())
+        ):
             close |= np.isnan(got) | np.isnan(want)
+    elif case.values == "extreme" and case.name in ROUNDING:
+        return  # these round a float sum
     else:
         close = got == want
         if want.dtype.kind in "iu" and case.name in ROUNDING:
@@ -279,7 +302,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seconds", type=float, default=60, help="of CPU time")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--targets", default=",".join(t for t in TARGETS if t.startswith("cpu")))
+    parser.add_argument("--targets", default=",".join(TARGETS))
     parser.add_argument("--kernels", help="all by default")
     options = parser.parse_args()
     faulthandler.enable()
@@ -292,7 +315,9 @@ def main():
             last.truncate()
             faulthandler.dump_traceback_later(600, exit=True)
             signal.signal(signal.SIGVTALRM, lambda *_: give_up(case))
-            signal.setitimer(signal.ITIMER_VIRTUAL, 2)
+            signal.setitimer(
+                signal.ITIMER_VIRTUAL, 20 if "opencl" in options.targets else 2
+            )  # builds are slow
 
         def give_up(case):
             print(f"slow: {case}", flush=True)
@@ -303,6 +328,8 @@ def main():
         with contextlib.suppress(KeyboardInterrupt):
             while time.process_time() < options.seconds:
                 for name in names:
+                    if time.process_time() > options.seconds:
+                        break
                     for fault in fuzzer.fuzz(name, options.targets.split(","), _share(name), round_):
                         faults[name] += 1
                         if faults[name] <= 3:

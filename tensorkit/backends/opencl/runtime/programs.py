@@ -61,12 +61,12 @@ def kernel(gpu: Device, file: str, name: str, defines: Defines) -> Kernel:
         found: Kernel = gpu.programs[key].kernels[name]
         return found
     with _lock:
-        if key not in gpu.programs:
+        built: _Built | None = gpu.programs.get(key)
+        if built is None:
             built = _Built(slow_call(_build, gpu, file, defines), {})
             while len(gpu.programs) >= MAX_PROGRAMS:
                 gpu.programs.popitem(last=False)
             gpu.programs[key] = built
-        built = gpu.programs[key]
         if name not in built.kernels:
             built.kernels[name] = slow_call(Kernel, gpu, built.program, file, name)
         return built.kernels[name]
