@@ -1,6 +1,7 @@
 """TIFFs as scanners, microscopes, cameras and GIS tools write them."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -123,13 +124,19 @@ def test_missing_and_wrong_tags(tmp_path, tags, channels):
     ("tags", "words"),
     [
         ({277: 3, 284: 7}, "planar configuration"),
-        ({262: 3, 320: 0}, "palette"),
         ({258: 0}, "bits per sample"),
     ],
 )
 def test_tags_that_cannot_be_mended(tmp_path, tags, words):
     with pytest.raises(ImageError, match=words):
         read_with_notes(tmp_path, bare_tiff({256: 2, 257: 2, 258: 8, **tags}, bytes(range(12))))
+
+
+def test_a_palette_that_is_too_short_is_damage(tmp_path):
+    data = tiff_bytes(np.uint8([[0, 9]]), colormap=np.zeros((3, 256), np.uint16))
+    data = data.replace(struct.pack("<HHI", 320, 3, 768), struct.pack("<HHI", 320, 3, 6))
+    with pytest.raises(ImageError, match="palette does not cover"):
+        read_with_notes(tmp_path, data)
 
 
 def test_a_strip_that_would_run_into_the_directory_is_damage(tmp_path):
