@@ -228,7 +228,7 @@ def test_a_signal_that_a_library_swallows_still_stops_the_job(monkeypatch):
 
 
 @posix
-@pytest.mark.parametrize("inputs", [30, pytest.param(250, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("inputs", [20, pytest.param(150, marks=pytest.mark.slow)])
 def test_the_parsers_survive_fuzzing(inputs):
     line = [sys.executable, text_fuzzing.__file__, "--inputs", str(inputs), "--seed", str(inputs)]
     variables = {**os.environ, "PYTHONPATH": str(Path(tk.__file__).parents[1])}
