@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -78,6 +79,20 @@ def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction
     return converted(loss, dtype)
 
 
+def _reduced_squares(
+    losses: Callable[[Tensor | None], Tensor], dtype: DType, weights: TensorLike | None, reduction: Reduction
+) -> Tensor:
+    """`_reduced` for losses of which one may overflow where their mean does not.
+
+    `losses(unit)` gives them divided by `unit ** 2`. The unit is a power of two, and so changes no digit.
+    """
+    loss = _reduced(losses(None), dtype, weights, reduction)
+    if reduction == "none" or dtype is FLOAT16 or (loss.device == HOST and not math.isinf(loss.item())):
+        return loss
+    unit = where(isinf(loss), _ERROR_UNIT, ones_like(loss))
+    return _reduced(losses(unit), dtype, weights, reduction) * unit * unit
+
+
 def _pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
     """The labels and the predictions, of one shape and in the dtype to compute in, and the loss's dtype."""
     tensors = {name: operand(x, name) for name, x in given.items()}
@@ -145,12 +160,13 @@ def mean_squared_error(
     5.0
     """
     labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
-    loss = _reduced(squared_difference(labels, predictions), dtype, weights, reduction)
-    if reduction == "none" or dtype is FLOAT16 or (loss.device == HOST and not math.isinf(loss.item())):
-        return loss
-    # One square may overflow where their mean does not. Shrinking by a power of two changes no digit.
-    unit = where(isinf(loss), _ERROR_UNIT, ones_like(loss))
-    return _reduced(square((labels - predictions) / unit), dtype, weights, reduction) * unit * unit
+
+    def squares(unit: Tensor | None) -> Tensor:
+        return (
+            squared_difference(labels, predictions) if unit is None else square((labels - predictions) / unit)
+        )
+
+    return _reduced_squares(squares, dtype, weights, reduction)
 
 
 @composed
@@ -181,7 +197,10 @@ def huber_loss(
         raise ValueError(f"delta must not be negative, got {delta!r}")
     error = predictions - labels
     slope = clip_by_value(error, -limit, limit)
-    return _reduced(slope * (error - 0.5 * slope), dtype, weights, reduction)
+    rest = error - 0.5 * slope
+    return _reduced_squares(
+        lambda unit: slope * rest if unit is None else slope / unit * (rest / unit), dtype, weights, reduction
+    )
 
 
 @composed

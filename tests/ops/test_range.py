@@ -125,6 +125,8 @@ def test_products(backend, dtype, big):
 
 def test_gradient_of_a_product(backend):
     assert_allclose(tk.grad(tk.prod)([1e30, 1e30, 2, 1e-30, 1e-30]), [2e-30, 2e-30, 1, 2e30, 2e30], rtol=1e-5)
+    last = tk.grad(lambda x: tk.cumprod(x)[-1])([1e-30, 1e-30, 2, 1e30, 1e30])
+    assert_allclose(last, [2e30, 2e30, 1, 2e-30, 2e-30], rtol=1e-5)
     assert tk.grad(tk.prod)(half([512, 512, 1, 2**-9, 2**-9]))[2].item() == 1
 
 
@@ -223,6 +225,7 @@ def test_steps_of_float16_formulas(backend):
 
 
 def test_losses_and_slopes_of_large_float32(backend):
+    assert_allclose(tk.losses.huber_loss([0] * 4, [3e19, 0, 0, 0], delta=1e30), 1.125e38, rtol=1e-6)
     errors = np.r_[1e20, np.zeros(9999)]
     value, gradient = tk.value_and_grad(lambda x: tk.losses.mean_squared_error(0 * errors, x))(errors)
     assert_allclose([value.item(), gradient[0].item()], [1e36, 2e16], rtol=1e-5)

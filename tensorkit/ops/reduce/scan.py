@@ -13,10 +13,12 @@ from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import Along, Scan, one_axis
 from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import add, mul, mul_no_nan
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.logic import isinf
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.layout.slicing import along
-from tensorkit.ops.reduce.reductions import checked_product, kept
+from tensorkit.ops.reduce.reductions import any, checked_product, kept
 from tensorkit.ops.shape import reshape
 
 
@@ -83,25 +85,32 @@ def _conjugate(x: Tensor) -> Tensor:
 
 @gradient("Cumprod", "x", "x")
 def _cumprod_gradient(dy: Tensor, call: Saved) -> Tensor:
-    """The product before each element, times `tail[i] = dy[i] + x[i + 1] * tail[i + 1]`.
+    g: Scan = call.plan.geometry
+    if call.x.size == 0:
+        return dy
+    x, dy = reshape(widened(_conjugate(call.x)), g.along), reshape(widened(dy), g.along)
+    before, tail = _cumprod_factors(x, dy, g)
+    if x.dtype is dtypes.FLOAT32 and any(isinf(before) | isinf(tail)):  # their product may fit all the same
+        before, tail = _cumprod_factors(converted(x, dtypes.FLOAT64), converted(dy, dtypes.FLOAT64), g)
+    return reshape(mul_no_nan(before, tail), call.x.shape)
+
+
+def _cumprod_factors(x: Tensor, dy: Tensor, g: Scan) -> tuple[Tensor, Tensor]:
+    """The gradient's factors: the product before each element, and `tail[i] = dy[i] + x[i+1] * tail[i+1]`.
 
     Dividing the result by `x` would be shorter, but fails at a zero.
     """
-    g: Scan = call.plan.geometry
     size = g.along.size
-    if call.x.size == 0:
-        return dy
 
     def later(values: Tensor, distance: int) -> Tensor:
         rest = along(values, 1, 0 if g.reverse else distance, size - distance)
         return pad(rest, ((0, 0), (distance, 0) if g.reverse else (0, distance), (0, 0)))
 
-    x, tail = reshape(widened(_conjugate(call.x)), g.along), reshape(widened(dy), g.along)
-    tail, link, distance = later(tail, 1) if g.exclusive else tail, later(x, 1), 1
+    tail, link, distance = later(dy, 1) if g.exclusive else dy, later(x, 1), 1
     while distance < size:  # each round doubles the reach of `tail`
         tail = add(tail, mul_no_nan(link, later(tail, distance)))
         link, distance = mul_no_nan(link, later(link, distance)), 2 * distance
-    return reshape(mul_no_nan(cumprod(x, 1, True, g.reverse), tail), call.x.shape)
+    return cumprod(x, 1, True, g.reverse), tail
 
 
 @gradient("Prod", "x", "x")
