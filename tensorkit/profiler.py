@@ -79,5 +79,5 @@ def profile() -> Iterator[Profile]:
     ['ResizeBilinear']
     """
     records = Profile()
-    with context.changed(profiles=(*context.current.get().profiles, records)):
+    with context.opened(profile=records):
         yield records

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit.core import checks, context
+from tensorkit.core import checks
 from tensorkit.core.autodiff import differentiate
 from tensorkit.core.dtypes import FLOAT32, FLOAT64
 from tensorkit.core.tensor import Tensor, TensorLike, tensor
@@ -122,10 +123,9 @@ class Optimizer:
                 name: [_like(x, state[key], key) for key in (f"variable/{name}", *self._slot_keys(name))]
                 for name, x in self._variables.items()
             }
-        for name, (values, *slots) in restored.items():
-            self._variables[name].assign(values)
-            self._slots[name] = slots
-        self._steps, self._learning_rate = steps, rate
+        buffers = [values._data for values, *_ in restored.values()]
+        slots = {name: tensors[1:] for name, tensors in restored.items()}
+        self._commit(buffers, _slots=slots, _steps=steps, _learning_rate=rate)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only public names and the versioned state go into a pickle.
@@ -148,22 +148,23 @@ class Optimizer:
                 raise TypeError(f"{op}: f must return a Tensor, got {type(loss).__name__}")
             if loss.size != 1:
                 raise ValueError(f"{op}: the loss must be one number, got shape {loss.shape}: take its mean")
-            if not context.current.get().tapes[-1].follows(loss):
-                raise ValueError(f"{op}: the loss depends on none of the variables: compute it inside f")
             return loss._keep()
 
-        return differentiate(op, checked, list(self._variables.values()), None)
+        return differentiate(op, checked, list(self._variables.values()), None, variables=True)
 
     def _apply(self, gradients: Sequence[Tensor]) -> None:
-        # All is computed before anything is stored, so that an error leaves no half-made step.
-        updates = []
-        with context.changed(tapes=()):
-            for (name, x), gradient in zip(self._variables.items(), gradients, strict=True):
-                change, slots = self._step(gradient, *self._slots[name])
-                updates.append((name, x, x._conform(x - change), slots))
-        for name, x, buffer, slots in updates:
-            x._data, self._slots[name] = buffer, slots
-        self._steps += 1
+        buffers, slots = [], {}
+        for (name, x), gradient in zip(self._variables.items(), gradients, strict=True):
+            # No gradient passes through a step, so an outer tape has nothing to record.
+            change, slots[name] = self._step(Tensor(gradient._data, gradient._spec), *self._slots[name])
+            buffers.append(x._conform(Tensor(x._data, x._spec) - change))
+        self._commit(buffers, _slots=slots, _steps=self._steps + 1)
+
+    def _commit(self, buffers: list[Any], **fields: Any) -> None:
+        """Store a whole state in one call into C, which neither an error nor Ctrl-C can cut short."""
+        changes = [(x, "_data", buffer) for x, buffer in zip(self._variables.values(), buffers, strict=True)]
+        own = [(self, name, value) for name, value in fields.items()]
+        list(itertools.starmap(object.__setattr__, [*changes, *own]))
 
     def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
         raise NotImplementedError("use one of the optimizers, such as tk.train.Adam")

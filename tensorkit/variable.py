@@ -9,7 +9,7 @@ import numpy as np
 from tensorkit.core import context
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import LEVELS, DTypeLike
-from tensorkit.core.tensor import Tensor, TensorLike, is_followed, move, tensor
+from tensorkit.core.tensor import Tensor, TensorLike, move, tensor, would_lose_gradient
 
 
 class Variable(Tensor):
@@ -63,14 +63,19 @@ class Variable(Tensor):
     def _keep(self) -> Tensor:
         # A snapshot has its own identity. With the variable's, later gradients would follow it too.
         snapshot = Tensor(self._data, self._spec)
-        for tape in context.current.get().tapes:
+        for tape in context.tapes.copy():
             if tape.follows(self):
                 tape.add("Variable", [self], snapshot, _pass_through)
         return snapshot
 
+    def _keep_as_read(self, buffer: Any) -> Tensor:
+        snapshot = self._keep()
+        snapshot._data = buffer  # another thread may have assigned since
+        return snapshot
+
     def _update(self, symbol: str, values: Tensor) -> Variable:
         with named_errors(symbol):
-            if is_followed(self):
+            if would_lose_gradient(self):
                 raise ValueError(
                     f"this would change a variable whose gradient is being taken: write a = a {symbol[0]} b"
                 )

@@ -24,23 +24,33 @@ class OfMany(Protocol[Result_co]):
 
 
 def differentiate(
-    op: str, f: Callable[[], Any], watched: Sequence[Tensor], dy: TensorLike | None
+    op: str, f: Callable[[], Any], watched: Sequence[Tensor], dy: TensorLike | None, variables: bool = False
 ) -> tuple[Tensor, list[Tensor]]:
-    """Call `f` and return its value, with the gradient for each tensor in `watched`."""
+    """Call `f` and return its value, with the gradient for each tensor in `watched`.
+
+    `variables` says that these are variables to train, which the value must depend on.
+    """
     for x in watched:
         if not is_differentiable(x.dtype):
             raise TypeError(
                 f"{op}: inputs must have a float or complex dtype, got {x.dtype}: cast them first"
             )
-    tape = Tape(watched)
+    tape = Tape(watched, shared=variables)
     try:
-        y = context.call_recorded(f, tape)
-        if not isinstance(y, Tensor):
-            raise TypeError(f"{op}: f must return a Tensor, got {type(y).__name__}")
-        # The outer tapes are still recording, which is what gives gradients of gradients.
-        return y, tape.gradients(y, _seed(op, y, dy))
+        context.tapes.add(tape)
+        y = f()
+    except BaseException:
+        context.tapes.discard(tape)  # first, as one call into C that a second Ctrl-C cannot cut short
+        tape.close()  # the traceback would keep what it saved alive
+        raise
     finally:
-        tape.close()
+        context.tapes.discard(tape)
+    if not isinstance(y, Tensor):
+        raise TypeError(f"{op}: f must return a Tensor, got {type(y).__name__}")
+    if variables and not tape.follows(y):
+        raise ValueError(f"{op}: the loss depends on none of the variables: compute it inside f")
+    # The outer tapes are still recording, which is what gives gradients of gradients.
+    return y, tape.gradients(y, _seed(op, y, dy))
 
 
 def _seed(op: str, y: Tensor, dy: TensorLike | None) -> Tensor:
@@ -141,7 +151,7 @@ def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) ->
         if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
             raise TypeError(f"{op}: a custom_grad function must return (value, gradient function)")
         out = stop_gradient(as_tensor(result[0], op, has_float64(xs)))
-        for tape in context.current.get().tapes:
+        for tape in context.tapes.copy():
             wanted = [i for i, x in enumerate(xs) if tape.follows(x)]
             if wanted and is_differentiable(out.dtype):
                 backward = functools.partial(_custom_backward, op, result[1], len(xs), wanted)

@@ -1,7 +1,7 @@
 """Argument checks shared by the plans. Their messages get the op's name from `named_errors`.
 
 The engine caches plans by equality, where 2 == 2.0 and 1 == True. So values that compare equal
-must be treated alike here.
+must be treated alike here. Only the sign of an attr that is zero tells two calls apart.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ PUBLIC_ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 
 
 class named_errors:  # noqa: N801  (used as a statement, like contextlib's classes)
-    """Start the message of any error of a block with the name of the op."""
+    """Start the message of any error of a block with the name of the op. The error keeps its class."""
 
     __slots__ = ("op",)
 
@@ -32,13 +32,22 @@ class named_errors:  # noqa: N801  (used as a statement, like contextlib's class
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, PUBLIC_ERRORS):
-            public = next(base for base in PUBLIC_ERRORS if isinstance(error, base))
-            # The outermost name wins: it is the op that the user called.
-            cause = getattr(error, "_cause", None) or str(error)
-            named = public(f"{self.op}: {cause}")
+        if not isinstance(error, PUBLIC_ERRORS):
+            return
+        # The outermost name wins: it is the op that the user called.
+        cause = vars(error).get("_cause") or str(error)
+        if type(error).__str__ is BaseException.__str__ and error.args in ((), (str(error),)):
+            error.args = (f"{self.op}: {cause}",)
+            vars(error)["_cause"] = cause
+            error.__suppress_context__ = True
+        elif type(error).__module__.partition(".")[0] in ("builtins", "numpy"):
+            # These make their messages from fields, such as the shape that could not be allocated.
+            named = next(base for base in PUBLIC_ERRORS if isinstance(error, base))(f"{self.op}: {cause}")
             vars(named)["_cause"] = cause
             raise named.with_traceback(traceback) from None
+        elif "_cause" not in vars(error):  # the caller may catch it by its class and read its fields
+            vars(error)["_cause"] = cause
+            error.add_note(f"raised in {self.op}")
 
 
 def integer(value: Any, name: str, least: int | None = None, most: int | None = None) -> int:
@@ -75,7 +84,7 @@ def not_followed(value: Any, name: str) -> None:
     if isinstance(value, list | tuple):
         for item in value:
             not_followed(item, name)
-    elif getattr(value, "_id", 0) and any(tape.follows(value) for tape in context.current.get().tapes):
+    elif getattr(value, "_id", 0) and context.is_guarded(value):
         raise TypeError(f"{name} has no gradient: pass a number, or tk.stop_gradient of the tensor")
 
 

@@ -9,27 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import context, limits, registry
+from tensorkit.core import call_cache, context, limits, registry
+from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, as_dtype
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
 
-_MAX_CALLS = 2048
 _PLAIN = frozenset([int, bool, str, type(None)])
 _ARRAYS = (Tensor, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
 _ndarray, _new = np.ndarray, object.__new__
-_calls = registry.calls
+_calls, _tapes = registry.calls, context.tapes
 _state = context.current.get
 
 
 def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> Tensor:
     """Check a call, run it on the selected backend and record it for any gradient being taken.
 
-    `inputs` maps the kernel's input names to tensors or arrays, and `attrs` holds its options.
+    Args:
+        name: The kernel's name, such as "Add", "ResizeBilinear" or one given to `tk.register_kernel`.
+        inputs: Tensors, arrays or lists, by the names of the kernel's inputs.
+        attrs: The kernel's options by name: numbers, strings, dtypes or sequences of them.
+
+    Returns:
+        The kernel's result, with the shape and dtype that its plan gives.
+
+    Raises:
+        ValueError: If there is no such kernel, or its plan refuses the inputs or attrs.
 
     >>> tk.engine.run_kernel("Add", {"a": [1.0, 2.0], "b": [10.0, 20.0]}).tolist()
     [11.0, 22.0]
@@ -50,6 +59,10 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
         if attrs:
             key += attrs.items()
         call = _calls.get(tuple(key))
+        if attrs and call:
+            for label, value in call.ambiguous:
+                if attrs[label] is not value and exact(attrs[label]) != exact(value):
+                    call = None
     except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
         call = None
     if call is None:
@@ -74,9 +87,9 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
             data = profiles[-1]._time(call, buffers, profiles) if profiles else call.run(*buffers)
     out = _new(Tensor)  # without __init__, whose frame shows on small tensors
     out._data, out._spec, out._id = data, call.output, 0
-    if state.tapes:
-        for tape in state.tapes:
-            tape.record(call, inputs, attrs, out)
+    if _tapes:
+        for tape in _tapes.copy():
+            tape.record(call, inputs, buffers, attrs, out)
     return out
 
 
@@ -111,7 +124,7 @@ def _normalise(name: Any, inputs: Any, attrs: Any) -> tuple[dict[str, Tensor], d
     op = registry.kernels[name].op if name in registry.kernels else name
     keep_float64 = _in_float64(inputs, attrs)
     tensors = {label: as_tensor(x, op, keep_float64) for label, x in inputs.items()}
-    if attrs and _state().tapes:
+    if attrs and _tapes:
         with named_errors(op):
             for label, value in attrs.items():
                 not_followed(value, label)
@@ -132,11 +145,18 @@ def _resolve(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) 
     key = (*parts, *attrs.items())
     try:
         call: Call | None = _calls.get(key)
+        if call and all(exact(attrs[label]) == exact(value) for label, value in call.ambiguous):
+            return call
+        # The first of some equal attrs holds the quick key, and the others have exact ones.
+        if call:
+            key = (*parts, exact(tuple(attrs.items())))
+            call = _calls.get(key)
         if call is None:
-            call = _plan_and_select(registry.kernels[name], inputs, attrs, choice)
-            if len(_calls) >= _MAX_CALLS:
-                _calls.clear()
-            _calls[key] = call
+            kernel = registry.kernels[name]
+            call = _plan_and_select(kernel, inputs, attrs, choice)
+            if ambiguous := call_cache.ambiguous(attrs, kernel):
+                call = call._replace(ambiguous=ambiguous)
+            call_cache.store(key, call)
     except PUBLIC_ERRORS:
         with named_errors(registry.kernels[name].op):
             raise

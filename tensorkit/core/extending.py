@@ -15,8 +15,6 @@ from tensorkit.core.plan import HOST, AnyPlan
 from tensorkit.core.registry import Backend
 from tensorkit.core.steps import Program
 
-_added: set[str] = set()
-
 
 def register_kernel(
     name: str,
@@ -56,12 +54,12 @@ def register_kernel(
         if not callable(kernel):
             raise TypeError(f"kernel must be callable, got {type(kernel).__name__}")
         if plan is not None and inputs is not None:
-            if name in registry.kernels and name not in _added:
+            if name in registry.kernels and name not in registry.user_kernels:
                 raise ValueError(
                     f"{name} is built in, and its backends rely on its plan: leave out inputs and plan"
                 )
             registry.plan(name, name, inputs)(plan)
-            _added.add(name)
+            registry.user_kernels.add(name)
         elif plan is not None or inputs is not None or name not in registry.kernels:
             raise ValueError(f"a new kernel such as {name!r} needs both inputs and plan")
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorkit.core.checks import integers, named_errors
 from tensorkit.core.dtypes import Array, as_dtype
 from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor, from_numpy, is_followed, is_sequence, leaves, move, wrap
+from tensorkit.core.tensor import Tensor, from_numpy, is_sequence, leaves, move, would_lose_gradient, wrap
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
@@ -77,7 +77,7 @@ def _numpy_marks_read_only() -> bool:
 
 def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call a NumPy function with arrays in place of tensors. It must not drop a gradient unseen."""
-    followed = name not in _SHAPE_ONLY and is_followed([args, list(kwargs.values())])
+    followed = name not in _SHAPE_ONLY and would_lose_gradient([args, list(kwargs.values())])
     result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
     written = args[:1] if name.rpartition(".")[2] in _IN_PLACE else ()
     if followed and _has_floats([result, written]):

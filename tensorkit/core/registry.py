@@ -121,6 +121,7 @@ class Backend:
 
 
 kernels: dict[str, Kernel] = {}
+user_kernels: set[str] = set()  # the names that `register_kernel` declared
 compositions: dict[str, Callable[..., Any]] = {}
 gradients: dict[str, dict[str, Gradient]] = {}
 binders: dict[tuple[str, str], Binder] = {}
@@ -219,9 +220,7 @@ def bind(name: str, backend: str, checked: AnyPlan) -> Program | None:
     for table in (_replacements, binders):
         function = table.get((name, backend))
         if function and (program := function(checked)):
-            return (
-                program if isinstance(program, Program) else python_program(name, checked, program)
-            )  # TRANSITION
+            return program
     return None
 
 

@@ -45,7 +45,7 @@ def use_backend(name: str) -> Iterator[None]:
     'numpy'
     """
     _check("use_backend", name)
-    with context.changed(backend=name):
+    with context.opened(backend=name):
         yield
 
 

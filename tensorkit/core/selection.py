@@ -34,6 +34,7 @@ class Call(NamedTuple):
     program: Program | None = None  # what `run` runs, once the buffers that it reads are on its device
     # Given what `run` raised, the call to make instead, or None to let the error through.
     fallback: Callable[[Exception], Call | None] | None = None
+    ambiguous: tuple[tuple[str, Any], ...] = ()  # see call_cache.py
 
 
 class _DeclinedError(ValueError):

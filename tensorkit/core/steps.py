@@ -170,6 +170,7 @@ class Branch(NamedTuple):
 
     choose: Callable[..., Program]  # takes the input buffers
     output: Spec
+    nbytes: int = 0  # the most that `choose` may come to keep, for the call cache to count
 
     def __call__(self, *inputs: Any) -> Any:
         return self.choose(*inputs).runner()(*inputs)

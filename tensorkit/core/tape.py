@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -43,9 +44,15 @@ class Entry(NamedTuple):
 
 
 class Tape:
-    """Records the kernels that depend on the watched tensors, and runs them backwards once."""
+    """Records the kernels that depend on the watched tensors, on any thread, and runs them backwards once.
 
-    def __init__(self, watched: Sequence[Tensor]) -> None:
+    `shared` says that other threads may be using the watched tensors for work of their own, as they may
+    variables.
+    """
+
+    def __init__(self, watched: Sequence[Tensor], shared: bool) -> None:
+        self.thread = threading.get_ident()
+        self._shared = shared
         self._watched = [(x._identify(), x._spec) for x in watched]
         self._followed = {identity for identity, _ in self._watched}
         self._entries: list[Entry] = []
@@ -53,12 +60,22 @@ class Tape:
     def follows(self, x: Tensor) -> bool:
         return x._id in self._followed
 
+    def guards(self, x: Tensor) -> bool:
+        """Whether this thread must keep `x` on the tape. Another thread's inference need not."""
+        return x._id in self._followed and (not self._shared or self.thread == threading.get_ident())
+
     def add(self, name: str, sources: Sequence[Tensor], out: Tensor, backward: Backward) -> None:
-        self._followed.add(out._identify())
-        self._entries.append(Entry(name, out._id, [(x._id, x._spec) for x in sources], backward))
+        entries, followed = self._entries, self._followed
+        entries.append(Entry(name, out._identify(), [(x._id, x._spec) for x in sources], backward))
+        followed.add(out._id)
 
     def record(
-        self, call: Call, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any] | None, out: Tensor
+        self,
+        call: Call,
+        inputs: Mapping[str, Tensor],
+        buffers: Sequence[Any],
+        attrs: Mapping[str, Any] | None,
+        out: Tensor,
     ) -> None:
         kernel, followed = call.kernel, self._followed
         wanted = [name for name, x in inputs.items() if x._id in followed and name not in kernel.shape_only]
@@ -68,8 +85,8 @@ class Tape:
         rules = [table.get(name) or table.get(ANY_INPUT) for name in wanted]
         save = {name for rule in rules if rule for name in rule.save}
         kept = {
-            name: x._keep() if name in save or ANY_INPUT in save else placeholder(x._spec)
-            for name, x in inputs.items()
+            name: x._keep_as_read(buffer) if name in save or ANY_INPUT in save else placeholder(x._spec)
+            for (name, x), buffer in zip(inputs.items(), buffers, strict=True)
         }
         saved = Saved()
         vars(saved).update(
@@ -84,7 +101,7 @@ class Tape:
         )
 
     def close(self) -> list[Entry]:
-        """Stop recording, also in any copy of the context that outlives the gradient."""
+        """Stop recording, also on a thread that is in the middle of an op."""
         entries, self._entries, self._followed = self._entries, [], set()
         return entries
 

@@ -132,6 +132,10 @@ class Tensor(_Attached):
         """This tensor in a form that cannot change later, for a tape or a result to hold."""
         return self
 
+    def _keep_as_read(self, buffer: Any) -> Tensor:
+        """`_keep`, given the buffer that a kernel has just read from this tensor."""
+        return self._keep()
+
     def _only(self, op: str) -> Any:
         if self.size != 1:
             raise ValueError(f"{op}: the tensor must have one element, got shape {self.shape}")
@@ -157,7 +161,7 @@ class Tensor(_Attached):
     @property
     def _mask(self) -> np.bool_:
         # `masked_array * tensor` reads `_data` and this, and calls neither our operators nor `__array__`.
-        if is_followed(self):
+        if would_lose_gradient(self):
             raise TypeError("numpy.ma would lose the gradient: pass a.filled(value) of the masked array")
         return np.False_
 
@@ -264,10 +268,14 @@ def leaves(values: Any, depth: int = MAX_RANK) -> Iterator[Any]:
 
 def is_followed(values: Any) -> bool:
     """Whether a gradient is being taken through a tensor, or through any in nested sequences."""
-    tapes = context.current.get().tapes
-    return bool(tapes) and any(
-        tape.follows(x) for x in leaves(values) if isinstance(x, Tensor) for tape in tapes
+    return bool(context.tapes) and any(
+        tape.follows(x) for x in leaves(values) if isinstance(x, Tensor) for tape in context.tapes.copy()
     )
+
+
+def would_lose_gradient(values: Any) -> bool:
+    """`is_followed`, for a refusal: another thread's training does not restrict this one's inference."""
+    return bool(context.tapes) and any(context.is_guarded(x) for x in leaves(values) if isinstance(x, Tensor))
 
 
 def has_float64(values: Sequence[Any]) -> bool:
@@ -285,7 +293,7 @@ def has_float64(values: Sequence[Any]) -> bool:
 
 def refuse_followed_list(values: TensorLike) -> None:
     """Call this before making an array of an op's argument, which would cut off the tensors in a list."""
-    if not isinstance(values, Tensor) and is_followed(values):
+    if not isinstance(values, Tensor) and would_lose_gradient(values):
         raise TypeError("a list of tensors would lose their gradients here: join them with tk.stack")
 
 

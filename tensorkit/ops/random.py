@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -22,6 +23,7 @@ Seed: TypeAlias = "int | np.random.Generator | None"
 
 _shared: np.random.Generator | None = None  # set by `set_seed`
 _unseeded: dict[int, np.random.Generator] = {}  # by process, so that forked workers draw apart
+_locked: dict[int, np.random.Generator] = {}  # by the thread that is forking
 
 
 @composed
@@ -46,6 +48,22 @@ def _generator(seed: Seed) -> np.random.Generator:
         return np.random.Generator(np.random.PCG64(checks.integer(seed, "seed", 0)))
     process = os.getpid()
     return _shared or _unseeded.get(process) or _unseeded.setdefault(process, np.random.default_rng())
+
+
+def _before_fork() -> None:
+    """Wait for a draw on another thread: in the child, nobody would release the generator's lock."""
+    if shared := _shared:
+        shared.bit_generator.lock.acquire()
+        _locked[threading.get_ident()] = shared
+
+
+def _after_fork() -> None:
+    if shared := _locked.pop(threading.get_ident(), None):
+        shared.bit_generator.lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def _result(shape: Any, dtype: DTypeLike, kinds: str = "f") -> tuple[Shape, DType]:

@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorkit.core import checks, context
+from tensorkit.core import checks
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, wrap
 from tensorkit.ops.arguments import split_axes, viewed
 from tensorkit.registration import pyramid, verdict
 from tensorkit.registration.models import MODELS, Model, scale_and_shift
@@ -93,12 +94,11 @@ def register(
         count = min(batches - {1}, default=1)
         starts = _starts(initial, count)
     results = []
-    with context.changed(tapes=()):
-        for i in range(count):
-            with named_errors("register"):
-                pair = (x if x.ndim == 3 else x[i % x.shape[0]] for x in images)
-                levels = pyramid.build(next(pair), next(pair), keep_channels=callable(loss))
-            results.append(_best(levels, starts[i], model, loss, max_iterations))
+    for i in range(count):
+        with named_errors("register"):
+            pair = (x if x.ndim == 3 else x[i % x.shape[0]] for x in images)
+            levels = pyramid.build(next(pair), next(pair), keep_channels=callable(loss))
+        results.append(_best(levels, starts[i], model, loss, max_iterations))
     if not batches:
         return results[0]
     return Registration(
@@ -112,6 +112,7 @@ def register(
 
 def _checked(values: TensorLike, name: str) -> Tensor:
     x = as_tensor(values, "register")
+    x = stop_gradient(x) if is_followed(x) else x  # an outer tape need not record the search
     _, sides, _ = split_axes(x._spec, 2, name)
     if min(sides) < MIN_SIDE or x.shape[-1] == 0:
         raise ValueError(

@@ -7,24 +7,9 @@ import pytest
 from support import BACKENDS
 
 import tensorkit as tk
-from tensorkit.core import registry
 from tensorkit.core.dispatch import run_kernel
 
 IMAGE = np.ones((1, 4, 4, 1), "float32")
-
-
-@pytest.fixture
-def registries():
-    """Undoes what a test registers."""
-    tables = [registry.kernels, registry.gradients, registry._backends, registry._replacements]
-    for name in registry.backend_names():
-        registry.backend(name)
-    before = [dict(table) for table in tables]
-    yield
-    for table, old in zip(tables, before, strict=True):
-        table.clear()
-        table.update(old)
-    registry.calls.clear()
 
 
 @pytest.mark.parametrize(
@@ -198,3 +183,29 @@ class TestOtherPackages:
 def test_constants_are_made_on_the_device_asked_for(backend, device):
     made = [tk.zeros(2, device=device), tk.ones(2, device=device), tk.fill(2, 7, device=device)]
     assert [(x.device, x.tolist()) for x in made] == [(device, [n, n]) for n in (0, 1, 7)]
+
+
+class PlainError(ValueError):
+    pass
+
+
+class ErrorWithFields(IndexError):  # noqa: N818
+    def __init__(self, row, column):
+        super().__init__(row, column)
+        self.row = row
+
+
+@pytest.mark.parametrize(
+    "error", [PlainError("not today"), ErrorWithFields(3, 4), np.linalg.LinAlgError("singular")]
+)
+@pytest.mark.parametrize("place", ["kernel", "plan"])
+def test_an_error_keeps_its_class_and_gains_the_ops_name(error, place, registries):
+    def refuse(*arguments):
+        raise error
+
+    plan = refuse if place == "plan" else lambda x: tk.Plan(x.shape, x.dtype, None)
+    tk.register_kernel("Refuse", "numpy", refuse, inputs=["x"], plan=plan)
+    with pytest.raises(type(error), match="Refuse") as caught:
+        tk.engine.run_kernel("Refuse", {"x": [1.0]})
+    assert caught.value is error
+    assert str(error).count("Refuse") <= 1

@@ -86,7 +86,7 @@ def test_ctrl_c_at_any_moment_leaves_the_engine_as_it_was():
                     gradient(x)
                 time.sleep(1)
             except KeyboardInterrupt:
-                assert context.current.get() is state
+                assert context.current.get() is state and not context.tapes
             assert gradient(x).tolist() == expected
         work()
     """

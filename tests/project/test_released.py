@@ -38,7 +38,7 @@ def contents(value):
 
 
 @pytest.mark.parametrize("protocol", today["PROTOCOLS"])
-def test_pickled_instances_equal_new_ones(release, protocol):
+def test_pickled_instances_equal_new_ones(release, protocol, registries):
     stored = pickle.loads((release / f"instances-{protocol}.pickle").read_bytes())
     expected = today["instances"]()
     for name, value in stored.items():

@@ -353,7 +353,7 @@ def _entries(values: TensorLike, name: str, shape: Shape, *others: TensorLike) -
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {array.tolist()}")
     flat_shape = (*batch, math.prod(shape))
-    if not (context.current.get().tapes and is_followed((values, *others))):
+    if not (context.tapes and is_followed((values, *others))):
         return list(array.reshape(flat_shape).T)
     flat = reshape(converted(values, FLOAT64) if isinstance(values, Tensor) else _constant(array), flat_shape)
     return [flat[..., i] for i in range(flat_shape[-1])]

@@ -15,6 +15,9 @@ from tensorkit.core.registry import binder
 from tensorkit.core.steps import Branch, Builder, Program, single
 from tensorkit.geometry.window import Window
 
+_KEPT_FILTERS = 4
+_BYTES_PER_TAP = 12  # of a bound filter: at worst every other tap is a chord
+
 
 def _window_max(plan: Plan[Window], winners: bool, filter: Array | None = None) -> Program:
     """The kernel for any float32 filter. A `filter` given here stands in for the plan's second input."""
@@ -74,7 +77,7 @@ def _dilation(plan: Plan[Window]) -> Program | None:
         return general
 
     # Whether a filter is flat depends on its values, which a plan does not see.
-    @functools.lru_cache(maxsize=4)
+    @functools.lru_cache(maxsize=_KEPT_FILTERS)
     def for_filter(raw: bytes) -> Program:
         filter = np.frombuffer(raw, filter_spec.dtype).reshape(filter_spec.shape).astype(FLOAT32)
         level = filter.max()
@@ -89,4 +92,6 @@ def _dilation(plan: Plan[Window]) -> Program | None:
         build = Builder(2)
         return build.program(build.add(of_x, build.inputs[0]))
 
-    return single(Branch(lambda x, filter: for_filter(filter.tobytes()), spec_of(plan.shape, plan.dtype)), 2)
+    kept = _KEPT_FILTERS * (filter_spec.nbytes + _BYTES_PER_TAP * filter_spec.size)
+    out = spec_of(plan.shape, plan.dtype)
+    return single(Branch(lambda x, filter: for_filter(filter.tobytes()), out, kept), 2)

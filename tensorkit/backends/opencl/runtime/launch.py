@@ -66,9 +66,9 @@ class Launch:
         "_group",
         "_items",
         "_kernel",
-        "_tables",
         "_token",
         "output",
+        "tables",
     )
 
     def __init__(
@@ -85,7 +85,7 @@ class Launch:
         self._capacity = self._gpu.pool.capacity_for(output.nbytes)
         self.output = output
         self._token = object()
-        self._kernel, self._tables, self._constants = kernel, tables, constants
+        self._kernel, self.tables, self._constants = kernel, tables, constants
         self._items, self._group = items, group
 
     def __call__(self, *inputs: Buffer) -> Buffer:
