@@ -77,13 +77,8 @@ class BuildKernels(build_ext):
         targets = MSVC_TARGETS if msvc else GCC_TARGETS
         openmp = self.openmp_flags(msvc)
         pthreads = [] if self.plat_name.startswith(("win", "mingw")) else ["-pthread"]
-        jobs = [
-            (Path("src_c/runtime/dispatch.c"), "common", flags + ([] if WITH_AVX512 else ["-DTK_NO_AVX512"])),
-            (Path("src_c/runtime/pages.c"), "common", flags),
-            (Path("src_c/runtime/parallel.c"), "common", flags + openmp + pthreads),
-        ]
-        if pthreads:
-            jobs.append((Path("src_c/runtime/thread_pool.c"), "common", flags + pthreads))
+        runtime = flags + openmp + pthreads + ([] if WITH_AVX512 else ["-DTK_NO_AVX512"])
+        jobs = [(source, "common", runtime) for source in sorted(Path("src_c/runtime").glob("*.c"))]
         for source in sorted(Path("src_c/kernels").glob("*/*.c")):
             for isa in isas(self.plat_name):
                 own = [*targets.get(isa, []), f"-DTK_ISA={isa}", f"-DTK_ISA_{isa}"]
@@ -131,8 +126,7 @@ class BuildKernels(build_ext):
                     objects, "probe", output_dir=folder, extra_postargs=[] if msvc else flags
                 )
             except (CompileError, LinkError):
-                instead = "one thread" if self.plat_name.startswith(("win", "mingw")) else "POSIX threads"
-                print(f"warning: no OpenMP was found, so tensorkit will run on {instead}", file=sys.stderr)
+                print("warning: no OpenMP was found, so tensorkit will run on plain threads", file=sys.stderr)
                 return []
         return flags
 

@@ -5,17 +5,12 @@ cdef extern from "runtime/parallel.h":
     int tk_parallel_init()
     void tk_set_num_threads(int count, int chosen)
     int tk_get_num_threads()
-    const char *tk_threading()
     bint tk_has_openmp()
 
 
 HAS_OPENMP = tk_has_openmp()
 if tk_parallel_init():
     raise ImportError("the system has no room for tensorkit's fork handlers")
-
-
-def threading():
-    return tk_threading().decode()
 
 
 def set_num_threads(int count, bint chosen):

@@ -18,6 +18,7 @@ typedef unsigned char __mmask8; typedef unsigned short __mmask16;
 typedef unsigned __mmask32; typedef unsigned long long __mmask64;
 typedef int _MM_PERM_ENUM; enum _mm_hint { _MM_HINT_NTA, _MM_HINT_T2, _MM_HINT_T1, _MM_HINT_T0 };
 long _InterlockedExchangeAdd(volatile long *, long), _InterlockedExchange(volatile long *, long);
+long _InterlockedCompareExchange(volatile long *, long, long);
 void __cpuidex(int *, int, int); unsigned long long _xgetbv(unsigned);
 """
 
@@ -52,6 +53,7 @@ def main() -> int:
         files = [
             SOURCES / "runtime/dispatch.c",
             SOURCES / "runtime/parallel.c",
+            SOURCES / "runtime/thread_pool.c",
             *sorted(SOURCES.glob("kernels/*/*.c")),
         ]
         command = ["gcc", *STRICT, *MSVC, "-isystem", folder, "-I", SOURCES, *files]

@@ -23,6 +23,5 @@ void tk_set_num_threads(int count, int chosen);
 int tk_get_num_threads(void);
 
 int tk_has_openmp(void);
-const char *tk_threading(void); /* what is in use: "openmp", "pthreads" or "none" */
 
 #endif

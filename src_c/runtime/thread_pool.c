@@ -1,133 +1,134 @@
-/* Workers take the seats that a caller offers. Between tasks they spin briefly, then sleep. */
-#define _POSIX_C_SOURCE 200809L
-#define _DARWIN_C_SOURCE
+/* The workers are an OpenMP team, and the caller is no member of it.
+ *
+ * A parallel region ends with a barrier, at which a member waits for threads that have not even been given a
+ * core. So a thread of ours opens one region that never ends, and its members join each task if they come in
+ * time. This also keeps libgomp's team, which is per thread and hangs after a fork, off the host's threads.
+ * Without OpenMP the same loop runs on plain threads. The code keeps to OpenMP 2.0, which is all that MSVC has. */
 #include "thread_pool.h"
 
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdint.h>
-#include <time.h>
+#include "atomics.h"
+#include "platform.h"
 
 /* Long enough to bridge the Python between two ops, and short enough to cost an idle app nothing. */
-enum { SPIN_NANOSECONDS = 200000, STACK_BYTES = 2 << 20 };
+enum { SPIN_NANOSECONDS = 500000, PAUSES_PER_CLOCK = 16 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t seats_offered = PTHREAD_COND_INITIALIZER, seat_finished = PTHREAD_COND_INITIALIZER;
-static _Alignas(128) atomic_int seats, finished;
-static atomic_int sleepers, caller_sleeps;
-static int workers;
-static tk_work_fn *current_work; /* these two stay put while any seat is taken */
-static void *current_task;
+/* The fields of `gate`: how many workers have joined the task, the threads that it is open to, and its number. */
+enum { FIELD_BITS = 9, FIELD = (1 << FIELD_BITS) - 1, NUMBER_SHIFT = 2 * FIELD_BITS, NUMBERS = 1 << 12 };
+enum { CACHE_LINE = 128 };
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+typedef struct {
+    tk_atomic value;
+    char padding[CACHE_LINE - sizeof(tk_atomic)];
+} padded_atomic;
+
+static padded_atomic gate, finished, asleep[TK_MAX_THREADS];
+static tk_atomic last_worker; /* the workers are threads 1 to this */
+
+/* The caller's own. The task stays put while any worker has joined it. */
+static int requested_workers, task_number;
+static struct {
+    tk_work_fn *work;
+    void *task;
+    uint64_t float_mode;
+} current;
+
+static int open_threads(int state) { return state >> FIELD_BITS & FIELD; }
+
+static void wake(int thread) {
+    tk_atomic *flag = &asleep[thread].value;
+    if (tk_load(flag) && tk_exchange(flag, 0)) tk_semaphore_post(thread);
 }
 
-static void relax(void) {
-#if defined(__x86_64__)
-    __asm__ volatile("pause");
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
+/* Each thread wakes two more, so that the caller pays for two system calls at most. */
+static void wake_children(int thread, int threads) {
+    for (int child = 2 * thread + 1; child <= 2 * thread + 2 && child < threads; child++) wake(child);
+}
+
+typedef int condition_fn(int thread, int argument);
+
+/* Spins until the condition holds, or else sleeps until it is woken. Then the condition need not hold. */
+static void wait_for(condition_fn *condition, int thread, int argument) {
+    for (i64 deadline = 0;;) {
+        for (int i = 0; i < PAUSES_PER_CLOCK; i++) {
+            if (condition(thread, argument)) return;
+            tk_spin_pause();
+        }
+        if (!deadline) deadline = tk_nanoseconds() + SPIN_NANOSECONDS;
+        else if (tk_nanoseconds() > deadline) break;
+    }
+    tk_exchange(&asleep[thread].value, 1);
+    /* Whoever clears the flag first decides: if that was a waker, its post must be taken. */
+    if (!condition(thread, argument) || !tk_exchange(&asleep[thread].value, 0)) tk_semaphore_wait(thread);
+}
+
+static int is_new_task(int state, int thread, int last_number) {
+    return thread < open_threads(state) && state >> NUMBER_SHIFT != last_number;
+}
+
+static int has_new_task(int thread, int last_number) { return is_new_task(tk_load(&gate.value), thread, last_number); }
+
+static int all_have_finished(int thread, int joined) {
+    (void)thread;
+    return tk_load(&finished.value) == joined;
+}
+
+static void *run_worker(void *unused) {
+    const int thread = tk_fetch_add(&last_worker, 1) + 1;
+    if (thread >= TK_MAX_THREADS || tk_semaphore_init(thread)) return unused;
+    for (int last_number = -1;;) {
+        wait_for(has_new_task, thread, last_number);
+        int state = tk_load(&gate.value);
+        wake_children(thread, open_threads(state));
+        while (is_new_task(state, thread, last_number) && !tk_compare_exchange(&gate.value, state, state + 1))
+            state = tk_load(&gate.value);
+        if (!is_new_task(state, thread, last_number)) continue;
+        last_number = state >> NUMBER_SHIFT;
+        /* The host may flush denormals on its own thread, and results must not depend on who computes them. */
+        if (tk_get_float_mode() != current.float_mode) tk_set_float_mode(current.float_mode);
+        current.work(current.task, thread);
+        tk_fetch_add(&finished.value, 1);
+        wake(0);
+    }
+}
+
+/* Becomes `count` workers. */
+static void *run_team(void *count) {
+    const int size = (int)(intptr_t)count;
+#ifdef _OPENMP
+    /* libgomp ends the process if it cannot create a thread. This asks for twice the need, since a thread that
+     * was just joined may still count against the limit. */
+    if (tk_can_start_threads(2 * (size - 1))) {
+#pragma omp parallel num_threads(size)
+        run_worker(NULL);
+        return NULL;
+    }
 #endif
+    for (int started = 1; started < size && !tk_start_thread(run_worker, NULL);) started++;
+    return run_worker(NULL);
 }
 
-/* Whether `value` reached `least` before it was time to sleep. */
-static int spin_until(atomic_int *value, int least) {
-    int64_t deadline = 0;
-    for (;;) {
-        for (int i = 0; i < 64; i++, relax())
-            if (*value >= least) return 1;
-        if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
-        else if (nanoseconds() > deadline) return 0;
-    }
+static void start_workers(int count) {
+    if (!requested_workers && tk_semaphore_init(0)) return;
+    if (!tk_start_thread(run_team, (void *)(intptr_t)(count - requested_workers))) requested_workers = count;
 }
 
-static void *worker(void *unused) {
-    for (;;) {
-        if (!spin_until(&seats, 1)) {
-            pthread_mutex_lock(&lock);
-            sleepers++;
-            if (!seats) pthread_cond_wait(&seats_offered, &lock);
-            sleepers--;
-            pthread_mutex_unlock(&lock);
-        }
-        int seat = seats;
-        if (!seat || !atomic_compare_exchange_weak(&seats, &seat, seat - 1)) continue;
-        current_work(current_task, seat);
-        finished++;
-        if (caller_sleeps) {
-            pthread_mutex_lock(&lock);
-            pthread_cond_signal(&seat_finished);
-            pthread_mutex_unlock(&lock);
-        }
-    }
-    return unused;
-}
-
-static void hire(int count) {
-    pthread_attr_t attributes;
-    pthread_t thread;
-    sigset_t signals, before;
-    if (pthread_attr_init(&attributes)) return;
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigfillset(&signals); /* the host's signals go to its own threads; faults still reach its handlers */
-    sigdelset(&signals, SIGSEGV);
-    sigdelset(&signals, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &signals, &before);
-    while (workers < count && !pthread_create(&thread, &attributes, worker, NULL)) workers++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-}
-
-void tk_workers_run(int helpers, tk_work_fn *work, void *task) {
-    if (workers < helpers) hire(helpers);
-    current_work = work;
-    current_task = task;
-    finished = 0;
-    seats = helpers;
-    if (workers - sleepers < helpers) {
-        pthread_mutex_lock(&lock);
-        if (helpers >= workers) pthread_cond_broadcast(&seats_offered);
-        else for (int awake = workers - sleepers; awake < helpers; awake++) pthread_cond_signal(&seats_offered);
-        pthread_mutex_unlock(&lock);
-    }
+void tk_pool_run(int threads, tk_work_fn *work, void *task) {
+    if (requested_workers < threads - 1) start_workers(threads - 1);
+    current.work = work;
+    current.task = task;
+    current.float_mode = tk_get_float_mode();
+    task_number = (task_number + 1) % NUMBERS;
+    tk_exchange(&finished.value, 0);
+    tk_exchange(&gate.value, task_number << NUMBER_SHIFT | threads << FIELD_BITS);
+    wake_children(0, threads);
     work(task, 0);
-    const int taken = helpers - atomic_exchange(&seats, 0);
-    if (spin_until(&finished, taken)) return;
-    pthread_mutex_lock(&lock);
-    caller_sleeps = 1;
-    while (finished < taken) pthread_cond_wait(&seat_finished, &lock);
-    caller_sleeps = 0;
-    pthread_mutex_unlock(&lock);
+    const int joined = tk_exchange(&gate.value, 0) & FIELD;
+    while (!all_have_finished(0, joined)) wait_for(all_have_finished, 0, joined);
 }
 
-void tk_workers_forget(void) {
-    pthread_mutex_init(&lock, NULL);
-    pthread_cond_init(&seats_offered, NULL);
-    pthread_cond_init(&seat_finished, NULL);
-    workers = 0;
-    seats = 0;
-    sleepers = 0;
-    caller_sleeps = 0;
-}
-
-static void *wait_at(void *gate) {
-    pthread_mutex_lock(gate);
-    pthread_mutex_unlock(gate);
-    return NULL;
-}
-
-int tk_can_create_threads(int count) {
-    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
-    pthread_t threads[1024];
-    int made = 0;
-    pthread_mutex_lock(&gate);
-    while (made < count && made < 1024 && !pthread_create(&threads[made], NULL, wait_at, &gate)) made++;
-    pthread_mutex_unlock(&gate);
-    for (int i = 0; i < made; i++) pthread_join(threads[i], NULL);
-    return made == count;
+void tk_pool_forget(void) {
+    requested_workers = 0;
+    tk_exchange(&last_worker, 0);
+    tk_exchange(&gate.value, 0);
+    for (int thread = 0; thread < TK_MAX_THREADS; thread++) tk_exchange(&asleep[thread].value, 0);
 }

@@ -24,6 +24,16 @@ def work():
 def threads():
     return len(os.listdir("/proc/self/task"))
 
+def reaches(count):
+    # Whether the process comes to have that many threads. No op waits for its workers to start.
+    for _ in range(2000):
+        if threads() == count:
+            time.sleep(0.05)
+            if threads() == count:
+                return True
+        time.sleep(0.01)
+    return False
+
 def in_child(f):
     import signal, traceback
     pid = os.fork()

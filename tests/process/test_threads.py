@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import platform
 import sys
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_importing_and_small_ops_leave_the_process_as_it_was():
         tk.image.resize_bilinear(image[:32, :32], (64, 64))
         assert (dict(os.environ), threads()) == before
         work()
-        assert (dict(os.environ), threads()) == (before[0], before[1] + 3)
+        assert dict(os.environ) == before[0] and reaches(before[1] + 3)
         assert np.float32(1e-40) * np.float32(1) != 0
     """
     assert run_python(script) == ""
@@ -98,7 +99,7 @@ def test_omp_proc_bind_pins_neither_the_importer_nor_the_count():
         cores = os.sched_getaffinity(0)
         import tensorkit as tk
         assert os.sched_getaffinity(0) == cores
-        assert tk.get_num_threads() == min(len(cores), tk.cgroups.cpu_quota() or 256)
+        assert tk.get_num_threads() == min(len(cores), tk.system.cgroups.cpu_quota() or 256)
     """
     run_python(script, OMP_PROC_BIND="true")
 
@@ -111,7 +112,7 @@ def test_a_chosen_count_overrides_omp_num_threads():
         assert (tk.get_num_threads(), threads()) == (1, 1)
         tk.set_num_threads(3)
         work()
-        assert (tk.get_num_threads(), threads()) == (3, 3)
+        assert tk.get_num_threads() == 3 and reaches(3)
     """
     run_python(script, OMP_NUM_THREADS="1")
 
@@ -125,7 +126,7 @@ def test_threadpoolctl_limits_even_the_first_op():
             work()
             assert (tk.get_num_threads(), threads()) == (1, 1)
         work()
-        assert (tk.get_num_threads(), threads()) == (4, 4)
+        assert tk.get_num_threads() == 4 and reaches(4)
     """
     run_python(script, TENSORKIT_NUM_THREADS="4")
 
@@ -195,12 +196,14 @@ def test_many_callers_share_the_helpers():
                 with turn:
                     work()
             together.wait()
-            return threads()
+            settled = reaches(1 + 8 + 3)
+            together.wait()
+            return settled
         turn = threading.Lock()
         with ThreadPoolExecutor(8) as pool:
-            print(max(pool.map(call, range(8))))
+            assert all(pool.map(call, range(8)))
     """
-    assert 1 + 8 + 3 <= int(run_python(script)) <= 1 + 8 + 2 * 3
+    run_python(script)
 
 
 @linux
@@ -214,6 +217,7 @@ def test_a_process_that_cannot_create_threads_still_computes():
         resource.setrlimit(resource.RLIMIT_AS, (size + (24 << 20), -1))  # room for a few stacks
         tk.set_num_threads(200)
         work()
+        time.sleep(0.5)
         work()
         print(threads())
     """
@@ -245,12 +249,68 @@ def test_idle_threads_use_no_cpu():
     assert float(run_python(script)) < 0.01
 
 
+@linux
+def test_the_caller_does_not_wait_for_a_worker_that_gets_no_core():
+    """A tracer holds the worker still, as a busy scheduler would."""
+    script = """
+        import ctypes, signal
+        import tensorkit as tk
+        tk.set_num_threads(2)
+        work()
+        assert reaches(2)
+        (worker,) = {int(task) for task in os.listdir("/proc/self/task")} - {os.getpid()}
+        libc, (stopped, tell) = ctypes.CDLL(None), os.pipe()
+        PR_SET_PTRACER, PTRACE_SEIZE, PTRACE_INTERRUPT, ANY_THREAD = 0x59616D61, 0x4206, 0x4207, 0x40000000
+        libc.prctl(PR_SET_PTRACER, ctypes.c_ulong(-1), 0, 0, 0)
+        tracer = os.fork()
+        if not tracer:
+            held = not any(libc.ptrace(request, worker, 0, 0) for request in (PTRACE_SEIZE, PTRACE_INTERRUPT))
+            if held:
+                os.waitpid(worker, ANY_THREAD)
+            os.write(tell, b"y" if held else b"n")
+            time.sleep(60)
+            os._exit(0)
+        try:
+            if os.read(stopped, 1) == b"y":
+                for _ in range(20):
+                    work()
+                assert os.waitpid(tracer, os.WNOHANG) == (0, 0), "the ops waited for the worker"
+                print("ran")
+        finally:
+            os.kill(tracer, signal.SIGKILL)
+    """
+    if run_python(script) != "ran":
+        pytest.skip("this system does not let a process trace its parent")
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or platform.machine() != "x86_64", reason="sets MXCSR through glibc"
+)
+def test_workers_take_the_callers_floating_point_mode():
+    script = """
+        import ctypes
+        import tensorkit as tk
+        tk.set_num_threads(3)
+        x = tk.tensor(np.full(3_000_000, 1e-39, np.float32))
+        x * 2
+        assert reaches(3)
+        libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(environment)
+        for flush in (0x8040, 0):  # flush to zero, and denormals are zero
+            environment[7] = environment[7] & ~0x8040 | flush
+            libm.fesetenv(environment)
+            for _ in range(20):
+                assert np.count_nonzero((x * 2).numpy().view(np.int32)) == (0 if flush else x.size)
+    """
+    run_python(script, TENSORKIT_BACKEND="cpu")
+
+
 @posix
 def test_op_fork_op_keeps_threads_in_parent_child_and_grandchild():
     script = """
         def child():
             work()
-            assert sys.platform != "linux" or threads() == 3
+            assert sys.platform != "linux" or reaches(3)
         work()
         in_child(child)
         work()

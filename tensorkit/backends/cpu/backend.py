@@ -27,7 +27,7 @@ class CpuBackend(Backend):
     def describe(self) -> dict[str, Any]:
         return {
             "instruction set": f"{instruction_set.isa} (of {', '.join(instruction_set.ISAS)})",
-            "threads": f"{native.get_num_threads()} ({native.threading()})",
+            "threads": f"{native.get_num_threads()} ({'openmp' if native.HAS_OPENMP else 'plain threads'})",
         }
 
 
