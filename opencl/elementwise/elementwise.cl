@@ -1,12 +1,10 @@
-/* The rows of tensorkit/geometry/elementwise.py. An item does four neighbouring elements.
+/* The rows of tensorkit/geometry/op_table.py. An item does four neighbouring elements.
  *
  * CASES is the body of a switch over some rows, which work on float4 if FLOATS and else on long4.
  * Buffers are padded to 16 bytes, so the last item may read and write a whole aligned vector. */
 #include "shared/elements.cl"
 
 #pragma OPENCL FP_CONTRACT OFF
-
-enum { CONTIGUOUS, ONE_VALUE, ALIGNED_RUNS, REPEATED, SCATTERED };
 
 #if FLOATS
 typedef float4 T;
@@ -24,10 +22,23 @@ INLINE T floor_mod(T a, T b) {
     return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+/* PoCL 3's vector forms of these are wrong in every lane when one lane is huge. */
+#define EACH_LANE(function, v) (T)(function((v).x), function((v).y), function((v).z), function((v).w))
+INLINE T sin_of_lanes(T a) { return EACH_LANE(sin, a); }
+INLINE T cos_of_lanes(T a) { return EACH_LANE(cos, a); }
+INLINE T tan_of_lanes(T a) { return EACH_LANE(tan, a); }
+#undef sin
+#undef cos
+#undef tan
+#define sin sin_of_lanes
+#define cos cos_of_lanes
+#define tan tan_of_lanes
+
 /* floor(a / b) would be one too high where the quotient rounds up to a whole number. */
 INLINE T floor_div(T a, T b) {
-    const T rest = fmod(a, b);
-    return b == 0 ? a / b : rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? (T)1 : (T)0);
+    const T rest = fmod(a, b), whole = a - rest;
+    const T ratio = (T)(divide(whole.x, b.x), divide(whole.y, b.y), divide(whole.z, b.z), divide(whole.w, b.w));
+    return b == 0 ? a / b : rint(ratio) - (rest != 0 && (rest < 0) != (b < 0) ? (T)1 : (T)0);
 }
 
 INLINE float value_at(global const void *x, index_t i, int type) {
@@ -53,8 +64,10 @@ INLINE T floor_div(T a, T b) {
 
 INLINE T power(T a, T b) {
     T result = b >= 0 || a == 1 || a == -1 ? (T)1 : (T)0;
-    for (b = b < 0 ? b & 1 : b; (b.x | b.y | b.z | b.w) != 0; b >>= 1, a = WRAP(a, *, a))
+    for (b = b < 0 ? b & 1 : b; (b.x | b.y | b.z | b.w) != 0; b >>= 1) {
         result = (b & 1) != 0 ? WRAP(result, *, a) : result;
+        a = WRAP(a, *, a);
+    }
     return result;
 }
 #endif
@@ -75,45 +88,60 @@ INLINE T vector_at(global const void *x, index_t q, int type, index_t left) {
 /* Floats drop their fraction and saturate, and integers wrap. */
 INLINE void put_vector(global void *out, index_t q, T v, int type, index_t left) {
 #if FLOATS
-#define NARROW(to) PASTE(PASTE(convert_, to), _sat)(v != v ? (T)0 : v)
+#define NARROW(to, v) PASTE(PASTE(convert_, to), _sat)(v != v ? (T)0 : v)
 #else
-#define NARROW(to) PASTE(convert_, to)(v)
+#define NARROW(to, v) PASTE(convert_, to)(v)
 #endif
     switch (type) {
     case F32: AS(float4, out)[q] = convert_float4(v); break;
-    case U8: AS(uchar4, out)[q] = NARROW(uchar4); break;
-    case U16: AS(ushort4, out)[q] = NARROW(ushort4); break;
-    case I32: AS(int4, out)[q] = NARROW(int4); break;
+    case U8: AS(uchar4, out)[q] = NARROW(uchar4, v); break;
+    case U16: AS(ushort4, out)[q] = NARROW(ushort4, v); break;
+    case I32: AS(int4, out)[q] = NARROW(int4, v); break;
     case BOOL: AS(char4, out)[q] = convert_char4(v != 0) & (char)1; break;
-    case I16: AS(short4, out)[q] = NARROW(short4); break;
+    case I16: AS(short4, out)[q] = NARROW(short4, v); break;
     default:
-        AS(long2, out)[2 * q] = NARROW(long4).lo;
-        if (left > 2) AS(long2, out)[2 * q + 1] = NARROW(long4).hi;
+        AS(long2, out)[2 * q] = NARROW(long4, v).lo;
+        if (left > 2) AS(long2, out)[2 * q + 1] = NARROW(long4, v).hi;
     }
 }
 
-INLINE T operand(global const void *x, int type, int form, index_t q, index4 at, index_t left) {
-    if (form == CONTIGUOUS || form == ALIGNED_RUNS) return vector_at(x, form == CONTIGUOUS ? q : at.x / 4, type, left);
-    if (form != SCATTERED) return (T)value_at(x, at.x, type);
-    return (T)(value_at(x, at.x, type), value_at(x, at.y, type), value_at(x, at.z, type), value_at(x, at.w, type));
+/* The dtype of an operand, and how it gives four neighbouring elements of the output. */
+typedef struct {
+    int type, form;
+} Operand;
+
+/* `at` has the offsets of those elements, as far as the form needs them. */
+INLINE T load(global const void *x, Operand operand, index_t q, index4 at, index_t left) {
+    const int type = operand.type, form = operand.form;
+    if (form == CONTIGUOUS || form == ALIGNED_RUNS)
+        return vector_at(x, form == CONTIGUOUS ? q : at.s0 / 4, type, left);
+    if (form != SCATTERED)
+        return (T)value_at(x, at.s0, type);
+    return (T)(value_at(x, at.s0, type), value_at(x, at.s1, type), value_at(x, at.s2, type), value_at(x, at.s3, type));
 }
 
-/* `types` are the three operands' and the output's. The last of `forms` is the highest of the others. */
-kernel void map(global void *restrict out, global const void *restrict x, global const void *restrict y,
-                global const void *restrict z, global const long2 *restrict axes, index_t count, int rank, int op,
-                int operands, int4 types, int4 forms) {
+/* A cast has no case: it keeps its operand. */
+INLINE T apply(int op, T a, T b, T c) {
+    switch (op) { CASES }
+    return a;
+}
+
+kernel void map(global void *restrict out, global const void *restrict a, global const void *restrict b,
+                global const void *restrict c, global const long2 *restrict axes, index_t count, int rank, int op,
+                int operands, Operand of_a, Operand of_b, Operand of_c, int hardest_form, int out_type) {
     const index_t q = get_global_id(0), left = count - 4 * q;
-    if (left <= 0) return;
-    index4 first = 0, second = 0, third = 0, fourth = 0;
-    if (forms.w > ONE_VALUE) first = offsets_of(4 * q, axes, rank);
-    if (forms.w == SCATTERED) {
+    if (left <= 0)
+        return;
+    index4 first = 0, second = 0, third = 0, fourth = 0; /* each element's offsets in the operands */
+    if (hardest_form > ONE_VALUE)
+        first = offsets_of(4 * q, axes, rank);
+    if (hardest_form == SCATTERED) {
         second = offsets_of(min(4 * q + 1, count - 1), axes, rank);
         third = offsets_of(min(4 * q + 2, count - 1), axes, rank);
         fourth = offsets_of(min(4 * q + 3, count - 1), axes, rank);
     }
-#define OPERAND(p, k) operand(p, types.k, forms.k, q, (index4)(first.k, second.k, third.k, fourth.k), left)
-    const T a = OPERAND(x, s0), b = operands > 1 ? OPERAND(y, s1) : (T)0, c = operands > 2 ? OPERAND(z, s2) : (T)0;
-    T result = a;
-    switch (op) { CASES }
-    put_vector(out, q, result, types.w, left);
+    const T x = load(a, of_a, q, (index4)(first.s0, second.s0, third.s0, fourth.s0), left);
+    const T y = operands > 1 ? load(b, of_b, q, (index4)(first.s1, second.s1, third.s1, fourth.s1), left) : (T)0;
+    const T z = operands > 2 ? load(c, of_c, q, (index4)(first.s2, second.s2, third.s2, fourth.s2), left) : (T)0;
+    put_vector(out, q, apply(op, x, y, z), out_type, left);
 }

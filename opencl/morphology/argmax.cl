@@ -1,9 +1,9 @@
 /* The exact rules of a sliding maximum. Integer pixels go through float, which holds their sums.
- * With WINNERS the result is the winning tap's index: the first NaN, or else the first maximum. */
+ * With ARGMAX the result is a tap's index: the first NaN, or else the first maximum. */
 
 typedef struct {
     V best;
-    Ints winner;
+    Ints argmax;
 } State;
 
 INLINE State begin(void) {
@@ -12,16 +12,16 @@ INLINE State begin(void) {
 }
 
 /* A filter entry of -inf hides any value. */
-INLINE V raised(V value, V entry) {
+INLINE V add_filter(V value, V entry) {
     return entry == (V)-INFINITY ? entry : value + entry;
 }
 
-INLINE void compete(State *state, V value, int tap) {
-    const Ints wins = !(value <= state->best) & (state->best == state->best);
-    state->best = wins ? value : state->best;
-    state->winner = wins ? (Ints)tap : state->winner;
+INLINE void update_max(State *state, V value, int tap) {
+    const Ints is_larger = !(value <= state->best) & (state->best == state->best);
+    state->best = is_larger ? value : state->best;
+    state->argmax = is_larger ? (Ints)tap : state->argmax;
 }
 
 INLINE VECTOR(OUT) result_of(State state) {
-    return WINNERS ? CONVERT(OUT)(state.winner) : TO_PIXELS(OUT, SUFFIX)(state.best);
+    return ARGMAX ? CONVERT(OUT)(state.argmax) : TO_PIXELS(OUT, SUFFIX)(state.best);
 }

@@ -21,19 +21,20 @@ kernel void double_spans(global T *levels, global const T *x, index_t count, ind
 /* A chord is its row, its first column and the one after its last, from the pixel. */
 kernel void chords(global T *restrict out, global const T *restrict x, global const T *restrict levels,
                    global const int4 *restrict table, index_t count, Divisor channels, Divisor width,
-                   Divisor height, int chord_count, int minimum, T loser) {
+                   Divisor height, int chord_count, int minimum, T padding_value) {
     const index_t i = get_global_id(0), pixel = value_of(channels), pitch = value_of(width) * pixel;
     if (i >= count)
         return;
     index_t rest = quotient(i, channels);
-    const int column = peel(&rest, width), row = peel(&rest, height);
-    T result = loser;
+    const int column = divmod(&rest, width), row = divmod(&rest, height);
+    T result = padding_value;
     for (int c = 0; c < chord_count; c++) {
         const int4 chord = table[c];
-        const int first = max(chord.y, -column), end = min(chord.z, (int)value_of(width) - column);
-        if (first < end && row + chord.x >= 0 && row + chord.x < value_of(height)) {
+        const int down = chord.s0, left = chord.s1, right = chord.s2;
+        const int first = max(left, -column), end = min(right, (int)value_of(width) - column);
+        if (first < end && row + down >= 0 && row + down < value_of(height)) {
             const int k = 31 - clz(end - first);
-            global const T *spans = level_of(x, levels, count, k) + (i + chord.x * pitch);
+            global const T *spans = level_of(x, levels, count, k) + (i + down * pitch);
             result = best(result, best(spans[first * pixel], spans[(end - (1 << k)) * pixel], minimum), minimum);
         }
     }

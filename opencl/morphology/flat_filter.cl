@@ -2,7 +2,7 @@
  *
  * The host must not wait for the answer. So this copies the filter and appends 1 if every entry is
  * the same finite value, or else 0. The kernels of both cases are then launched, each with a
- * `gate`: the place of that flag (0 for no gate) and the value at which it should run. */
+ * Gate on that flag. */
 
 kernel void classify(global T *restrict out, global const T *restrict filter, int count) {
     local int uneven[GROUP];

@@ -5,17 +5,17 @@
  * about three comparisons each plus one pass over the window (van Herk; Gil and Werman).
  *
  * A row is taken as width * channels elements, of which a tile reads COLUMNS and writes
- * `tile_width`. An item has a Quad, four elements side by side, in 8 rows. Integers (BITS is 8 or
+ * `tile_width`. An item has a Quad, four elements side by side, in ROWS rows. Integers (BITS is 8 or
  * 16) are held two to a Word: neighbours in a row on the way down, and in a column on the way across.
- * Every window must touch the image. Then repeating its first and last rows is the same as padding. */
+ * Every window must touch the image. Then repeating its first and last rows is the same as padding.
+ * Along a row it makes RUN results at a time. */
 
-#define COLUMNS 256
+#include "shared/gate.cl"
+
 #define QUADS (COLUMNS / 4) /* the items of a group */
-#define RUN 7       /* results at a time along a row; an odd number avoids bank conflicts */
-#define MAX_RUNS 36 /* in a row of a tile */
-#define MAX_CHANNELS 16
+#define MAX_RUNS (COLUMNS / RUN) /* in a row of a tile */
 #define PER_WORD (BITS == 32 ? 1 : 2)
-#define WORD_ROWS (8 / PER_WORD)
+#define WORD_ROWS (ROWS / PER_WORD)
 #define TURNS ((WORD_ROWS * MAX_RUNS + QUADS - 1) / QUADS)
 
 /* Four elements as they lie in memory. Integers stay packed, or the compiler would take them apart. */
@@ -57,7 +57,7 @@ INLINE Quad best_quad(Quad a, Quad b) {
 INLINE Quad quad_of(Elements e) { return e; }
 INLINE Words words_of(const Quad *rows) { return rows[0]; }
 INLINE Elements elements_of(Words w, int row) { return w; }
-INLINE Elements raised(Elements e, T offset) { return e + offset; }
+INLINE Elements add_offset(Elements e, T offset) { return e + offset; }
 #else
 typedef uint Word;
 typedef uint4 Words;
@@ -114,70 +114,91 @@ INLINE Elements elements_of(Words w, int row) {
 #endif
 }
 
-INLINE Elements raised(Elements e, T offset) { return PACKED(add_sat(APART(e), (Four)offset)); }
+INLINE Elements add_offset(Elements e, T offset) { return PACKED(add_sat(APART(e), (Four)offset)); }
 #endif
 
-/* results[r] = the best of READ(r) to READ(r + taps - 1), for r below n. What all of them share is
- * read `batch` at a time. */
-#define SLIDE(Type, best, READ, results, n, taps, batch)                                          \
-    if (taps < n) {                                                                               \
-        UNROLLED for (int r = 0; r < n; r++) results[r] = READ(r);                                \
-        ROLLED for (int t = 1; t < taps; t++)                                                     \
-            UNROLLED for (int r = 0; r < n; r++) results[r] = best(results[r], READ(r + t));      \
-    } else {                                                                                      \
-        Type after[n];                                                                            \
-        UNROLLED for (int r = 0; r < n; r++) results[r] = READ(r), after[r] = READ(taps - 1 + r); \
-        Type shared = after[0];                                                                   \
-        int t = n;                                                                                \
-        ROLLED for (; t + batch <= taps; t += batch)                                              \
-            UNROLLED for (int r = 0; r < batch; r++) shared = best(shared, READ(t + r));          \
-        ROLLED for (; t < taps - 1; t += 2) shared = best(shared, best(READ(t), READ(t + 1)));    \
-        UNROLLED for (int r = n - 1; r >= 0; r--) results[r] = shared = best(shared, results[r]); \
-        UNROLLED for (int r = 1; r < n; r++) {                                                    \
-            after[r] = r > 1 ? best(after[r - 1], after[r]) : after[r];                           \
-            results[r] = best(results[r], after[r]);                                              \
-        }                                                                                         \
-    }
+/* An item's four columns of the image. The faster ways to read them need more of the tile. */
+enum { UNALIGNED, ALIGNED, ALIGNED_AND_INSIDE };
 
-/* `sizes` are the height and the row length of the input, then of the output. `before` is the
- * padding in rows and in elements. `gate` is explained in flat_filter.cl. */
-kernel void flat(global T *restrict out, global const T *restrict x, global const T *restrict offset,
-                 int4 sizes, int2 taps, int2 before, Divisor channels, Divisor runs, int tile_width,
-                 Divisor tiles_across, Divisor tiles_down, int2 gate) {
+typedef struct {
+    int how;
+    global const T *pixels;
+    int top, last_row, length;
+    int4 columns; /* an aligned read needs only the first */
+} Columns;
+
+INLINE Quad read_quad(const Columns *c, int r) {
+    if (c->how == ALIGNED_AND_INSIDE) {
+        global const T *first = c->pixels + ((index_t)c->top * c->length + c->columns.s0);
+        return quad_of(((global const Elements *)first)[r * (c->length >> 2)]);
+    }
+    const index_t row = (index_t)clamp(c->top + r, 0, c->last_row) * c->length;
+    if (c->how == ALIGNED)
+        return quad_of(*(global const Elements *)(c->pixels + (row + c->columns.s0)));
+    return quad_of(PACKED((Four)(c->pixels[row + c->columns.s0], c->pixels[row + c->columns.s1],
+                                 c->pixels[row + c->columns.s2], c->pixels[row + c->columns.s3])));
+}
+
+#define SLIDE slide_down
+#define VALUE Quad
+#define SOURCE const Columns *
+#define READ read_quad
+#define BEST best_quad
+#define RESULTS ROWS
+#define BATCH 6
+#include "morphology/slide.cl"
+
+/* One channel of a row of the tile. */
+typedef struct {
+    local const Word *first;
+    int step;
+} Row;
+
+INLINE Word read_word(const Row *row, int r) { return row->first[r * row->step]; }
+
+#define SLIDE slide_across
+#define VALUE Word
+#define SOURCE const Row *
+#define READ read_word
+#define BEST best
+#define RESULTS RUN
+#define BATCH 4
+#include "morphology/slide.cl"
+
+/* Along x, the sizes and the padding `before` count elements, and `taps` pixels. */
+kernel void flat(global T *restrict out, global const T *restrict x, global const T *restrict offset, Axes2 size,
+                 Axes2 out_size, Axes2 taps, Axes2 before, Divisor channels, Divisor runs, int tile_width,
+                 Divisor tiles_across, Divisor tiles_down, Gate gate) {
     local Words tile[WORD_ROWS * QUADS + RUN * MAX_CHANNELS / 4]; /* a row's last run reads past its end */
     /* Each step asks, because PoCL miscompiles a return that skips the barriers. */
-    const bool wanted = !gate.x || offset[gate.x] == gate.y;
+    const bool wanted = IS_OPEN(gate, offset);
     const int quad = get_local_id(0);
     index_t image = get_group_id(0);
-    const int left = peel(&image, tiles_across) * tile_width;
-    const int top = peel(&image, tiles_down) * 8;
+    const int left = divmod(&image, tiles_across) * tile_width;
+    const int top = divmod(&image, tiles_down) * ROWS;
     local Words *mine = tile + quad;
 
-    const int slack = (left - before.y) & 3; /* the tile starts this much early, to align its reads */
-    const int4 columns = left - before.y - slack + quad * 4 + (int4)(0, 1, 2, 3);
-    const int length = sizes.y, upper = top - before.x, last_row = sizes.x - 1;
-    global const T *pixels = x + image * sizes.x * length;
-    Quad down[8];
-#define ROW(r) ((index_t)clamp(upper + (r), 0, last_row) * length)
-    const int column = clamp(columns.x, 0, max(length - 4, 0));
+    const int slack = (left - before.x) & 3; /* the tile starts this much early, to align its reads */
+    const int4 columns = left - before.x - slack + quad * 4 + (int4)(0, 1, 2, 3);
+    const int length = size.x, upper = top - before.y, last_row = size.y - 1;
+    global const T *pixels = x + image * size.y * length;
+    const int4 aligned = clamp(columns.s0, 0, max(length - 4, 0));
+    Quad down[ROWS];
     if (!wanted) {
-        UNROLLED for (int r = 0; r < 8; r++)
+        UNROLLED for (int r = 0; r < ROWS; r++)
             down[r] = 0;
-    } else if (length % 4 == 0 && upper >= 0 && upper + taps.x + 6 <= last_row) {
-        global const T *first = pixels + ((index_t)upper * length + column);
-#define READ_INSIDE(r) quad_of(((global const Elements *)first)[(r) * (length >> 2)])
-        SLIDE(Quad, best_quad, READ_INSIDE, down, 8, taps.x, 6)
+    } else if (length % 4 == 0 && upper >= 0 && upper + taps.y + ROWS - 2 <= last_row) {
+        const Columns source = {ALIGNED_AND_INSIDE, pixels, upper, last_row, length, aligned};
+        slide_down(down, &source, taps.y);
     } else if (length % 4 == 0) {
-#define READ_ALIGNED(r) quad_of(*(global const Elements *)(pixels + (ROW(r) + column)))
-        SLIDE(Quad, best_quad, READ_ALIGNED, down, 8, taps.x, 6)
+        const Columns source = {ALIGNED, pixels, upper, last_row, length, aligned};
+        slide_down(down, &source, taps.y);
     } else {
-        const int4 at = clamp(columns, (int4)0, (int4)(length - 1));
-#define ONE(r, which) pixels[ROW(r) + at.which]
-#define READ_APART(r) quad_of(PACKED((Four)(ONE(r, x), ONE(r, y), ONE(r, z), ONE(r, w))))
-        SLIDE(Quad, best_quad, READ_APART, down, 8, taps.x, 6)
+        const Columns source = {UNALIGNED, pixels, upper, last_row, length, clamp(columns, (int4)0, (int4)(length - 1))};
+        slide_down(down, &source, taps.y);
     }
     const int4 inside = (columns >= 0) & (columns < length);
-    UNROLLED for (int r = 0; r < 8; r += PER_WORD)
+    UNROLLED for (int r = 0; r < ROWS; r += PER_WORD)
         mine[r / PER_WORD * QUADS] = inside ? words_of(down + r) : (Words)NEUTRAL;
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -186,13 +207,12 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
     Word across[TURNS][RUN];
     int starts[TURNS];
     UNROLLED for (int turn = 0; turn < TURNS; turn++) {
-        index_t row = turn * QUADS + quad, run = peel(&row, runs);
-        const int channel = CHANNELS == 1 ? 0 : peel(&run, channels);
+        index_t row = turn * QUADS + quad, run = divmod(&row, runs);
+        const int channel = CHANNELS == 1 ? 0 : divmod(&run, channels);
         starts[turn] = row * COLUMNS + run * RUN * step + channel;
         if (wanted && row < WORD_ROWS) {
-            local const Word *first = words + starts[turn] + slack;
-#define READ_WORD(r) first[(r) * step]
-            SLIDE(Word, best, READ_WORD, across[turn], RUN, taps.y, 4)
+            const Row source = {words + starts[turn] + slack, step};
+            slide_across(across[turn], &source, taps.x);
         }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -202,18 +222,18 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
                 words[starts[turn] + r * step] = across[turn][r];
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const int room = wanted && quad * 4 < tile_width ? sizes.w - (left + quad * 4) : 0;
-    const int rows = room > 0 ? min(8, sizes.z - top) : 0;
+    const int room = wanted && quad * 4 < tile_width ? out_size.x - (left + quad * 4) : 0;
+    const int rows = room > 0 ? min(ROWS, out_size.y - top) : 0;
     const T added = offset[0];
-    global T *target = out + ((image * sizes.z + top) * sizes.w + left + quad * 4);
-    if (added == 0 && sizes.w % 4 == 0 && rows == 8) {
+    global T *target = out + ((image * out_size.y + top) * out_size.x + left + quad * 4);
+    if (added == 0 && out_size.x % 4 == 0 && rows == ROWS) {
         global Elements *quads = (global Elements *)target;
-        UNROLLED for (int r = 0; r < 8; r++)
-            quads[r * (sizes.w >> 2)] = elements_of(mine[r / PER_WORD * QUADS], r % PER_WORD);
+        UNROLLED for (int r = 0; r < ROWS; r++)
+            quads[r * (out_size.x >> 2)] = elements_of(mine[r / PER_WORD * QUADS], r % PER_WORD);
     } else {
-        for (int r = 0; r < rows; r++, target += sizes.w) {
+        for (int r = 0; r < rows; r++, target += out_size.x) {
             const Elements e = elements_of(mine[r / PER_WORD * QUADS], r % PER_WORD);
-            const Four four = APART(added == 0 ? e : raised(e, added));
+            const Four four = APART(added == 0 ? e : add_offset(e, added));
             target[0] = four.x;
             if (room > 1)
                 target[1] = four.y;

@@ -1,22 +1,27 @@
-/* The gradient of a sliding maximum, as a gather: an input takes dy from each window that it won. */
+/* The gradient of a sliding maximum, as a gather: an input takes dy from each window whose argmax it is. */
 
 #include "shared/tap.cl"
 
-typedef V State;
+typedef struct {
+    V sum, lost;
+} State;
 
 INLINE State begin(void) {
-    return 0;
+    const State state = {(V)0, (V)0};
+    return state;
 }
 
-INLINE void visit(State *sum, V dy, global const EXTRA *winners, Tap tap) {
-    /* No winner has the index INT_MAX, unless it is an int that stands for none. */
-    const Ints won = CONVERT(int)(LOAD(EXTRA, winners + tap.at)) == (Ints)(tap.live ? tap.index : INT_MAX);
-    if (sizeof(EXTRA) == 1 || tap.live)
-        *sum = won ? *sum + dy : *sum;
+INLINE void visit(State *state, V dy, global const EXTRA *argmax, const Tap *tap) {
+    /* No byte equals INT_MAX, which saves those a branch. */
+    const Ints chosen = CONVERT(int)(LOAD(EXTRA, argmax + tap->at)) == (Ints)(tap->live ? tap->index : INT_MAX);
+    if (!RUN_X)
+        add_compensated(&state->sum, &state->lost, chosen ? dy : (V)0);
+    else if (sizeof(EXTRA) == 1 || tap->live)
+        state->sum = chosen ? state->sum + dy : state->sum;
 }
 
-INLINE V finish(State sum, int taps) {
-    return sum;
+INLINE V finish(State state, int taps) {
+    return state.sum;
 }
 
 #include "shared/walk.cl"

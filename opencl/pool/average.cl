@@ -12,12 +12,12 @@ INLINE State begin(void) {
     return state;
 }
 
-INLINE void visit(State *state, V value, global const float *shares, Tap tap) {
+INLINE void visit(State *state, V value, global const float *shares, const Tap *tap) {
     if (ADJOINT)
-        value *= shares[tap.place.x] * shares[tap.sizes.x + tap.place.y] *
-                 shares[tap.sizes.x + tap.sizes.y + tap.place.z];
+        value *= shares[tap->place.z] * shares[tap->size.z + tap->place.y] *
+                 shares[tap->size.z + tap->size.y + tap->place.x];
     if (RUN_X)
-        state->sum += tap.live ? value : (V)0;
+        state->sum += tap->live ? value : (V)0;
     else
         add_compensated(&state->sum, &state->lost, value);
 }

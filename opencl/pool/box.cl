@@ -11,15 +11,15 @@
 
 /* What an item reads of one plane, with zeros for the padding. `corner` is its offset in plane 0. */
 INLINE void read_plane(V (*values)[TAPS_X], global const T *source, index_t corner, int plane, int upper,
-                       int left, int3 sizes, index_t channels) {
-    const index_t pitch = sizes.z * channels;
-    const bool exists = (uint)plane < (uint)sizes.x;
-    const index_t first = corner + (exists ? plane : 0) * pitch * sizes.y;
+                       int left, Axes3 size, index_t channels) {
+    const index_t pitch = size.x * channels;
+    const bool exists = (uint)plane < (uint)size.z;
+    const index_t first = corner + (exists ? plane : 0) * pitch * size.y;
     UNROLLED for (int j = 0; j < SPAN; j++) {
-        const bool row_inside = exists & ((uint)(upper + j) < (uint)sizes.y);
+        const bool row_inside = exists & ((uint)(upper + j) < (uint)size.y);
         global const T *row = source + (first + j * pitch);
         UNROLLED for (int k = 0; k < TAPS_X; k++) {
-            const bool inside = row_inside & ((uint)(left + k) < (uint)sizes.z);
+            const bool inside = row_inside & ((uint)(left + k) < (uint)size.x);
             values[j][k] = inside ? LOAD_FLOATS(T, row + k * channels) : (V)0;
         }
     }
@@ -27,23 +27,23 @@ INLINE void read_plane(V (*values)[TAPS_X], global const T *source, index_t corn
 
 kernel void box(global float *restrict out, global const T *restrict source, global const float *restrict shares,
                 index_t count, Divisor chunks, Divisor width, Divisor blocks, Divisor slabs, int slab, int depth,
-                int height, int3 sizes, int3 before) {
+                int height, Axes3 size, Axes3 before) {
     index_t image = get_global_id(0);
     if (image >= count)
         return;
     const index_t channels = CHANNELS ? CHANNELS : value_of(chunks) * LANES;
-    const int channel = CHANNELS == LANES ? 0 : peel(&image, chunks) * LANES, x = peel(&image, width);
-    const int top = peel(&image, blocks) * ROWS, front = peel(&image, slabs) * slab;
-    const index_t pitch = sizes.z * channels, out_pitch = value_of(width) * channels;
-    const int left = x - before.z, upper = top - before.y;
+    const int channel = CHANNELS == LANES ? 0 : divmod(&image, chunks) * LANES, x = divmod(&image, width);
+    const int top = divmod(&image, blocks) * ROWS, front = divmod(&image, slabs) * slab;
+    const index_t pitch = size.x * channels, out_pitch = value_of(width) * channels;
+    const int left = x - before.x, upper = top - before.y;
 
-    global const float *down = shares + (ADJOINT ? sizes.x : depth), *across = down + (ADJOINT ? sizes.y : height);
+    global const float *down = shares + (ADJOINT ? size.z : depth), *across = down + (ADJOINT ? size.y : height);
     float column_weights[TAPS_X], row_weights[SPAN], areas[ROWS];
     if (ADJOINT) {
         UNROLLED for (int k = 0; k < TAPS_X; k++)
-            column_weights[k] = across[clamp(left + k, 0, sizes.z - 1)];
+            column_weights[k] = across[clamp(left + k, 0, size.x - 1)];
         UNROLLED for (int j = 0; j < SPAN; j++)
-            row_weights[j] = down[clamp(upper + j, 0, sizes.y - 1)];
+            row_weights[j] = down[clamp(upper + j, 0, size.y - 1)];
     } else {
         UNROLLED for (int r = 0; r < ROWS; r++)
             areas[r] = down[min(top + r, height - 1)] * across[x];
@@ -54,12 +54,12 @@ kernel void box(global float *restrict out, global const T *restrict source, glo
         UNROLLED for (int r = 0; r < ROWS; r++)
             planes[i][r] = 0;
     const int back = min(front + slab, depth);
-    const index_t corner = (image * sizes.x * sizes.y + upper) * pitch + left * channels + channel;
+    const index_t corner = (image * size.z * size.y + upper) * pitch + left * channels + channel;
     V values[SPAN][TAPS_X];
-    read_plane(values, source, corner, front - before.x, upper, left, sizes, channels);
+    read_plane(values, source, corner, front - before.z, upper, left, size, channels);
     ROLLED for (int z = front - (TAPS_Z - 1); z < back; z++) { /* z is the output that this plane completes */
-        const int plane = z + TAPS_Z - 1 - before.x;
-        const float factor = shares[ADJOINT ? clamp(plane, 0, sizes.x - 1) : max(z, 0)];
+        const int plane = z + TAPS_Z - 1 - before.z;
+        const float factor = shares[ADJOINT ? clamp(plane, 0, size.z - 1) : max(z, 0)];
         V rows[SPAN];
         UNROLLED for (int j = 0; j < SPAN; j++) {
             rows[j] = ADJOINT ? values[j][0] * column_weights[0] : values[j][0];
@@ -68,7 +68,7 @@ kernel void box(global float *restrict out, global const T *restrict source, glo
             rows[j] = ADJOINT ? rows[j] * row_weights[j] : rows[j];
         }
         /* The next plane is on its way while this one is summed and stored. */
-        read_plane(values, source, corner, z + 1 < back ? plane + 1 : -1, upper, left, sizes, channels);
+        read_plane(values, source, corner, z + 1 < back ? plane + 1 : -1, upper, left, size, channels);
         const index_t target = ((image * depth + z) * height + top) * out_pitch + x * channels + channel;
         UNROLLED for (int r = 0; r < ROWS; r++) {
             V sum = rows[r];

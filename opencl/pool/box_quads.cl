@@ -10,14 +10,14 @@ typedef PASTE(T, 4) Quad;
 
 /* The quads to the left, here and to the right, for each row of one plane. Padding gives zeros. */
 INLINE void read_plane(float4 (*values)[3], global const Quad *source, index_t corner, int plane,
-                       int upper, int quad, int3 sizes) {
-    const bool exists = (uint)plane < (uint)sizes.x;
-    const index_t first = corner + (index_t)(exists ? plane : 0) * sizes.z * sizes.y;
+                       int upper, int quad, Axes3 size) {
+    const bool exists = (uint)plane < (uint)size.z;
+    const index_t first = corner + (index_t)(exists ? plane : 0) * size.x * size.y;
     UNROLLED for (int j = 0; j < SPAN; j++) {
-        const bool row_inside = exists & ((uint)(upper + j) < (uint)sizes.y);
-        global const Quad *row = source + (first + j * sizes.z);
+        const bool row_inside = exists & ((uint)(upper + j) < (uint)size.y);
+        global const Quad *row = source + (first + j * size.x);
         UNROLLED for (int k = -1; k < 2; k++)
-            values[j][k + 1] = row_inside & ((uint)(quad + k) < (uint)sizes.z) ? convert_float4(row[k]) : (float4)0;
+            values[j][k + 1] = row_inside & ((uint)(quad + k) < (uint)size.x) ? convert_float4(row[k]) : (float4)0;
     }
 }
 
@@ -26,7 +26,10 @@ INLINE float4 sum_across(const float4 *quads, const float4 *weights) {
     float line[12];
     UNROLLED for (int k = 0; k < 3; k++) {
         const float4 q = ADJOINT ? quads[k] * weights[k] : quads[k];
-        line[4 * k] = q.x, line[4 * k + 1] = q.y, line[4 * k + 2] = q.z, line[4 * k + 3] = q.w;
+        line[4 * k] = q.x;
+        line[4 * k + 1] = q.y;
+        line[4 * k + 2] = q.z;
+        line[4 * k + 3] = q.w;
     }
     float4 sum;
     UNROLLED for (int k = 0; k < TAPS_X; k++) {
@@ -37,39 +40,39 @@ INLINE float4 sum_across(const float4 *quads, const float4 *weights) {
     return sum;
 }
 
-/* `width` and the last of `sizes` count quads. */
+/* `width` and `size.x` count quads. */
 kernel void box(global float4 *restrict out, global const T *restrict elements,
                 global const float4 *restrict shares, index_t count, Divisor width, Divisor blocks,
-                Divisor slabs, int slab, int depth, int height, int3 sizes, int2 before) {
+                Divisor slabs, int slab, int depth, int height, Axes3 size, Axes3 before) {
     index_t image = get_global_id(0);
     if (image >= count)
         return;
     global const Quad *source = (global const Quad *)elements;
-    const int quad = peel(&image, width), top = peel(&image, blocks) * ROWS, front = peel(&image, slabs) * slab;
+    const int quad = divmod(&image, width), top = divmod(&image, blocks) * ROWS, front = divmod(&image, slabs) * slab;
     const int upper = top - before.y, back = min(front + slab, depth);
 
-    global const float *through = (global const float *)(shares + (ADJOINT ? sizes.z : value_of(width)));
-    global const float *down = through + (ADJOINT ? sizes.x : depth);
+    global const float *through = (global const float *)(shares + (ADJOINT ? size.x : value_of(width)));
+    global const float *down = through + (ADJOINT ? size.z : depth);
     float4 across[3];
     float row_weights[SPAN];
     UNROLLED for (int k = 0; k < 3; k++)
-        across[k] = shares[ADJOINT ? clamp(quad + k - 1, 0, sizes.z - 1) : quad];
+        across[k] = shares[ADJOINT ? clamp(quad + k - 1, 0, size.x - 1) : quad];
     UNROLLED for (int j = 0; j < SPAN; j++)
-        row_weights[j] = down[ADJOINT ? clamp(upper + j, 0, sizes.y - 1) : min(top + j, height - 1)];
+        row_weights[j] = down[ADJOINT ? clamp(upper + j, 0, size.y - 1) : min(top + j, height - 1)];
 
     float4 planes[TAPS_Z][ROWS], values[SPAN][3];
     UNROLLED for (int i = 0; i < TAPS_Z; i++)
         UNROLLED for (int r = 0; r < ROWS; r++)
             planes[i][r] = 0;
-    const index_t corner = (image * sizes.x * sizes.y + upper) * sizes.z + quad;
-    read_plane(values, source, corner, front - before.x, upper, quad, sizes);
+    const index_t corner = (image * size.z * size.y + upper) * size.x + quad;
+    read_plane(values, source, corner, front - before.z, upper, quad, size);
     ROLLED for (int z = front - (TAPS_Z - 1); z < back; z++) {
-        const int plane = z + TAPS_Z - 1 - before.x;
-        const float factor = through[ADJOINT ? clamp(plane, 0, sizes.x - 1) : max(z, 0)];
+        const int plane = z + TAPS_Z - 1 - before.z;
+        const float factor = through[ADJOINT ? clamp(plane, 0, size.z - 1) : max(z, 0)];
         float4 rows[SPAN];
         UNROLLED for (int j = 0; j < SPAN; j++)
             rows[j] = sum_across(values[j], across) * (ADJOINT ? row_weights[j] * factor : 1);
-        read_plane(values, source, corner, z + 1 < back ? plane + 1 : -1, upper, quad, sizes);
+        read_plane(values, source, corner, z + 1 < back ? plane + 1 : -1, upper, quad, size);
         const index_t target = ((image * depth + z) * height + top) * value_of(width) + quad;
         UNROLLED for (int r = 0; r < ROWS; r++) {
             float4 sum = rows[r];

@@ -1,8 +1,8 @@
 /* Dropout's mask from Philox4x64-10 (Salmon et al., 2011), bit for bit as NumPy's Philox gives it.
- * A work item turns one counter into eight elements. */
+ * A work item turns one counter into PER_COUNTER (eight) elements. */
 
 kernel void random_mask(global uchar *out, global const long *key, index_t count, long level) {
-    const index_t first = (index_t)get_global_id(0) * 8;
+    const index_t first = (index_t)get_global_id(0) * PER_COUNTER;
     if (first >= count)
         return;
     const ulong m0 = 0xD2E7470EE14C6C93UL, m1 = 0xCA5A826395121157UL;
@@ -14,7 +14,7 @@ kernel void random_mask(global uchar *out, global const long *key, index_t count
         k1 += 0xBB67AE8584CAA73BUL;
     }
     const ulong words[4] = {c.x, c.y, c.z, c.w};
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < PER_COUNTER; i++)
         if (first + i < count)
             out[first + i] = (uint)(words[i / 2] >> (i % 2 * 32)) >= (uint)level;
 }

@@ -7,7 +7,7 @@ kernel void resize_nearest(global void *out, global const void *images, global c
     if (i >= count)
         return;
     index_t image = i;
-    const index_t unit = peel(&image, units), x = peel(&image, out_width), y = peel(&image, out_height);
+    const index_t unit = divmod(&image, units), x = divmod(&image, out_width), y = divmod(&image, out_height);
     const index_t at = ((image * height + rows[y]) * width + columns[x]) * value_of(units) + unit;
     ((global T *)out)[i] = ((global const T *)images)[at];
 }

@@ -5,8 +5,7 @@
 typedef struct {
     index_t at; /* the value's offset in the source */
     int index;  /* the tap's, in the window */
-    int channel;
-    int3 place; /* depth, row and column in the source */
-    int4 sizes; /* of the source */
+    int channel, channels;
+    Axes3 place, size; /* in and of the source */
     bool live;  /* if false, the value must be ignored */
 } Tap;

@@ -1,12 +1,11 @@
-/* The warp's gradient for its matrix: eight sums for each tile, which partials.cl then adds up. */
+/* The warp's gradient for its matrix: eight sums for each tile, which a reduction then adds up. */
 
 #include "warp/positions.cl"
 
 kernel void tile_sums(global float *restrict out, global const float *restrict dy,
-                      global const T *restrict image, global const float8 *restrict transforms, int4 sizes,
-                      Divisor chunks, Divisor tiles_across, Divisor tiles_down, int matrix_step,
-                      int fill_mode, float fill_value) {
-    const Item it = item_of(transforms, sizes, chunks, tiles_across, tiles_down, matrix_step, fill_mode);
+                      global const T *restrict image, global const float8 *restrict transforms,
+                      Warp g, float fill_value) {
+    const Item it = item_of(transforms, &g);
     float3 plain = 0, by_y = 0; /* the gradients of the numerators and the denominator, and those times y */
     const int end = it.exists ? min(it.top + ROWS * TILE_STEP, it.out_height) : 0;
     for (int y = it.top; y < end; y += TILE_STEP) {
@@ -17,23 +16,28 @@ kernel void tile_sums(global float *restrict out, global const float *restrict d
         if (is_interior(&it, raw)) {
             const int2 first = convert_int2(raw);
             global const T *upper = image + (it.source + first.y * it.pitch + first.x * it.channels);
-            a = LOAD_FLOATS(T, upper), b = LOAD_FLOATS(T, upper + it.channels);
-            c = LOAD_FLOATS(T, upper + it.pitch), d = LOAD_FLOATS(T, upper + it.pitch + it.channels);
+            a = LOAD_FLOATS(T, upper);
+            b = LOAD_FLOATS(T, upper + it.channels);
+            c = LOAD_FLOATS(T, upper + it.pitch);
+            d = LOAD_FLOATS(T, upper + it.pitch + it.channels);
             fraction = raw - convert_float2(first);
         } else {
             Located at;
             if (!locate(&it, y, &at))
                 continue;
-            a = read_tap(image, &it, &at, 0, 0, fill_value), b = read_tap(image, &it, &at, 0, 1, fill_value);
-            c = read_tap(image, &it, &at, 1, 0, fill_value), d = read_tap(image, &it, &at, 1, 1, fill_value);
+            a = read_tap(image, &it, &at, 0, 0, fill_value);
+            b = read_tap(image, &it, &at, 0, 1, fill_value);
+            c = read_tap(image, &it, &at, 1, 0, fill_value);
+            d = read_tap(image, &it, &at, 1, 1, fill_value);
             raw = (float2)(at.x.raw, at.y.raw);
             fraction = (float2)(at.x.fraction, at.y.fraction);
             slope = (float2)(at.x.slope, at.y.slope);
         }
-        const V along_x = upstream * fma(d - c, (V)fraction.y, (b - a) * (1 - fraction.y));
-        const V along_y = upstream * fma(d - b, (V)fraction.x, (c - a) * (1 - fraction.x));
-        const float2 g = (float2)(SUM(along_x), SUM(along_y)) * slope * (1 / p.z);
-        const float3 terms = (float3)(g, -(g.x * raw.x + g.y * raw.y));
+        /* A NaN counts only where it has weight: not through a dy of 0, nor along a clamped axis. */
+        const V along_x = upstream == 0 ? (V)0 : upstream * between_at_edge(b - a, d - c, fraction.y);
+        const V along_y = upstream == 0 ? (V)0 : upstream * between_at_edge(c - a, d - b, fraction.x);
+        const float2 moved = slope == 0 ? (float2)0 : (float2)(SUM(along_x), SUM(along_y)) * slope * (1 / p.z);
+        const float3 terms = (float3)(moved, -(moved.x * raw.x + moved.y * raw.y));
         plain += terms;
         by_y = fma(terms, (float3)y, by_y);
     }

@@ -9,7 +9,12 @@
 
 #define TILE_STEP (GROUP / TILE_WIDTH)
 
-enum { FILL_CONSTANT, FILL_REFLECT, FILL_WRAP, FILL_NEAREST }; /* as in FILL_MODES */
+typedef struct {
+    Divisor chunks, tiles_across, tiles_down;
+    int height, width, out_height, out_width;
+    int matrix_step; /* 0 when all images share one matrix, and 1 otherwise */
+    int fill_mode;
+} Warp;
 
 typedef struct {
     int height, width, out_height, out_width, fill_mode;
@@ -17,28 +22,26 @@ typedef struct {
     float8 a;
     int x, top;     /* this item's column and first row */
     bool exists;    /* false past the last column */
-    bool tame;      /* whether every denominator is far from overflow */
-    uint2 limits;   /* the bits of the last column and row as floats, or 0 if not `tame` */
+    bool bounded;   /* whether every denominator is far from overflow */
+    uint2 limits;   /* the bits of the last column and row as floats, or 0 if not `bounded` */
     index_t source; /* this item's channels in the first pixel of its image */
     index_t target; /* and in its column of the first output row */
 } Item;
 
-/* `matrix_step` is 0 when all images share one matrix, and 1 otherwise. */
-INLINE Item item_of(global const float8 *transforms, int4 sizes, Divisor chunks,
-                    Divisor tiles_across, Divisor tiles_down, int matrix_step, int fill_mode) {
-    Item it = {sizes.x, sizes.y, sizes.z, sizes.w, fill_mode};
+INLINE Item item_of(global const float8 *transforms, const Warp *g) {
+    Item it = {g->height, g->width, g->out_height, g->out_width, g->fill_mode};
     const uint lane = get_local_id(0);
     index_t image = get_group_id(0);
-    index_t x = peel(&image, tiles_across) * TILE_WIDTH + lane % TILE_WIDTH;
-    it.top = peel(&image, tiles_down) * (TILE_STEP * ROWS) + lane / TILE_WIDTH;
-    it.channels = CHANNELS ? CHANNELS : value_of(chunks) * LANES;
-    const index_t channel = CHANNELS ? 0 : peel(&x, chunks) * LANES;
+    index_t x = divmod(&image, g->tiles_across) * TILE_WIDTH + lane % TILE_WIDTH;
+    it.top = divmod(&image, g->tiles_down) * (TILE_STEP * ROWS) + lane / TILE_WIDTH;
+    it.channels = CHANNELS ? CHANNELS : value_of(g->chunks) * LANES;
+    const index_t channel = CHANNELS ? 0 : divmod(&x, g->chunks) * LANES;
     it.x = x;
     it.exists = x < it.out_width;
     it.pitch = it.width * it.channels;
-    it.a = transforms[image * matrix_step];
-    it.tame = fabs(it.a.s6) + fabs(it.a.s7) < 1e20f;
-    it.limits = it.tame ? as_uint2((float2)(it.width - 1, it.height - 1)) : (uint2)0;
+    it.a = transforms[image * g->matrix_step];
+    it.bounded = fabs(it.a.s6) + fabs(it.a.s7) < 1e20f;
+    it.limits = it.bounded ? as_uint2((float2)(it.width - 1, it.height - 1)) : (uint2)0;
     it.source = image * it.height * it.pitch + channel;
     it.target = (image * it.out_height * it.out_width + x) * it.channels + channel;
     return it;
@@ -57,7 +60,7 @@ INLINE float3 project(const Item *it, float y) {
 
 /* Both quotients from one reciprocal. Each is corrected by its remainder, which rounds it as a true
  * division would, also on a device whose own division is loose. A tiny denominator gives NaN. A huge
- * one would give 0, so this is only for items that are `tame`. */
+ * one would give 0, so this is only for items that are `bounded`. */
 INLINE float2 quotients(float3 p) {
 #if NVIDIA_SM
     float rough;
@@ -86,14 +89,14 @@ INLINE Position position_of(float raw, int size, int fill_mode) {
     float c = raw, slope = 1;
     if (fill_mode == FILL_REFLECT) {
         float m = c < 0 ? -1 - c : c;
-        m = m - (n + n) * floor(m / (n + n));
+        m = m - (n + n) * floor(divide(m, n + n));
         slope = (c < 0) != (m >= n) ? -1 : 1;
         c = m >= n ? (n + last) - m : m;
     } else if (fill_mode == FILL_WRAP && size > 1) {
         if (c < 0)
-            c = c + n * (floor(-c / last) + 1);
+            c = c + n * (floor(divide(-c, last)) + 1);
         else if (c > last)
-            c = c - n * floor(c / last);
+            c = c - n * floor(divide(c, last));
     }
     if (fill_mode != FILL_CONSTANT && !(c >= 0 && c < last)) {
         c = c >= last ? last : 0;
@@ -113,8 +116,8 @@ typedef struct {
 INLINE bool locate(const Item *it, int y, Located *at) {
     const float3 p = project(it, y);
     float2 c = quotients(p);
-    if (!(it->tame && fabs(c.x) < 1e30f && fabs(c.y) < 1e30f)) {
-        c = p.xy / p.z;
+    if (!(it->bounded && fabs(c.x) < 1e30f && fabs(c.y) < 1e30f)) {
+        c = (float2)(divide(p.x, p.z), divide(p.y, p.z));
         if (!(fabs(c.x) < INFINITY && fabs(c.y) < INFINITY))
             return false;
     }
@@ -124,6 +127,11 @@ INLINE bool locate(const Item *it, int y, Located *at) {
     at->y = position_of(c.y, it->height, it->fill_mode);
     at->k = p.z;
     return true;
+}
+
+/* Just left of the image a fraction can round to 1, and then it is the first tap that weighs 0. */
+INLINE V between_at_edge(V a, V b, float fraction) {
+    return fraction == 1 ? b : between(a, b, fraction);
 }
 
 /* The offset of tap (i, j), or -1 if it stands for the fill value. */

@@ -2,11 +2,6 @@
 
 #include "warp/positions.cl"
 
-/* Just left of the image a fraction can round to 1, and then it is the first tap that weighs 0. */
-INLINE V between_at_edge(V a, V b, float fraction) {
-    return fraction == 1 ? b : between(a, b, fraction);
-}
-
 INLINE V sample_anywhere(global const T *image, const Item *it, int y, float fill) {
     Located at;
     if (!locate(it, y, &at))
@@ -31,9 +26,8 @@ INLINE Pixel sample_interior(global const T *image, const Item *it, float2 c, bo
 }
 
 kernel void warp(global OUT *restrict out, global const T *restrict image,
-                 global const float8 *restrict transforms, int4 sizes, Divisor chunks, Divisor tiles_across,
-                 Divisor tiles_down, int matrix_step, int fill_mode, float fill_value) {
-    const Item it = item_of(transforms, sizes, chunks, tiles_across, tiles_down, matrix_step, fill_mode);
+                 global const float8 *restrict transforms, Warp g, float fill_value) {
+    const Item it = item_of(transforms, &g);
     if (!it.exists)
         return;
     uint done = 0; /* a bit for each row */

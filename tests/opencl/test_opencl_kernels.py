@@ -102,7 +102,7 @@ def test_a_long_run_of_the_resize_gradient_does_not_drift(launched):
     dy = np.full((1, 20000, 1, 1), 0.1, "float32")
     inputs = {"dy": dy, "images": np.zeros((1, 1, 1, 1))}
     check_kernel("opencl", lambda: tk.engine.run_kernel("ResizeBilinearGrad", inputs), rtol=1e-6)
-    assert launched == {"band.resample_long"}
+    assert launched == {"band.resample"}
 
 
 MATRICES = np.float32([[0.9, 0.2, -2.3, -0.15, 0.8, 1.5, 2e-3, -3e-3], [0.7, 0.1, 0.4, 0, 0.6, 1.25, 0, 0]])

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, summed
 from tensorkit.backends.opencl.runtime.launch import binder, launch
+from tensorkit.backends.opencl.shared.windows import planar
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.steps import Program
@@ -20,7 +21,7 @@ def _convolve(plan: Plan[Convolution]) -> Program | None:
         return None
     if not g.depthwise:
         return gemm(plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1))
-    return _depthwise("forward", plan, plan, **_reading_x(g), taps=_pair(g, "taps"))
+    return _depthwise("forward", plan, plan, **_reading_x(g), taps=planar(g.window, "taps"))
 
 
 @binder(*TO_INPUT)
@@ -34,8 +35,8 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         "input_gradient",
         plan,
         plan,
-        outputs=_pair(g, "out"),
-        taps=_pair(g, "taps"),
+        outputs=planar(g.window, "out"),
+        taps=planar(g.window, "taps"),
         stride_x=w.width.stride,
         stride_y=w.height.stride,
         sources=w.channels // _lanes(g),
@@ -67,15 +68,11 @@ def _lanes(g: Convolution) -> int:
     return 4 if g.filters == 1 and g.window.channels % 4 == 0 else 1
 
 
-def _pair(g: Convolution, field: str) -> tuple[int, int]:
-    return getattr(g.window.width, field), getattr(g.window.height, field)
-
-
 def _reading_x(g: Convolution) -> dict[str, Any]:
     """The parameters of the kernels that find a pixel of x from one of the output."""
     return {
-        "size": _pair(g, "size"),
-        "stride": _pair(g, "stride"),
+        "size": planar(g.window, "size"),
+        "stride": planar(g.window, "stride"),
         "channels": g.out_channels // _lanes(g),
         "width": g.window.width.out,
         "height": g.window.height.out,
@@ -90,10 +87,10 @@ def _depthwise(name: str, plan: Plan[Convolution], out: Plan[Convolution] | Spec
         out,
         plan.inputs,
         items=count,
-        defines={"T": "float4" if _lanes(g) == 4 else "float"},
+        defines={"T": "float4" if _lanes(g) == 4 else "float", "LANES": _lanes(g)},
         count=count,
-        dilation=_pair(g, "dilation"),
-        before=_pair(g, "before"),
+        dilation=planar(g.window, "dilation"),
+        before=planar(g.window, "before"),
         filters=g.filters,
         **params,
     )

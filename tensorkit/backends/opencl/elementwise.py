@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl.runtime.launch import binder, launch
-from tensorkit.backends.opencl.shared.elements import TYPE_CODES, axes_table
+from tensorkit.backends.opencl.runtime.launch import binder, codes, launch
+from tensorkit.backends.opencl.shared.elements import TYPE_CODES, TYPE_DEFINES, axes_table
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Shape, ceil_div
 from tensorkit.core.steps import Program
@@ -17,19 +18,28 @@ from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
 from tensorkit.geometry.op_table import ROWS
 
-_CONTIGUOUS, _ONE_VALUE, _ALIGNED_RUNS, _REPEATED, _SCATTERED = range(5)
+
+class Form(IntEnum):
+    """How an operand gives four neighbouring elements of the output, from the cheapest way on."""
+
+    CONTIGUOUS = 0
+    ONE_VALUE = 1
+    ALIGNED_RUNS = 2
+    REPEATED = 3
+    SCATTERED = 4
+
+
 # Their code is long and takes many registers, which would slow the building and running of the rest.
 _RARE = {"FloorDiv", "Mod", "Pow", "Atan2", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh"}
 _RARE |= {"Asinh", "Acosh", "Atanh", "Erf", "Expm1", "Elu", "Selu"}
-_OPS = {name: op for op, name in enumerate(["Cast", *ROWS])}  # a cast has no case: it keeps its operand
+_OPS = {name: op for op, name in enumerate(["Cast", *ROWS])}
 
 
 def _cases(expressions: dict[str, str | None]) -> str:
-    return " ".join(
-        f"case {_OPS[name]}: result = TO_T({text}); break;" for name, text in expressions.items() if text
-    )
+    return " ".join(f"case {_OPS[name]}: return TO_T({text});" for name, text in expressions.items() if text)
 
 
+_CODES = TYPE_DEFINES | codes(Form)
 _INTEGERS = {"FLOATS": 0, "CASES": _cases({name: row.integers for name, row in ROWS.items()})}
 _FLOATS = {
     rare: {"FLOATS": 1, "CASES": _cases({n: row.floats for n, row in ROWS.items() if (n in _RARE) == rare})}
@@ -37,13 +47,12 @@ _FLOATS = {
 }
 
 
-def _form(shape: Shape, strides: Shape) -> int:
-    """How an operand gives four neighbouring elements of the output."""
+def _form(shape: Shape, strides: Shape) -> Form:
     if not any(strides):
-        return _ONE_VALUE
+        return Form.ONE_VALUE
     if strides == strides_of(shape):
-        return _CONTIGUOUS
-    return _SCATTERED if shape[-1] % 4 else _ALIGNED_RUNS if strides[-1] else _REPEATED
+        return Form.CONTIGUOUS
+    return Form.SCATTERED if shape[-1] % 4 else Form.ALIGNED_RUNS if strides[-1] else Form.REPEATED
 
 
 def _map(name: str, plan: Plan[Map]) -> Program | None:
@@ -52,23 +61,25 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
     if any(dtype not in TYPE_CODES for dtype in (*operands, plan.dtype)):
         return None
     spare = 3 - len(operands)
-    forms = [_form(g.shape, strides) for strides in g.strides] + [_ONE_VALUE] * (3 - len(g.strides))
+    forms = [_form(g.shape, strides) for strides in g.strides] + [Form.ONE_VALUE] * (3 - len(g.strides))
     unused = [np.zeros(1)] * spare
-    tables: dict[str, Any] = dict(zip("xyz"[len(plan.inputs) :], [*g.constants, *unused], strict=True))
+    params: dict[str, Any] = dict(zip("abc"[len(plan.inputs) :], [*g.constants, *unused], strict=True))
+    for label, dtype, form in zip("abc", [*operands, *[g.dtype] * spare], forms, strict=True):
+        params[f"of_{label}"] = {"type": TYPE_CODES[dtype], "form": form}
     return launch(
         "elementwise/elementwise.map",
         plan,
         plan.inputs,
-        **tables,
-        axes=axes_table(g.shape, *g.strides) if max(forms) > _ONE_VALUE else axes_table(()),
+        **params,
+        axes=axes_table(g.shape, *g.strides) if max(forms) > Form.ONE_VALUE else axes_table(()),
         items=ceil_div(count, 4),
-        defines=_FLOATS[name in _RARE] if g.dtype is FLOAT32 else _INTEGERS,
+        defines={**_CODES, **(_FLOATS[name in _RARE] if g.dtype is FLOAT32 else _INTEGERS)},
         count=count,
         rank=len(g.shape),
         op=_OPS[name],
         operands=len(operands),
-        types=[TYPE_CODES[dtype] for dtype in (*operands, *[g.dtype] * spare, plan.dtype)],
-        forms=[*forms, max(forms)],
+        hardest_form=max(forms),
+        out_type=TYPE_CODES[plan.dtype],
     )
 
 

@@ -15,23 +15,26 @@ import numpy as np
 from tensorkit.backends.opencl.backend import BACKEND
 from tensorkit.backends.opencl.reduce import reduction
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import binder, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer, queue_lock
 from tensorkit.backends.opencl.runtime.transfer import MIRRORED_BYTES
-from tensorkit.backends.opencl.shared.elements import TYPE_CODES, widest_unit
-from tensorkit.core.dtypes import INT64, Array
+from tensorkit.backends.opencl.shared.elements import TYPE_CODES, TYPE_DEFINES, widest_unit
+from tensorkit.core.dtypes import FLOAT32, INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
 from tensorkit.core.steps import Builder, Program, single
 from tensorkit.geometry.axes import Lookup, Reduction
 
+_BLOCK = 1024  # sorted picks that one item adds up
+_MOST_PICKS_WITHOUT_BLOCKS = 8 * _BLOCK
 
-def _launch(kernel: str, plan: AnyPlan, *arguments: Any, count: int, **params: Any) -> Program:
+
+def _launch(kernel: str, plan: AnyPlan | Spec, *arguments: Any, count: int, **params: Any) -> Program:
     return launch(
-        f"layout/copy.{kernel}",
+        f"gather/gather.{kernel}",
         plan,
         *arguments,
         items=count,
-        defines={"GROUP": group_size()},
+        defines={**TYPE_DEFINES, "BLOCK": _BLOCK},
         count=count,
         **params,
     )
@@ -110,21 +113,28 @@ def _add(plan: Plan[Lookup]) -> Program | None:
     g, (x, indices) = plan.geometry, plan.inputs[:2]
     if x.dtype not in TYPE_CODES:
         return None
-    sizes = {"outer": g.outer, "size": g.size, "picks": g.picks, "inner": g.inner}
-    inputs, types = (x, spec_of(indices.shape, INT64)), (TYPE_CODES[x.dtype], TYPE_CODES[plan.dtype])
-    table = _launch("add_rows", plan, inputs, count=math.prod(plan.shape), types=types, **sizes)
-
+    sizes = {"outer": g.outer, "picks": g.picks, "inner": g.inner, "type": TYPE_CODES[x.dtype]}
+    sort = SortIndices(g, indices)
     build = Builder(2)
     rows, picks = build.inputs
-    keys = build.add(single(SortIndices(g, indices), 1), picks)
-    return build.program(build.add(table, rows, keys))
+    keys = build.add(single(sort, 1), picks)
+
+    blocks = g.picks // _BLOCK if g.picks > _MOST_PICKS_WITHOUT_BLOCKS else 0
+    sums = spec_of((g.batch, g.outer, blocks, g.inner), FLOAT32 if x.dtype is FLOAT32 else INT64)
+    block_sums = rows  # any buffer serves where none is read
+    if blocks:
+        add_blocks = _launch("add_blocks", sums, (x, sort.output), count=sums.size, blocks=blocks, **sizes)
+        block_sums = build.add(add_blocks, rows, keys)
+    sizes |= {"size": g.size, "blocks": blocks, "out_type": TYPE_CODES[plan.dtype]}
+    add_rows = _launch("add_rows", plan, (x, sort.output, sums), count=math.prod(plan.shape), **sizes)
+    return build.program(build.add(add_rows, rows, keys, block_sums))
 
 
 @binder("FlatIndex")
 def _flat_index(plan: Plan[Shape]) -> Program:
     (indices,), sizes = plan.inputs, plan.geometry
-    types = (TYPE_CODES[indices.dtype], TYPE_CODES[plan.dtype])
-    params = {"sizes": np.array(sizes, INT64), "depth": len(sizes), "types": types}
+    types = {"type": TYPE_CODES[indices.dtype], "out_type": TYPE_CODES[plan.dtype]}
+    params = {"sizes": np.array(sizes, INT64), "depth": len(sizes), **types}
     flatten = _launch("flat_index", plan, plan.inputs, count=math.prod(plan.shape), **params)
 
     build = Builder(1)

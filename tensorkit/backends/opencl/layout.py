@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
-from tensorkit.backends.opencl.shared.elements import WIDEST_UNIT, axes_table, widest_unit
+from tensorkit.backends.opencl.shared.elements import TYPE_DEFINES, WIDEST_UNIT, axes_table, widest_unit
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
 from tensorkit.core.registry import kernels
 from tensorkit.core.steps import Builder, Program
@@ -40,7 +40,7 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Program:
         "bytes": unit,
         "read": read.offset,
         "write": write.offset,
-        "defines": {"GROUP": group},
+        "defines": {**TYPE_DEFINES, "GROUP": group, "UNITS_PER_ITEM": _UNITS_PER_ITEM, "TILE": _TILE},
     }
     axis = read.strides.index(1) if 1 in read.strides[:-1] and write.strides[-1] == 1 else None
     if axis is None or unit > 4 or min(shape[axis], shape[-1]) < _TILE // 2:
@@ -63,7 +63,7 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Program:
     down, across = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
     others = [(*values[:axis], *values[axis + 1 : -1]) for values in (shape, read.strides, write.strides)]
     return launch(
-        "layout/copy.turn",
+        "layout/copy.transpose",
         plan,
         [x],
         axes=axes_table(*others),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,10 @@ from tensorkit.geometry.conv import Sweep, plain_sweeps
 from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
-_TILE, _STEP, _ITEMS = 64, 16, 128  # as in opencl/matmul/gemm.cl
+_TILE, _STEP, _ITEMS = 64, 16, 128  # gemm.cl's indexing is written for these
+_LONGEST_SUM = 1 << 14
+_LONGEST_FILTER_SUM = 1 << 12  # a filter's gradient often adds up like terms, whose errors do not cancel
+_ITEMS_PER_UNIT = 512  # that keep a compute unit busy
 
 
 @binder("BatchMatMul")
@@ -53,11 +57,38 @@ def gemm(
     if not is_tiled:
         down, across = rows, columns
     items = matrices * len(phases) * down * across * (_ITEMS if is_tiled else 1)
-    part_depth = round_up(part_length(items, depth, 128), _STEP)
+    part_depth = round_up(
+        part_length(items, depth, 128, _LONGEST_FILTER_SUM if transposed else _LONGEST_SUM), _STEP
+    )
     splits = ceil_div(depth, part_depth)
 
     def by_axis(field: str) -> list[int]:
         return [*(getattr(sweep, field) for sweep in reversed(sweeps)), 0]
+
+    shape = {
+        "size": by_axis("size"),
+        "stride": by_axis("stride"),
+        "out_size": by_axis("out"),
+        "out_step": by_axis("out_step"),
+        "channels": channels,
+        "width": width,
+        "height": height,
+        "depth": depth_out,
+        "pixels": pixels,
+        "columns": columns,
+        "b_row_step": b_steps[0],
+        "b_column_step": b_steps[1],
+    }
+    partition = {
+        "down": down,
+        "across": across,
+        "phase_count": len(phases),
+        "splits": splits,
+        "part_depth": part_depth,
+        "matrix_size": size // matrices,
+        "part_size": size,
+    }
+    tail: dict[str, Any] = {} if is_tiled else {"count": items * splits}
 
     def bind(out: Spec) -> Program:
         return launch(
@@ -69,39 +100,22 @@ def gemm(
             stack=np.array(stack, INT64),
             items=items * splits,
             group=_ITEMS if is_tiled else None,
-            defines={"TRANSPOSED": transposed},
-            size=by_axis("size"),
-            stride=by_axis("stride"),
-            out_size=by_axis("out"),
-            out_step=by_axis("out_step"),
-            channels=channels,
-            width=width,
-            height=height,
-            depth=depth_out,
-            pixels=pixels,
-            columns=columns,
-            b_row_step=b_steps[0],
-            b_column_step=b_steps[1],
-            phase_count=len(phases),
-            splits=splits,
-            part_depth=part_depth,
-            matrix_size=size // matrices,
-            part_size=size,
-            down=down,
-            across=across,
-            **({} if is_tiled else {"count": items * splits}),
+            defines={"TRANSPOSED": transposed, "TILE": _TILE, "STEP": _STEP, "ITEMS": _ITEMS},
+            shape=shape,
+            partition=partition,
+            **tail,
         )
 
     return summed(plan, splits, bind)
 
 
-def part_length(items: int, length: int, least: int) -> int:
+def part_length(items: int, length: int, least: int, longest: int = _LONGEST_SUM) -> int:
     """How much of a sum of `length` each of `items` should take, so that the device is kept busy.
 
     Unless the parts would be large it is also capped, since a running float32 sum loses accuracy as it grows.
     """
-    parts = max(device.current().compute_units * 512 // items, 1)
-    most = max(1 << 14, math.isqrt(length)) if items < 1 << 17 else length
+    parts = max(device.current().compute_units * _ITEMS_PER_UNIT // items, 1)
+    most = max(longest, math.isqrt(length)) if items < 1 << 17 else length
     return min(max(ceil_div(length, parts), least), most, length)
 
 

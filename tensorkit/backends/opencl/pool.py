@@ -59,6 +59,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
             slab=slab,
             depth=depth,
             height=height,
+            before=windows.by_axis(before),
             **params,
         )
 
@@ -73,8 +74,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
         lanes.defines,
         chunks=lanes.chunks,
         width=width,
-        sizes=source[1:4],
-        before=before,
+        size=windows.by_axis(source[1:4]),
     )
     reach = max(before[2], window.width.taps - 1 - before[2]) * channels
     if channels >= 4 or reach > 4 or window.depth.taps * window.height.taps > 25:
@@ -88,8 +88,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
         4 if small and not adjoint else 2,
         {"CHANNELS": channels, "BEFORE": before[2]},
         width=quads,
-        sizes=(*source[1:3], source[3] * channels // 4),
-        before=before[:2],
+        size=windows.by_axis((*source[1:3], source[3] * channels // 4)),
     )
     return general if width * channels % 4 or source[3] * channels % 4 else aligned
 
@@ -123,7 +122,7 @@ def _maximum(plan: Plan[Window]) -> Program | None:
 
 
 @binder("MaxPoolWinners")
-def _winners(plan: Plan[Window]) -> Program | None:
+def _argmax(plan: Plan[Window]) -> Program | None:
     if plan.inputs[0].dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
         return None
-    return windows.walk_maximum(plan.geometry, FLOAT32, None, plan.dtype, winners=True)
+    return windows.walk_maximum(plan.geometry, FLOAT32, None, plan.dtype, argmax=True)

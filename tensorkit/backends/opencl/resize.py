@@ -101,7 +101,7 @@ def _adjoint(plan: Plan[Resize], forward: Callable[[Scale], Band]) -> Program | 
     if plan.dtype != FLOAT32:
         return None
     height, width = (forward(scale).transposed().packed() for scale in (g.height, g.width))
-    return band.resample(g.batch, height, width, g.channels, FLOAT32, FLOAT32)
+    return band.resample(g.batch, height, width, g.channels, FLOAT32, FLOAT32, g.batch * g.channels)
 
 
 @binder("ResizeBilinearGrad")

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorkit.backends.opencl.reduce import add_partials
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, fitted, group_size, launch
+from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, DType
-from tensorkit.core.plan import Plan, ceil_div, spec_of
-from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.core.steps import Branch, Builder, Program, chain, single
 from tensorkit.geometry.warp import FILL_MODES, Warp
+
+_FILL_CODES = {f"FILL_{mode.upper()}": code for code, mode in enumerate(FILL_MODES)}
+_LONG_SUM = 4096  # the most additions to one pixel that go without compensation
+_ACCUMULATOR_FLOATS = 3  # in an Accumulator of image_gradient.cl
 
 
 def _tiling(
@@ -34,13 +43,19 @@ def _tiling(
             "TILE_WIDTH": tile_width,
             "ROWS": rows,
             **lanes.defines,
+            **_FILL_CODES,
         },
-        "sizes": (g.height, g.width, g.out_height, g.out_width),
-        "chunks": lanes.chunks,
-        "tiles_across": across,
-        "tiles_down": down,
-        "matrix_step": int(g.matrices > 1),
-        "fill_mode": FILL_MODES.index(g.fill_mode),
+        "g": {
+            "chunks": lanes.chunks,
+            "tiles_across": across,
+            "tiles_down": down,
+            "height": g.height,
+            "width": g.width,
+            "out_height": g.out_height,
+            "out_width": g.out_width,
+            "matrix_step": g.matrices > 1,
+            "fill_mode": FILL_MODES.index(g.fill_mode),
+        },
     }
 
 
@@ -58,18 +73,66 @@ def _transform(plan: Plan[Warp]) -> Program | None:
     return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
 
 
+def most_readers(g: Warp, matrix: Sequence[float]) -> float:
+    """A generous estimate of how many output pixels can read one input pixel."""
+    a0, a1, a2, b0, b1, b2, c0, c1 = matrix
+    corners = [(x, y) for x in (0, g.out_width - 1) for y in (0, g.out_height - 1)]
+    ks = [c0 * x + c1 * y + 1 for x, y in corners]
+    determinant = a0 * (b1 - b2 * c1) - a1 * (b0 - b2 * c0) + a2 * (b0 * c1 - b1 * c0)
+    if not (math.isfinite(determinant) and determinant and min(ks) > 0):
+        return math.inf
+    xs = [(a0 * x + a1 * y + a2) / k for (x, y), k in zip(corners, ks, strict=True)]
+    ys = [(b0 * x + b1 * y + b2) / k for (x, y), k in zip(corners, ks, strict=True)]
+    # The Jacobian's entries are at most `stretch`, and its determinant at least determinant / k**3.
+    perspective = max(abs(c0), abs(c1)) * max(map(abs, xs + ys))
+    stretch = (max(abs(a0), abs(a1), abs(b0), abs(b1)) + perspective) / min(ks)
+    side = 2 * stretch * max(ks) * max(ks) * max(ks) / abs(determinant) + 1  # of the pixels around one input
+    readers = side * side
+    if g.fill_mode != "constant":
+        for positions, size in ((xs, g.width), (ys, g.height)):
+            outside = max(-min(positions), max(positions) - (size - 1), 0)
+            readers *= 1 + (outside / 2 if g.fill_mode == "nearest" else 2 * outside / size)
+    return readers
+
+
+def _scatter(plan: Plan[Warp], compensated: bool) -> Program:
+    g, (dy, _, transforms) = plan.geometry, plan.inputs
+    tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
+    defines = tiling["defines"] = {**tiling["defines"], "COMPENSATED": compensated}
+    sums = spec_of((*plan.shape, _ACCUMULATOR_FLOATS) if compensated else plan.shape, FLOAT32)
+
+    def elementwise(kernel: str, output: Plan[Warp] | Spec, inputs: list[Spec], count: int) -> Program:
+        return launch(
+            f"warp/image_gradient.{kernel}", output, inputs, items=count, defines=defines, count=count
+        )
+
+    build = Builder(2)
+    dx = build.add(elementwise("clear", sums, [], ceil_div(sums.size, 4)))
+    build.add(launch("warp/image_gradient.scatter", sums, [dy, transforms], **tiling), *build.inputs, into=dx)
+    if compensated:
+        dx = build.add(elementwise("collect", plan, [sums], math.prod(plan.shape)), dx)
+    return build.program(dx)
+
+
 @binder("TransformImageGrad")
 def _image_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
         return None
-    tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
-    scatter = launch("warp/image_gradient.scatter", plan, [dy, transforms], **tiling)
-    count = ceil_div(math.prod(plan.shape), 4)
-    zeros = launch("warp/image_gradient.clear", plan, [], items=count, defines=tiling["defines"], count=count)
+    if g.out_height * g.out_width <= _LONG_SUM:
+        return _scatter(plan, compensated=False)
+    scatter = functools.cache(functools.partial(fitted, _scatter, plan))
 
-    build = Builder(2)
-    return build.program(build.add(scatter, *build.inputs, into=build.add(zeros)))
+    @functools.lru_cache(maxsize=1)
+    def has_long_sums(matrices: bytes) -> bool:
+        rows = np.frombuffer(matrices, FLOAT32).reshape(-1, 8).tolist()
+        return not all(most_readers(g, matrix) <= _LONG_SUM for matrix in rows)
+
+    def choose(_: Buffer, matrices: Buffer | None) -> Program:
+        # Compensation costs more, so it is left out where the host can see that it is not needed.
+        return scatter(matrices is None or matrices.mirror is None or has_long_sums(matrices.mirror))
+
+    return single(Branch(choose, spec_of(plan.shape, plan.dtype)), 2)
 
 
 @binder("TransformMatrixGrad")

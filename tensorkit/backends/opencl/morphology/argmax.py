@@ -1,4 +1,4 @@
-"""Moving gradients by the taps that won."""
+"""Moving gradients to each window's argmax."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.window import UNIT_AXIS, Window
 
+_LONG_SUM = 1024  # terms from which a sum is compensated
+_BATCH = 8  # pixels that an item of tap_sum.cl reads at a time
+_FEW_SLOTS, _MANY_SLOTS = 9, 28  # taps in its local memory: at most 28 KB of the 32 that every device has
+
 
 def _scatter_at_stride_1(plan: Plan[Window]) -> Program:
     window = plan.geometry
@@ -26,7 +30,8 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Program:
         items=count,
         group=group_size(128),
         defines={
-            "WINNER": window.tap_dtype,
+            "TAP": window.tap_dtype,
+            "LONG_SUMS": window.taps > _LONG_SUM,
             "WHOLE": piece == (height.taps, width.taps),
             "TAPS_Y": piece[0],
             "TAPS_X": piece[1],
@@ -39,9 +44,9 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Program:
         width=width.size,
         blocks=ceil_div(height.size, rows),
         height=height.size,
-        sizes=(height.out, width.out),
-        taps=(height.taps, width.taps),
-        before=(height.before, width.before),
+        size=windows.planar(window, "out"),
+        window=windows.planar(window, "taps"),
+        before=windows.planar(window, "before"),
     )
 
 
@@ -64,12 +69,12 @@ def _tap_sum(plan: Plan[Window]) -> Program | None:
     if plan.dtype != FLOAT32 or channels >= 2**30:
         return None
     pixels = math.prod(window.output_5d[:4])
-    slots = 9 if window.taps <= 9 and specialising() else 28  # 28 KB of the 32 that every device has
+    slots = _FEW_SLOTS if window.taps <= _FEW_SLOTS and specialising() else _MANY_SLOTS
     channel_blocks, tap_blocks = ceil_div(channels, group), ceil_div(window.taps, slots)
     width = ceil_div(channels, channel_blocks)
     depth = group // width
     # Longer blocks for a larger filter keep the partial sums smaller than dy.
-    steps = 8 * min(max(8, ceil_div(window.taps, depth)), ceil_div(pixels, 8 * depth))
+    steps = _BATCH * min(max(8, ceil_div(window.taps, depth)), ceil_div(pixels, _BATCH * depth))
     blocks = ceil_div(pixels, steps * depth)
     sums = launch(
         "morphology/tap_sum.block_sums",
@@ -77,7 +82,7 @@ def _tap_sum(plan: Plan[Window]) -> Program | None:
         plan.inputs[:2],
         items=blocks * tap_blocks * channel_blocks * group,
         group=group,
-        defines={"WINNER": window.tap_dtype, "SLOTS": slots, "GROUP": group},
+        defines={"TAP": window.tap_dtype, "BATCH": _BATCH, "SLOTS": slots, "GROUP": group},
         pixels=pixels,
         channels=channels,
         taps=window.taps,

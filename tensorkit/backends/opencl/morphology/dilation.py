@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
+from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared import windows
@@ -17,15 +18,18 @@ from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
 from tensorkit.core.steps import Branch, Builder, Program, single
 from tensorkit.geometry.window import Window
 
+_ARGMAX_ROWS = 4  # an index beside each maximum takes more registers than AMD's compiler has for more rows
 _WORTH_ASKING = 25  # taps above which it pays to have the device find out whether a filter is flat
 
 
-def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Program:
+def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
     window, (x, filter) = plan.geometry, plan.inputs
     height, width, channels = window.height, window.width, window.channels
     piece = windows.filter_piece(window)
     whole = piece == (height.taps, width.taps)
     rows = 8 if not whole else 16 if window.taps <= 9 else 12
+    if argmax and not device.current().nvidia_sm:
+        rows = _ARGMAX_ROWS
     blocks = ceil_div(height.out, rows * height.dilation)
     phases = min(height.dilation, height.out)
     count = window.batch * blocks * phases * width.out * channels
@@ -39,7 +43,7 @@ def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Program:
             "T": x.dtype,
             "FILTER": filter.dtype,
             "OUT": plan.dtype,
-            "WINNERS": winners,
+            "ARGMAX": argmax,
             "WHOLE": whole,
             "TAPS_Y": piece[0],
             "TAPS_X": piece[1],
@@ -52,19 +56,19 @@ def _stencil(plan: Plan[Window], winners: bool, gate: Gate) -> Program:
         phases=phases,
         blocks=blocks,
         height=height.out,
-        sizes=(height.size, width.size),
-        taps=(height.taps, width.taps),
-        gaps=(height.dilation, width.dilation),
-        before=(height.before, width.before),
-        gate=gate,
+        size=windows.planar(window, "size"),
+        taps=windows.planar(window, "taps"),
+        dilation=windows.planar(window, "dilation"),
+        before=windows.planar(window, "before"),
+        gate=gate._asdict(),
     )
 
 
-def _any_filter(plan: Plan[Window], winners: bool = False, gate: Gate = NO_GATE) -> Program:
+def _any_filter(plan: Plan[Window], argmax: bool = False, gate: Gate = NO_GATE) -> Program:
     window, (x, filter) = plan.geometry, plan.inputs
     if specialising() and windows.is_compact(window):
-        return _stencil(plan, winners, gate)
-    return windows.walk_maximum(window, x.dtype, filter.dtype, plan.dtype, winners=winners, gate=gate)
+        return _stencil(plan, argmax, gate)
+    return windows.walk_maximum(window, x.dtype, filter.dtype, plan.dtype, argmax=argmax, gate=gate)
 
 
 def is_flat(values: bytes, dtype: DType) -> bool:
@@ -88,8 +92,8 @@ def _asking_the_device(plan: Plan[Window], filter: Spec) -> Program:
         defines={"T": filter.dtype, "GROUP": group},
         count=filter.size,
     )
-    if_uneven = _any_filter(plan, gate=(filter.size, 0))
-    if_flat = rectangle.dilation(plan.geometry, plan.dtype, (filter.size, 1))
+    if_uneven = _any_filter(plan, gate=Gate(filter.size, wanted=0))
+    if_flat = rectangle.dilation(plan.geometry, plan.dtype, Gate(filter.size, wanted=1))
 
     build = Builder(2)
     x, values = build.inputs
@@ -123,8 +127,8 @@ def _dilation(plan: Plan[Window]) -> Program | None:
 
 
 @binder("Dilation2DWinners")
-def _winners(plan: Plan[Window]) -> Program | None:
+def _argmax(plan: Plan[Window]) -> Program | None:
     x, filter = plan.inputs
     if x.dtype not in PIXEL_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
         return None
-    return _any_filter(plan, winners=True)
+    return _any_filter(plan, argmax=True)

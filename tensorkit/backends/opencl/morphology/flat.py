@@ -49,7 +49,7 @@ def _flat(plan: Plan[Flat]) -> Program | None:
         width=width.size,
         height=height.size,
         chord_count=len(table),
-        loser=g.padding_value(plan.dtype),
+        padding_value=g.padding_value(plan.dtype),
         **shared,
     )
 

@@ -15,8 +15,10 @@ from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.window import Window
 
-# As in opencl/morphology/rectangle.cl.
-_COLUMNS, _ROWS, _GROUP, _RUN, _MAX_CHANNELS = 256, 8, 64, 7, 16
+_COLUMNS, _ROWS = 256, 8  # of a tile
+_GROUP = _COLUMNS // 4
+_RUN = 7  # results at a time along a row; an odd number avoids bank conflicts
+_MAX_CHANNELS = 16
 
 
 def extremum(window: Window, dtype: DType, minimum: bool = False) -> Program:
@@ -79,17 +81,22 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
         group=_GROUP,
         defines={
             "T": dtype,
+            "COLUMNS": _COLUMNS,
+            "ROWS": _ROWS,
+            "RUN": _RUN,
+            "MAX_CHANNELS": _MAX_CHANNELS,
             "BITS": 8 * dtype.itemsize,
             "MINIMUM": minimum,
             "CHANNELS": channels if channels <= 4 else 0,
         },
-        sizes=(height.size, width.size * channels, height.out, width.out * channels),
-        taps=(height.taps, width.taps),
-        before=(height.before, width.before * channels),
+        size={"y": height.size, "x": width.size * channels},
+        out_size={"y": height.out, "x": width.out * channels},
+        taps=windows.planar(window, "taps"),
+        before={"y": height.before, "x": width.before * channels},
         channels=channels,
         runs=ceil_div(tile_width, _RUN * channels) * channels,
         tile_width=tile_width,
         tiles_across=across,
         tiles_down=down,
-        gate=gate or NO_GATE,
+        gate=(gate or NO_GATE)._asdict(),
     )

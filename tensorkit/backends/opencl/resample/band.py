@@ -9,24 +9,32 @@ from tensorkit.backends.opencl.shared.lanes import pixel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
 from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.steps import Program, chain
-from tensorkit.geometry.band import Band, Runs
+from tensorkit.geometry.band import Band, Extent, Runs
 
-_BLOCK = 4  # output rows to an item, as in opencl/resample/band.cl
+_BLOCK = 4  # output rows to an item, whose weights are one float4
 _LONG_SUM = 1024  # terms from which a sum is compensated
 _PASS_COST = 12  # of writing an element and reading it again, in taps
 _ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
 
 
-def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType) -> Program:
-    """Bind the map for NHWC images. The dtypes are pixel dtypes, and integer results round and saturate."""
-    same_height, same_width = Band.identity(height.size).packed(), Band.identity(width.size).packed()
-    new_height, new_width = Band.identity(height.out).packed(), Band.identity(width.out).packed()
+def resample(
+    batch: int, height: Runs, width: Runs, channels: int, dtype: DType, out_dtype: DType, planes: int
+) -> Program:
+    """Bind the map for NHWC images. The dtypes are pixel dtypes, and integer results round and saturate.
+
+    The order of the arithmetic depends only on the extents and on `planes`, the number of images times
+    channels to tune for. So a part of an array gets the bits of the whole.
+    """
+    same_height, same_width = (_identity(runs.size, runs.extent.size) for runs in (height, width))
+    new_height, new_width = (_identity(runs.out, runs.extent.out) for runs in (height, width))
     routes = [
         [(height, width)],
         [(height, same_width), (new_height, width)],
         [(same_height, width), (height, new_width)],
     ]
-    route = min(routes, key=lambda route: sum(_cost(batch * channels, *maps) for maps in route))
+    route = min(
+        routes, key=lambda route: sum(_cost(planes, down.extent, across.extent) for down, across in route)
+    )
     if len(route) == 1:
         return _one_pass(batch, height, width, channels, dtype, out_dtype)
     first = _one_pass(batch, *route[0], channels, dtype, FLOAT32)
@@ -34,7 +42,11 @@ def resample(batch: int, height: Runs, width: Runs, channels: int, dtype: DType,
     return chain([first, second])
 
 
-def _cost(planes: int, height: Runs, width: Runs) -> float:
+def _identity(size: int, whole: int) -> Runs:
+    return Band.identity(size).packed()._replace(extent=Extent(whole, whole, 1))
+
+
+def _cost(planes: int, height: Extent, width: Extent) -> float:
     rows = height.longest + (_BLOCK - 1) * height.size / height.out
     items: float = planes * ceil_div(height.out, _BLOCK) * width.out
     items = max(items, _ENOUGH_ITEMS + items / 8)  # few items are not free, above all on a CPU
@@ -72,9 +84,9 @@ def _one_pass(
     blocks = ceil_div(height.out, _BLOCK)
     count = batch * blocks * width.out * lanes.chunks
     spans, row_weights = _row_tables(height, depth)
-    long_sums = height.longest * taps // at_once >= _LONG_SUM
+    long_sums = height.extent.longest * ceil_div(width.extent.longest, at_once) >= _LONG_SUM
     return launch(
-        "resample/band.resample_long" if long_sums else "resample/band.resample",
+        "resample/band.resample",
         spec_of((batch, height.out, width.out, channels), out_dtype),
         [spec_of((batch, height.size, width.size, channels), dtype)],
         starts=starts.astype(np.int32),
@@ -82,10 +94,21 @@ def _one_pass(
         spans=spans,
         row_weights=row_weights,
         items=count,
-        defines={"T": dtype, "OUT": out_dtype, **lanes.defines, "TAPS": at_once, "DEPTH": depth},
+        defines={
+            "T": dtype,
+            "OUT": out_dtype,
+            **lanes.defines,
+            "TAPS": at_once,
+            "DEPTH": depth,
+            "ROWS": _BLOCK,
+            "LONG_SUMS": long_sums,
+        },
         count=count,
         chunks=lanes.chunks,
         out_width=width.out,
         blocks=blocks,
-        sizes=(height.size, width.size, height.out, taps),
+        height=height.size,
+        width=width.size,
+        out_height=height.out,
+        taps=taps,
     )

@@ -28,6 +28,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from enum import IntEnum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,6 +47,7 @@ PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
 GROUP = 256  # the usual work-group size, which nearly every device allows
 WIDE_BYTES = 2**31 - 2**24  # from here on `index_t` is `long`; the margin is for rounded-up ranges
 
+_MESA_PLATFORMS = ("rusticl", "OpenCLOn12")  # which share one compiler
 _SMALLEST_GROUP = 8  # that every kernel works with
 
 _group_limit = ContextVar("group_limit", default=GROUP)
@@ -153,7 +155,8 @@ def launch(
     largest = max([spec.nbytes for spec in (result, *inputs)] + [table.nbytes for table in tables])
     gpu.pool.check_size(largest)
     items = (items,) if isinstance(items, int) else tuple(items)
-    macros = {key: arguments.macro(value) for key, value in (defines or {}).items()}
+    quirks = {"MESA": gpu.found.platform in _MESA_PLATFORMS, "EXACT_DIVISION": gpu.divides_exactly}
+    macros = {key: arguments.macro(value) for key, value in {**quirks, **(defines or {})}.items()}
     macros["index_t"] = "long" if max(largest, math.prod(items)) >= WIDE_BYTES else "int"
     uploaded, values = _arguments(file, function, macros, [result, *inputs], params)
     kernel = programs.kernel(gpu, file, function, tuple(sorted(macros.items())))
@@ -199,6 +202,11 @@ def _local_bytes(kernel: programs.Kernel) -> int:
     gpu = device.current()
     query = gpu.cl.kernel_work_group_info.LOCAL_MEM_SIZE
     return int(kernel.handle.get_work_group_info(query, gpu.found.handle))
+
+
+def codes(*kinds: type[IntEnum]) -> dict[str, int]:
+    """The members of some enums as defines, so that a kernel knows them by the same names."""
+    return {member.name: member.value for kind in kinds for member in kind}
 
 
 def group_size(wanted: int = GROUP) -> int:

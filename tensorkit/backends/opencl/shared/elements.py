@@ -11,7 +11,9 @@ from tensorkit.backends.opencl.runtime.arguments import divisor_bytes
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, UINT8, UINT16, Array
 
 WIDEST_UNIT = 16  # the bytes of a uint4
-TYPE_CODES = {dtype: code for code, dtype in enumerate((FLOAT32, UINT8, UINT16, INT32, BOOL, INT16, INT64))}
+_TYPES = {"F32": FLOAT32, "U8": UINT8, "U16": UINT16, "I32": INT32, "BOOL": BOOL, "I16": INT16, "I64": INT64}
+TYPE_CODES = {dtype: code for code, dtype in enumerate(_TYPES.values())}
+TYPE_DEFINES = {name: TYPE_CODES[dtype] for name, dtype in _TYPES.items()}
 
 
 def axes_table(shape: Sequence[int], *strides: Sequence[int]) -> Array:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,32 @@ from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.steps import Program
 from tensorkit.geometry.window import Axis, Window
 
-Gate = tuple[int, int]  # see opencl/morphology/flat_filter.cl
-NO_GATE = (0, 0)
+
+class Gate(NamedTuple):
+    """See opencl/shared/gate.cl."""
+
+    at: int
+    wanted: int
+
+
+NO_GATE = Gate(0, 0)
 NO_EXTRA = np.zeros(4, np.float32)
 
 _MAX_AXIS = 2**26  # the tables take 16 bytes for each place along an axis
 _MAX_UNROLLED = 32
 _PASS_COST = 8  # of writing an element and reading it again, in taps
 _ENOUGH_ITEMS = 1 << 16  # to keep a GPU busy
+
+
+def by_axis(values: Iterable[int]) -> dict[str, int]:
+    """An `Axes2` or an `Axes3` of common.cl, from values in array order."""
+    listed = list(values)
+    return dict(zip("zyx"[-len(listed) :], listed, strict=True))
+
+
+def planar(window: Window, field: str) -> dict[str, int]:
+    """One field of the height and of the width, as an `Axes2`."""
+    return by_axis(getattr(axis, field) for axis in window.axes[1:])
 
 
 def fits_tables(window: Window) -> bool:
@@ -137,10 +155,11 @@ def walk(
         blocks=ceil_div(height, rows),
         depth=depth,
         height=height,
-        sizes=source[1:],
-        steps=[run.step for run in runs],
-        tap_steps=[run.tap_step * stride for run, stride in zip(runs, tap_strides, strict=True)],
-        gate=gate,
+        channels=channels,
+        size=by_axis(source[1:4]),
+        step=by_axis(run.step for run in runs),
+        tap_step=by_axis(run.tap_step * stride for run, stride in zip(runs, tap_strides, strict=True)),
+        gate=gate._asdict(),
     )
 
 
@@ -150,11 +169,11 @@ def walk_maximum(
     filter_dtype: DType | None,
     out_dtype: DType,
     *,
-    winners: bool = False,
+    argmax: bool = False,
     minimum: bool = False,
     gate: Gate = NO_GATE,
 ) -> Program:
     """Bind opencl/morphology/maximum.cl. The result takes x, and then the filter if there is one."""
-    defines = {"FILTERED": filter_dtype is not None, "WINNERS": winners, "MINIMUM": minimum}
+    defines = {"FILTERED": filter_dtype is not None, "ARGMAX": argmax, "MINIMUM": minimum}
     extra = NO_EXTRA if filter_dtype is None else filter_dtype
     return walk("morphology/maximum", window, dtype, extra, out_dtype, defines, gate=gate)
