@@ -28,6 +28,9 @@ CALLS = {
     "resize": differentiated(lambda x: tk.image.resize_bilinear(x, (11, 5)), IMAGES),
     "nearest": lambda: tk.image.resize_nearest_neighbor(IMAGES, (11, 5)),
     "warp": differentiated(lambda x, m: tk.image.transform(x, m, "bilinear", "reflect"), IMAGES, WARP),
+    "magnifying warp": differentiated(
+        lambda x: tk.image.transform(x, WARP / 50, "bilinear", "nearest", 0, (65, 64)), IMAGES[:1, ..., :1]
+    ),
     "dilation": differentiated(lambda x, f: tk.dilation2d(x, f, 1, "same"), IMAGES, IMAGES[0, :2, :3]),
     "average": differentiated(lambda x: tk.avg_pool(x, 3, 2, "same"), IMAGES),
     "chords": lambda: tk.image.erode(IMAGES, tk.image.disk(3)),
@@ -42,10 +45,12 @@ CALLS = {
     "transpose": lambda: [tk.transpose(MATRIX), tk.transpose(BYTES), tk.transpose(IMAGES, (0, 3, 1, 2))],
     "gather": differentiated(lambda x: tk.gather(x, INDICES), MATRIX),
     "gather_nd": lambda: tk.gather_nd(MATRIX, INDICES.reshape(2, 2)),
+    "segments": lambda: tk.unsorted_segment_sum(LONG, (LONG > 1).astype(np.int32), 2),
     "one_hot": lambda: tk.one_hot(INDICES, 37),
     "sum": lambda: [tk.sum(MATRIX, 0), tk.sum(MATRIX, 1), tk.mean(LONG), tk.max(TALL, 0)],
     "integer sum": lambda: [tk.sum(BYTES, 0), tk.max(BYTES), tk.argmax(MATRIX, 1), tk.argmax(LONG)],
     "scan": lambda: [tk.cumsum(MATRIX, 0), tk.cumsum(MATRIX, 1), tk.cumsum(LONG)],
+    "product": lambda: [tk.prod(MATRIX, 0), tk.cumprod(MATRIX, 1)],
     "softmax": lambda: [tk.softmax(MATRIX), tk.softmax(FEATURES), tk.log_softmax(LONG)],
     "matmul": differentiated(tk.matmul, MATRIX, MATRIX.T),
     "deep matmul": lambda: tk.matmul(TALL.T, TALL),
