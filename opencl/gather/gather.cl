@@ -77,7 +77,8 @@ kernel void add_rows(global void *restrict out, global const void *x, global con
     Sum sum = {0, 0, 0};
     while (k < picks && keys[k] - least < picks) {
         if (k % BLOCK == 0 && k / BLOCK < blocks && keys[k + BLOCK - 1] - least < picks) {
-            add_element(&sum, block_sums, (slab * blocks + k / BLOCK) * value_of(inner) + column, type == F32 ? F32 : I64);
+            const index_t at = (slab * blocks + k / BLOCK) * value_of(inner) + column;
+            add_element(&sum, block_sums, at, type == F32 ? F32 : I64);
             k += BLOCK;
         } else {
             add_element(&sum, x, (slab * picks + (index_t)(keys[k] - least)) * value_of(inner) + column, type);
@@ -88,8 +89,8 @@ kernel void add_rows(global void *restrict out, global const void *x, global con
 }
 
 /* Rows of `depth` coordinates as flat positions, or -1 where one is out of range. */
-kernel void flat_index(global void *restrict out, global const void *restrict indices, global const long *restrict sizes,
-                       index_t count, int depth, int type, int out_type) {
+kernel void flat_index(global void *restrict out, global const void *restrict indices,
+                       global const long *restrict sizes, index_t count, int depth, int type, int out_type) {
     const index_t i = get_global_id(0);
     if (i >= count)
         return;

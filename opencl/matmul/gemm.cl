@@ -74,16 +74,17 @@ INLINE Pixel find_pixel(const Product *p, index_t index, index_t end) {
     const int4 to = p->first + at * p->shape.out_step;
     const bool exists = index < end && at.x < p->outputs.x && at.y < p->outputs.y && at.z < p->outputs.z;
     pixel.corner = at * p->shape.stride;
-    pixel.out = exists ? ((pixel.image * p->shape.out_size.z + to.z) * p->shape.out_size.y + to.y) * p->shape.out_size.x + to.x : -1;
+    const int4 size = p->shape.out_size;
+    pixel.out = exists ? ((pixel.image * size.z + to.z) * size.y + to.y) * size.x + to.x : -1;
     return pixel;
 }
 
 /* Where a tap's channels start in the input, or -1 in the padding. */
 INLINE index_t find_tap(const Product *p, Pixel pixel, index_t tap) {
-    const int4 at = pixel.corner + p->taps[tap];
-    if (pixel.out < 0 || (uint)at.x >= p->shape.size.x || (uint)at.y >= p->shape.size.y || (uint)at.z >= p->shape.size.z)
+    const int4 at = pixel.corner + p->taps[tap], size = p->shape.size;
+    if (pixel.out < 0 || (uint)at.x >= size.x || (uint)at.y >= size.y || (uint)at.z >= size.z)
         return -1;
-    return (((pixel.image * p->shape.size.z + at.z) * p->shape.size.y + at.y) * p->shape.size.x + at.x) * value_of(p->shape.channels);
+    return (((pixel.image * size.z + at.z) * size.y + at.y) * size.x + at.x) * value_of(p->shape.channels);
 }
 
 INLINE index_t find_in_a(const Product *p, Pixel pixel, index_t column, index_t end) {

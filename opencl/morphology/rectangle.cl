@@ -194,7 +194,8 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
         const Columns source = {ALIGNED, pixels, upper, last_row, length, aligned};
         slide_down(down, &source, taps.y);
     } else {
-        const Columns source = {UNALIGNED, pixels, upper, last_row, length, clamp(columns, (int4)0, (int4)(length - 1))};
+        const int4 clamped = clamp(columns, (int4)0, (int4)(length - 1));
+        const Columns source = {UNALIGNED, pixels, upper, last_row, length, clamped};
         slide_down(down, &source, taps.y);
     }
     const int4 inside = (columns >= 0) & (columns < length);

@@ -12,7 +12,8 @@ INLINE float4 logits_at(global const float *x, const Line *line, const Segment *
     return vectors ? vector_at(x, line, r, -INFINITY) : floats_at(x, line, r, segment->size, -INFINITY);
 }
 
-INLINE void put_quad(global float *out, const Line *line, const Segment *segment, index_t k, bool vectors, float4 quad) {
+INLINE void put_quad(global float *out, const Line *line, const Segment *segment, index_t k, bool vectors,
+                     float4 quad) {
     const index_t r = segment->lane + k * segment->size * (vectors ? 1 : 4);
     if (vectors) {
         if (r < line->length)

@@ -54,7 +54,8 @@ INLINE void accumulate(global float *dx, index_t at, float term) {
     } else if (term != 0) {
         global Accumulator *sum = (global Accumulator *)dx + at;
         if (fabs(add_keeping_error(&sum->recent, &sum->lost, term)) > CARRY_RATIO * fabs(term))
-            add_keeping_error(&sum->carried, &sum->lost, as_float(atomic_xchg((volatile global uint *)&sum->recent, 0)));
+            add_keeping_error(&sum->carried, &sum->lost,
+                              as_float(atomic_xchg((volatile global uint *)&sum->recent, 0)));
     }
 }
 
