@@ -3,7 +3,6 @@
 import math
 import operator
 from decimal import Decimal
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -117,7 +116,7 @@ def test_products(backend, dtype, big):
         [big, 1 / big] * 600,
     ):
         x = tk.tensor(row, dtype=dtype)
-        want = float(math.prod(map(Fraction, x.tolist())))
+        want = float(math.prod(map(Decimal, x.tolist())))
         assert_allclose([tk.prod(x).item(), tk.cumprod(x)[-1].item()], want, rtol=1e-4)
         assert_allclose(tk.prod(tk.stack([x, x], 1), 0), [want, want], rtol=1e-4)
     assert tk.prod(tk.tensor([big, -big], dtype=dtype)).item() == -INF
@@ -191,6 +190,7 @@ def test_bounds_beyond_an_integer_dtype(backend):
         tk.tensor_scatter_update(x, [0], [300])
 
 
+@pytest.mark.slow
 def test_long_rows_of_float16(backend):
     count = 70_000
     zeros, ones = tk.zeros(count, "float16"), tk.ones(count, "float16")
