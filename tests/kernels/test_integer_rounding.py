@@ -144,7 +144,10 @@ def test_integer_results_are_the_rounded_float_ones(name, dtype, target):
             assert_rounded(got, float_result(f, dtype), f"call {index}")
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize(
+    "target",  # OpenCL builds a program for each pair of dtypes
+    [pytest.param(t, marks=[pytest.mark.slow] * (t == "opencl")) for t in ALL_TARGETS],
+)
 @pytest.mark.parametrize(
     ("source", "dtype"), [("float32", "uint8"), ("float32", "uint16"), ("uint16", "uint8")]
 )
