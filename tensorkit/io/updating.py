@@ -40,8 +40,10 @@ def upright(metadata: Metadata, height: int, width: int) -> tuple[Metadata, int]
         metadata = _with_dpi(metadata, dpi)
     if orientation and _orientation(metadata):  # a damaged block's parts can overlap, so that edits misfire
         metadata = replace(metadata, exif=None)
-    size = (height, width) if orientation <= 1 else None
-    return replace(metadata, _source=Source(size, dpi)), orientation or 1
+    if metadata.exif or metadata.xmp or any(native.key == PHOTOSHOP for native in metadata._native):
+        size = (height, width) if orientation <= 1 else None
+        metadata = replace(metadata, _source=Source(size, dpi))
+    return metadata, orientation or 1
 
 
 def moved(metadata: Metadata) -> Metadata:
