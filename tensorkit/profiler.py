@@ -73,6 +73,10 @@ def profile() -> Iterator[Profile]:
     A device is waited for around each kernel, so that the times are its own; they include moving
     its inputs. Reshapes and empty results run no kernel and leave no record.
 
+    Yields:
+        A profile that fills as the block runs. Each of its `kernels` has a `name`, `backend`, `seconds` and
+        `shape`, and each of its `transfers` a `direction` and `nbytes`. `str` gives a table of totals.
+
     >>> with tk.profile() as p:
     ...     _ = tk.image.resize_bilinear(np.ones((4, 4, 3), "float32"), (8, 8))
     >>> [record.name for record in p.kernels]

@@ -26,9 +26,13 @@ _STATE_VERSION = 1
 
 
 class Optimizer:
-    """What all optimizers share. Use it in annotations, and make one of the others.
+    """The base of all optimizers. Use it in annotations, and make one of the others.
 
-    `variables` is a dict of named variables or a list of them.
+    In their formulas `x` is a variable, `g` its gradient and `lr` the learning rate.
+
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
 
     >>> w = tk.Variable([0.0, 4.0])
     >>> optimizer = tk.train.SGD([w], learning_rate=0.25)
@@ -67,18 +71,36 @@ class Optimizer:
         return self._steps
 
     def minimize(self, f: Callable[[], Tensor]) -> Tensor:
-        """Take one step down the gradient of the loss `f()`. Gives the loss before the step."""
+        """Take one step down the gradient of a loss.
+
+        Args:
+            f: Takes no arguments, and computes a loss of one element from the variables.
+
+        Returns:
+            The loss before the step.
+        """
         loss, gradients = self._differentiate("minimize", f)
         self._apply(gradients)
         return loss
 
     def compute_gradients(self, f: Callable[[], Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss `f()` and each variable's gradient by name. A list's names are "0", "1" and so on."""
+        """Differentiate a loss, and change nothing.
+
+        Args:
+            f: Takes no arguments, and computes a loss of one element from the variables.
+
+        Returns:
+            The loss, and each variable's gradient by name. A list's names are "0", "1" and so on.
+        """
         loss, gradients = self._differentiate("compute_gradients", f)
         return loss, dict(zip(self._variables, gradients, strict=True))
 
     def apply_gradients(self, gradients: Mapping[str, TensorLike] | Sequence[TensorLike]) -> None:
-        """Take one step, given every variable's gradient by name or in order."""
+        """Take one step. An error or Ctrl-C leaves it made whole or not at all.
+
+        Args:
+            gradients: One for every variable and of its shape, by name or in order.
+        """
         with checks.named_errors("apply_gradients"):
             if not isinstance(gradients, Mapping | list | tuple):
                 raise TypeError(f"gradients must be a dict or a list, got {type(gradients).__name__}")
@@ -109,7 +131,11 @@ class Optimizer:
         return state
 
     def set_state(self, state: Mapping[str, TensorLike]) -> None:
-        """Restore what `get_state` gave, variables included. If it does not fit, nothing changes."""
+        """Restore the variables, the averages, the step count and the learning rate.
+
+        Args:
+            state: What `get_state` gave, or `tk.load_tensors` read back. If it does not fit, nothing changes.
+        """
         with checks.named_errors("set_state"):
             if not isinstance(state, Mapping):
                 raise TypeError(f"state must be a dict from get_state, got {type(state).__name__}")
@@ -179,7 +205,11 @@ class Optimizer:
 
 
 class SGD(Optimizer):
-    """Plain gradient descent: `x -= learning_rate * gradient`.
+    """Plain gradient descent: `x -= lr * g`.
+
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
 
     >>> w = tk.Variable(1.0)
     >>> tk.train.SGD([w], 0.25).apply_gradients([2.0])
@@ -195,9 +225,13 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
-    """Descent along `velocity = momentum * velocity + gradient`.
+    """Gradient descent with momentum: `v = momentum * v + g`, then `x -= lr * v`.
 
-    With `nesterov` the step looks ahead, along `momentum * velocity + gradient`.
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
+        momentum: The share of the velocity `v` that a step keeps, at least 0 and below 1.
+        nesterov: Whether to look ahead, with `x -= lr * (momentum * v + g)`.
 
     >>> w = tk.Variable(0.0)
     >>> optimizer = tk.train.Momentum([w], 1.0, momentum=0.5)
@@ -228,7 +262,13 @@ class Momentum(Optimizer):
 
 
 class Adagrad(Optimizer):
-    """Divides each gradient by `epsilon` plus the root of the sum of its squares so far.
+    """Adagrad: `x -= lr * g / (sqrt(s) + epsilon)`, where `s` is the sum of `g**2` so far.
+
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
+        initial_accumulator: The value that `s` starts from.
+        epsilon: Added to the denominator, which keeps it from zero.
 
     >>> w = tk.Variable(0.0)
     >>> tk.train.Adagrad([w], 0.5, initial_accumulator=9.0).apply_gradients([4.0])
@@ -257,9 +297,14 @@ class Adagrad(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """Divides each gradient by `epsilon` plus the root of a moving average of its square.
+    """RMSProp: `x -= lr * g / (sqrt(v) + epsilon)`, where `v` is a moving average of `g**2`.
 
-    `decay` is the share of the average that a step keeps. `momentum` acts as in `Momentum`.
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
+        decay: The share of `v` that a step keeps, at least 0 and below 1.
+        momentum: Applied to the scaled gradient as in `Momentum`. 0 turns it off.
+        epsilon: Added to the denominator, which keeps it from zero.
 
     >>> w = tk.Variable(0.0)
     >>> tk.train.RMSProp([w], 0.5, decay=0.75).apply_gradients([4.0])
@@ -294,10 +339,16 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps by the moving average of the gradient over `epsilon` plus the root of that of its square.
+    """Adam: `x -= lr * m / (sqrt(v) + epsilon)`.
 
-    `beta1` and `beta2` are the shares of the two averages that a step keeps. Both are corrected for
-    having started at zero (Kingma and Ba, 2015, algorithm 1).
+    `m` and `v` are bias-corrected moving averages of `g` and `g**2` (Kingma and Ba, 2015, algorithm 1).
+
+    Args:
+        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        learning_rate: `lr`, 0 or more. It can be set between steps.
+        beta1: The share of `m` that a step keeps, at least 0 and below 1.
+        beta2: The same for `v`.
+        epsilon: Added to the denominator, which keeps it from zero.
 
     >>> w = tk.Variable([0.0, 0.0])
     >>> tk.train.Adam([w], 0.5).apply_gradients([[100.0, -0.1]])

@@ -15,9 +15,13 @@ from tensorkit.core.tensor import Tensor, TensorLike, move, tensor, would_lose_g
 class Variable(Tensor):
     """A tensor that can be given new values, such as a weight that an optimizer trains.
 
-    Its shape, dtype and device never change, and the arguments are those of `tk.tensor`. Results,
-    arrays and gradients that were made from it earlier keep the values that it had then.
-    `+=`, `-=`, `*=` and `/=` assign.
+    Its shape, dtype and device never change. Results, arrays and gradients that were made from it
+    earlier keep the values that it had then. `+=`, `-=`, `*=` and `/=` assign.
+
+    Args:
+        values: The first values, which are copied: numbers, nested lists, an array or a tensor.
+        dtype: The dtype to hold, or None for the one that `tk.tensor` would choose.
+        device: "cpu" or "opencl", or None for that of a tensor or else of the chosen backend.
 
     >>> w = tk.Variable([1.0, 2.0])
     >>> before = w.numpy()
@@ -36,10 +40,16 @@ class Variable(Tensor):
         self._identify()  # now, so that two threads cannot each give it an identity
 
     def assign(self, values: TensorLike) -> Variable:
-        """Replace the values with others of the same shape. No gradient passes through.
+        """Replace the values. No gradient passes through.
 
-        They are converted to the variable's dtype, unless that would drop a fraction or an
-        imaginary part.
+        Args:
+            values: Of the variable's shape. They are converted to its dtype and moved to its device.
+
+        Returns:
+            The variable itself.
+
+        Raises:
+            TypeError: If converting would drop a fraction or an imaginary part.
         """
         with named_errors("assign"):
             self._data = self._conform(values)
@@ -57,7 +67,14 @@ class Variable(Tensor):
         return move(values._data, values._spec, self.device)
 
     def to(self, device: str) -> Tensor:
-        """The present values on `device`, as a tensor. Gradients pass through."""
+        """The present values on a device. Gradients pass through.
+
+        Args:
+            device: "cpu" or "opencl".
+
+        Returns:
+            A tensor, which later assignments leave as it is.
+        """
         return self._keep().to(device)
 
     def _keep(self) -> Tensor:

@@ -65,11 +65,11 @@ def _divided_threads(callers: int) -> Iterator[None]:
     # A count that is set as the user's choice overrides the threadpoolctl limit that is in force.
     chosen = allowed == own
     try:
-        threads._apply(share, chosen)
+        threads.apply_count(share, chosen)
         yield
     finally:
         if threads.settle() == share:  # or the user has set another meanwhile
-            threads._apply(own, chosen)
+            threads.apply_count(own, chosen)
 
 
 def _sharing_cores(callers: int) -> AbstractContextManager[None]:

@@ -75,7 +75,16 @@ def _of_arguments(
 
 
 def grad(f: Callable[[Tensor], Tensor]) -> OfOne[Tensor]:
-    """The function `(x, dy=None)` that gives the gradient of `sum(f(x) * dy)`. `dy` defaults to ones.
+    """Make the gradient of a function of one tensor.
+
+    What `f` computes from its argument is recorded on any thread, until `f` returns.
+
+    Args:
+        f: Takes a float or complex tensor, and returns a tensor of any shape.
+
+    Returns:
+        A function `(x, dy=None)` that gives the gradient of `sum(f(x) * dy)`, with the shape and dtype of
+        `x`. `dy` has the shape of `f(x)` and defaults to ones. It can be differentiated in turn.
 
     >>> tk.grad(lambda x: x * x)([1.0, 2.0]).tolist()
     [2.0, 4.0]
@@ -86,7 +95,14 @@ def grad(f: Callable[[Tensor], Tensor]) -> OfOne[Tensor]:
 
 
 def grads(f: Callable[..., Tensor]) -> OfMany[list[Tensor]]:
-    """Like `grad`, for a function of several tensors, which are passed as a list.
+    """Make the gradients of a function of several tensors.
+
+    Args:
+        f: Takes float or complex tensors as separate arguments, and returns a tensor of any shape.
+
+    Returns:
+        A function `(xs, dy=None)` that takes the arguments as a list, and gives a list with the gradient of
+        `sum(f(*xs) * dy)` for each. `dy` has the shape of the result and defaults to ones.
 
     >>> [g.item() for g in tk.grads(lambda a, b: a * b)([2.0, 3.0])]
     [3.0, 2.0]
@@ -95,7 +111,13 @@ def grads(f: Callable[..., Tensor]) -> OfMany[list[Tensor]]:
 
 
 def value_and_grad(f: Callable[[Tensor], Tensor]) -> OfOne[tuple[Tensor, Tensor]]:
-    """Like `grad`, but gives `f(x)` as well.
+    """Like `grad`, but the function also gives `f(x)`.
+
+    Args:
+        f: Takes a float or complex tensor, and returns a tensor of any shape.
+
+    Returns:
+        A function `(x, dy=None)` that gives `(f(x), gradient)` from one call of `f`.
 
     >>> [t.item() for t in tk.value_and_grad(lambda x: x * x)(3.0)]
     [9.0, 6.0]
@@ -109,7 +131,13 @@ def value_and_grad(f: Callable[[Tensor], Tensor]) -> OfOne[tuple[Tensor, Tensor]
 
 
 def value_and_grads(f: Callable[..., Tensor]) -> OfMany[tuple[Tensor, list[Tensor]]]:
-    """Like `grads`, but gives `f(*xs)` as well.
+    """Like `grads`, but the function also gives `f(*xs)`.
+
+    Args:
+        f: Takes float or complex tensors as separate arguments, and returns a tensor of any shape.
+
+    Returns:
+        A function `(xs, dy=None)` that gives `(f(*xs), list of gradients)` from one call of `f`.
 
     >>> value, (da, db) = tk.value_and_grads(lambda a, b: a * b)([2.0, 3.0])
     >>> value.item(), da.item(), db.item()
@@ -119,7 +147,13 @@ def value_and_grads(f: Callable[..., Tensor]) -> OfMany[tuple[Tensor, list[Tenso
 
 
 def stop_gradient(x: TensorLike) -> Tensor:
-    """The same values, which no gradient passes through.
+    """Treat a tensor as a constant in every gradient.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor with the same values, which no gradient passes through.
 
     >>> tk.grad(lambda x: x * tk.stop_gradient(x))(3.0).item()
     3.0
@@ -131,9 +165,13 @@ def stop_gradient(x: TensorLike) -> Tensor:
 def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) -> Callable[..., Tensor]:
     """Give a function a gradient of your own.
 
-    `f(*tensors, **options)` returns its value and a function from `dy` to the gradient of each
-    positional argument: one tensor, or a sequence in which None means zeros. Tensors that `f`
-    reaches in any other way get no gradient through it.
+    Args:
+        f: Called as `f(*tensors, **options)`. It returns its value and a function from `dy` to the gradient
+            of each positional argument: one tensor, or a sequence in which None means zeros. Tensors that `f`
+            reaches in any other way get no gradient through it.
+
+    Returns:
+        A function with the same arguments that gives the value alone.
 
     >>> @tk.custom_grad
     ... def halved_gradient(x):

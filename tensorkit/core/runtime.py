@@ -6,6 +6,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor
 from tensorkit.system.version import __version__
 
+# Editors offer the built-in names, and a registered backend may have any other.
+BackendName: TypeAlias = Literal["auto", "cpu", "opencl", "numpy"] | str
+
 
 def _check(op: str, name: str) -> None:
     if name != "auto":
@@ -22,23 +26,49 @@ def _check(op: str, name: str) -> None:
             registry.available_backend(name)
 
 
-def set_backend(name: str) -> None:
-    """Choose `"auto"`, `"cpu"`, `"opencl"` or `"numpy"` for every thread.
+def set_backend(name: BackendName) -> None:
+    """Choose where kernels run, for every thread.
 
-    Raises ValueError, with the reason and the remedy, if that backend cannot run here.
+    Args:
+        name: "auto", "cpu" (the C kernels), "opencl", "numpy", or a name given to `tk.register_backend`.
+
+    Raises:
+        ValueError: With the reason and the remedy, if that backend cannot run here.
+
+    >>> before = tk.get_backend()
+    >>> tk.set_backend("numpy")
+    >>> tk.set_backend(before)
     """
     _check("set_backend", name)
     context.default_backend = name
 
 
 def get_backend() -> str:
-    """The backend chosen for this thread or task."""
+    """The backend chosen for this thread or task.
+
+    Returns:
+        The name given to the innermost open `use_backend`, or else to `set_backend` or in
+        `TENSORKIT_BACKEND`, or else "auto".
+
+    >>> with tk.use_backend("auto"):
+    ...     tk.get_backend()
+    'auto'
+    """
     return context.chosen_backend()
 
 
 @contextmanager
-def use_backend(name: str) -> Iterator[None]:
-    """Choose a backend for a block, in this thread or task alone.
+def use_backend(name: BackendName) -> Iterator[None]:
+    """Choose a backend for a `with` block, in this thread or task alone.
+
+    Args:
+        name: "auto", "cpu" (the C kernels), "opencl", "numpy", or a name given to `tk.register_backend`.
+
+    Yields:
+        Nothing. The choice ends with the block.
+
+    Raises:
+        ValueError: With the reason and the remedy, if that backend cannot run here.
 
     >>> with tk.use_backend("numpy"):
     ...     tk.get_backend()
@@ -50,16 +80,28 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def synchronize() -> None:
-    """Wait until every kernel launched on a device has finished."""
+    """Wait until every kernel launched on a device has finished.
+
+    Reading a tensor's values waits by itself, so this is for timing.
+
+    >>> tk.synchronize()
+    """
     for backend in registry.loaded_backends():
         backend.synchronize()
 
 
 def memory() -> dict[str, int]:
-    """Count what is alive: `tensors`, their `host_bytes` and `device_bytes`, and `pooled_bytes`.
+    """Count the tensors that are alive, and the memory that they and the pools hold.
 
-    Memory that tensors share counts once. Pooled memory is free and kept for reuse. Ops keep no
-    books, so this walks the Python heap: it is for finding leaks, not for a hot loop.
+    Ops keep no books, so this walks the Python heap: it is for finding leaks, not for a hot loop.
+
+    Returns:
+        A dict of `tensors`, their `host_bytes` and `device_bytes`, in which shared memory counts once, and
+        `pooled_bytes`, which is free and kept for reuse.
+
+    >>> x = tk.zeros(1000, device="cpu")
+    >>> tk.memory()["host_bytes"] >= x.nbytes
+    True
     """
     alive = [
         x for x in gc.get_objects() if issubclass(type(x), Tensor) and getattr(x, "_data", None) is not None
@@ -75,14 +117,26 @@ def memory() -> dict[str, int]:
 
 
 def empty_cache() -> None:
-    """Give back the free memory that is pooled for reuse, on the host and on devices."""
+    """Give the system back the pooled memory and the cached plans, on the host and on devices.
+
+    >>> tk.empty_cache()
+    >>> tk.memory()["pooled_bytes"]
+    0
+    """
     registry.calls.clear()
     for backend in registry.loaded_backends():
         backend.empty_pool()
 
 
 def show_config() -> None:
-    """Print the versions, and for each backend what it runs on or why it cannot run."""
+    """Print the versions, and for each backend what it runs on or why it cannot run.
+
+    This loads the OpenCL drivers.
+
+    >>> tk.show_config()  # doctest: +ELLIPSIS
+    tensorkit ...
+    numpy: available...
+    """
     print(f"tensorkit {__version__}, Python {sys.version.split()[0]}, NumPy {np.__version__}, {sys.platform}")
     print(f"chosen backend: {get_backend()}")
     for name in registry.backend_names():

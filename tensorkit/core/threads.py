@@ -19,7 +19,12 @@ _known_to_threadpoolctl = False
 
 
 def set_num_threads(n: int) -> None:
-    """Set how many threads the C kernels use, for the whole process. Results do not depend on it.
+    """Set how many threads the C kernels use, for the whole process.
+
+    Results do not depend on it.
+
+    Args:
+        n: From 1 to 256, the calling thread included.
 
     >>> before = tk.get_num_threads()
     >>> tk.set_num_threads(1)
@@ -28,14 +33,15 @@ def set_num_threads(n: int) -> None:
     >>> tk.set_num_threads(before)
     """
     with named_errors("set_num_threads"):
-        _apply(integer(n, "n", 1, MAX_THREADS), chosen=True)
+        apply_count(integer(n, "n", 1, MAX_THREADS), chosen=True)
 
 
 def get_num_threads() -> int:
     """How many threads a C kernel may use if this thread calls it now.
 
-    Unless it was set, that is the smallest of the CPU affinity, the container's CPU quota and
-    `OMP_NUM_THREADS`. A threadpoolctl limit lowers it.
+    Returns:
+        The count that was set, or else the smallest of the CPU affinity, the container's CPU quota and
+        `OMP_NUM_THREADS`. A threadpoolctl limit lowers either.
 
     >>> tk.get_num_threads() >= 1
     True
@@ -47,10 +53,11 @@ def get_num_threads() -> int:
 def settle() -> int:
     """Fix the count if nobody has. Waiting until now lets a worker set its affinity after the import."""
     _tell_threadpoolctl()
-    return _count or _apply_environment() or _apply(_available(), chosen=False)
+    return _count or _apply_environment() or apply_count(_available(), chosen=False)
 
 
-def _apply(count: int, chosen: bool) -> int:
+def apply_count(count: int, chosen: bool) -> int:
+    """Only a `chosen` count overrides the threadpoolctl limit that is in force."""
     global _count
     if native:
         native.set_num_threads(count, chosen)
@@ -62,7 +69,7 @@ def _apply_environment() -> int | None:
     text = os.environ.get("TENSORKIT_NUM_THREADS")
     if text and not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
         raise ValueError(f"TENSORKIT_NUM_THREADS must be from 1 to {MAX_THREADS}, got {text!r}")
-    return _apply(int(text), chosen=True) if text else None
+    return apply_count(int(text), chosen=True) if text else None
 
 
 def _available() -> int:

@@ -28,9 +28,12 @@ _locked: dict[int, np.random.Generator] = {}  # by the thread that is forking
 
 @composed
 def set_seed(seed: int | None) -> None:
-    """Make the calls that have no `seed` of their own repeatable from here on. None undoes it.
+    """Make the calls that have no `seed` of their own repeatable from here on.
 
     All threads draw from the one stream, and a forked process continues its parent's.
+
+    Args:
+        seed: An integer that is not negative, or None to draw unrepeatably again.
 
     >>> tk.random.set_seed(7); first = tk.random.normal([2]).tolist()
     >>> tk.random.set_seed(7); tk.random.normal([2]).tolist() == first
@@ -97,10 +100,19 @@ def uniform(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """Floats spread evenly from `minval` up to but without `maxval`.
+    """Draw floats from the uniform distribution on `[minval, maxval)`.
 
-    Here and in the other random ops, `seed` is an integer, which always gives the same values, a
-    NumPy `Generator` to draw from, or None for the stream that `set_seed` controls.
+    Args:
+        shape: The result's shape, or one size for a vector.
+        minval: The lowest value.
+        maxval: The bound that all values are below, unless it equals `minval`.
+        dtype: "float16", "float32" or "float64".
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of that shape and dtype.
 
     >>> x = tk.random.uniform([100], 2, 3, seed=0)
     >>> bool(x.min() >= 2), bool(x.max() < 3)
@@ -126,7 +138,19 @@ def normal(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """Normally distributed floats.
+    """Draw floats from a normal distribution.
+
+    Args:
+        shape: The result's shape, or one size for a vector.
+        mean: The distribution's mean.
+        stddev: Its standard deviation, 0 or more.
+        dtype: "float16", "float32" or "float64".
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of that shape and dtype.
 
     >>> round(tk.random.normal([10000], mean=5, seed=0).mean().item(), 1)
     5.0
@@ -145,7 +169,19 @@ def truncated_normal(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """`normal`, with each value more than two `stddev` from the mean drawn again.
+    """Draw normal floats, and draw again each that is more than two `stddev` from the mean.
+
+    Args:
+        shape: The result's shape, or one size for a vector.
+        mean: The distribution's mean.
+        stddev: Its standard deviation before the truncation, 0 or more.
+        dtype: "float16", "float32" or "float64".
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of that shape and dtype.
 
     >>> bool(abs(tk.random.truncated_normal([1000], seed=0)).max() <= 2)
     True
@@ -179,7 +215,19 @@ def integers(
     *,
     device: str | None = None,
 ) -> Tensor:
-    """Integers spread evenly from `minval` up to but without `maxval`.
+    """Draw integers from the uniform distribution on `[minval, maxval)`.
+
+    Args:
+        shape: The result's shape, or one size for a vector.
+        minval: The lowest value.
+        maxval: One more than the highest value.
+        dtype: An integer dtype that holds that range.
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+        device: "cpu" or "opencl", or None for the chosen backend's.
+
+    Returns:
+        A tensor of that shape and dtype.
 
     >>> sorted(set(tk.random.integers([100], 1, 4, seed=0).tolist()))
     [1, 2, 3]
@@ -193,9 +241,17 @@ def integers(
 
 @composed
 def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normalized: bool = False) -> Tensor:
-    """Draw `num_samples` classes, with replacement, for each row of `[..., classes]` logits.
+    """Draw classes from categorical distributions, with replacement.
 
-    With `normalized` the rows are probabilities, or weights in proportion to them.
+    Args:
+        logits: `[..., classes]`: the unnormalised log-probabilities of each distribution.
+        num_samples: How many classes to draw from each.
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+        normalized: Whether the rows are instead probabilities, or weights in proportion to them.
+
+    Returns:
+        int32 `[..., num_samples]`, on the device of `logits`.
 
     >>> tk.random.multinomial([0.0, 1.0, 0.0], 3, normalized=True).tolist()
     [1, 1, 1]
@@ -220,10 +276,18 @@ def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normali
 def dropout(
     x: TensorLike, rate: float, noise_shape: Sequence[int | None] | None = None, seed: Seed = None
 ) -> Tensor:
-    """Zero each element with the chance `rate`, and scale the others by `1 / (1 - rate)`.
+    """Zero each element with probability `rate`, and scale the others by `1 / (1 - rate)`.
 
-    `noise_shape` broadcasts to the shape of `x`: along its axes of size 1, elements share one
-    draw. None in it stands for the size that `x` has.
+    Args:
+        x: A tensor of any shape. Integers become float32.
+        rate: At least 0 and below 1.
+        noise_shape: The mask's shape, which broadcasts to that of `x`: along its axes of size 1, elements
+            share one draw. None in it, or for it, stands for what `x` has.
+        seed: An integer, which always gives the same values, a NumPy `Generator` to draw from, or None
+            for the stream that `set_seed` controls.
+
+    Returns:
+        A tensor with the shape of `x`.
 
     >>> sorted(set(tk.random.dropout(tk.ones([100]), 0.5, seed=0).tolist()))
     [0.0, 2.0]

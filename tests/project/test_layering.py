@@ -1,4 +1,4 @@
-"""Imports run one way."""
+"""The folders show the design: imports run one way, and a kernel family has one name everywhere."""
 
 import ast
 import graphlib
@@ -8,25 +8,40 @@ import pytest
 
 import tensorkit
 
-ROOT = Path(tensorkit.__file__).parent
+PACKAGE = Path(tensorkit.__file__).parent
+CHECKOUT = Path(__file__).parents[2]
+FAMILIES = {"conv", "elementwise", "gather", "layout", "matmul", "morphology", "pool", "random", "reduce"}
+FAMILIES |= {"resample", "resize", "warp"}
+
+# What each folder may import besides itself. "faces" stands for the modules at the top of the package.
+MAY_IMPORT = {
+    "system": set(),
+    "core": {"system"},
+    "geometry": {"core"},
+    "backends": {"core", "geometry", "system"},
+    "ops": {"core", "geometry"},
+    "registration": {"core", "ops"},
+    "faces": {"core", "ops", "registration", "system"},
+    "io": {"core", "system"},
+    "batch": {"core", "faces", "geometry", "io", "ops", "registration", "system"},
+    "cli": {"batch", "core", "faces", "io", "system"},
+}
+# A backend sees plans and buffers, never a Tensor, the tape or the dispatcher.
+CORE_FOR_BACKENDS = {"accelerator", "dtypes", "limits", "plan", "registry", "steps", "threads"}
+ENTRY_POINTS = {"__init__", "__main__", "_native", "_pyinstaller"}
 
 
 def module_name(path):
-    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
 
 
-MODULES = {module_name(path): path for path in ROOT.rglob("*.py")}
+MODULES = {module_name(path): path for path in [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]}
 
 
 def imports(name):
-    """The package's modules that one imports at run time, inside functions too."""
-    found, pending = set(), [ast.parse(MODULES[name].read_text(encoding="utf-8"))]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
-            pending += node.orelse
-            continue
-        pending += ast.iter_child_nodes(node)
+    """The package's modules that one imports: inside functions and for type checkers too."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[name].read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             targets = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -41,73 +56,66 @@ def imports(name):
     return found - {name}
 
 
-CORE = {
-    "autodiff",
-    "checks",
-    "context",
-    "dtypes",
-    "engine",
-    "plan",
-    "registry",
-    "selection",
-    "tape",
-    "tensor",
-}
-APPLICATIONS = {"io", "batch", "cli", "__main__"}
-# All that a backend may know: it sees buffers and plans, never a Tensor, the tape or an op.
-UNDER_BACKENDS = {
-    "backends",
-    "geometry",
-    "registry",
-    "plan",
-    "dtypes",
-    "limits",
-    "loader",
-    "threads",
-    "forking",
-    "version",
-}
+IMPORTS = {name: imports(name) for name in MODULES}
 
 
-def part(name):
-    return name.partition(".")[0]
+def folder(name):
+    first = name.partition(".")[0]
+    return first if (PACKAGE / first).is_dir() or first in ENTRY_POINTS else "faces"
 
 
-def reached_from(*parts):
-    """Each (module, the part of the package that it imports) for the modules of `parts`."""
-    pairs = {(name, part(other)) for name in MODULES if part(name) in parts for other in imports(name)}
-    assert pairs
-    return pairs
+def test_there_is_no_import_circle():
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+    assert IMPORTS["ops.pool"] >= {"core.dispatch", "geometry.window"}  # the walk does find imports
+    assert "core.members" in IMPORTS["core.tensor"]  # and those for type checkers
 
 
-def test_there_is_no_cycle():
-    graphlib.TopologicalSorter({name: imports(name) for name in MODULES}).prepare()
-    assert imports("ops.pool") >= {"engine", "geometry.window"}  # the walk does find imports
+def test_every_folder_has_its_rule():
+    assert set(map(folder, MODULES)) - ENTRY_POINTS == set(MAY_IMPORT)
+    graphlib.TopologicalSorter(MAY_IMPORT).prepare()
+
+
+@pytest.mark.parametrize("importer", MAY_IMPORT)
+def test_a_folder_imports_only_those_under_it(importer):
+    allowed = {importer, *MAY_IMPORT[importer]}
+    pairs = [(name, other) for name in MODULES if folder(name) == importer for other in IMPORTS[name]]
+    assert [pair for pair in pairs if folder(pair[1]) not in allowed] == []
 
 
 @pytest.mark.parametrize(
-    ("parts", "allowed"),
-    [({"backends"}, UNDER_BACKENDS), ({"geometry"}, {"geometry", "plan", "dtypes", "checks"})],
+    ("importer", "allowed"), [("backends", CORE_FOR_BACKENDS), ("geometry", {"checks", "dtypes", "plan"})]
 )
-def test_the_lower_layers_know_only_what_is_under_them(parts, allowed):
-    assert [pair for pair in reached_from(*parts) if pair[1] not in allowed] == []
+def test_the_kernels_side_knows_no_tensor(importer, allowed):
+    used = {other for name in MODULES if folder(name) == importer for other in IMPORTS[name]}
+    assert {name.removeprefix("core.") for name in used if folder(name) == "core"} <= allowed
 
 
-@pytest.mark.parametrize(
-    ("parts", "forbidden"),
-    [
-        (CORE, {"ops", "backends", "geometry", "__init__"}),
-        ({"ops", "registration"}, {"backends", "__init__"}),
-        ({part(name) for name in MODULES} - APPLICATIONS, APPLICATIONS),
-        (APPLICATIONS, {"backends", "registry", "selection", "tape"}),
-    ],
-)
-def test_no_layer_reaches_past_its_door(parts, forbidden):
-    assert [pair for pair in reached_from(*parts) if pair[1] in forbidden] == []
+def test_the_applications_use_ops_and_not_the_engines_insides():
+    used = {other for name in MODULES if folder(name) in ("io", "batch", "cli") for other in IMPORTS[name]}
+    assert used.isdisjoint({"core.registry", "core.selection", "core.tape"})
 
 
 def test_backends_do_not_import_each_other():
     for name in MODULES:
-        if name.startswith("backends.") and name.count(".") == 2:
-            others = {other.split(".")[1] for other in imports(name) if other.count(".") == 2}
+        if name.startswith("backends."):
+            others = {other.split(".")[1] for other in IMPORTS[name] if other.startswith("backends.")}
             assert others <= {name.split(".")[1]}, name
+
+
+def test_few_modules_lie_loose():
+    assert len([*PACKAGE.glob("*.py"), *PACKAGE.glob("*.pyi")]) <= 15
+
+
+def names_in(path):
+    return {entry.stem for entry in path.iterdir() if entry.name[0] not in "_."}
+
+
+@pytest.mark.skipif(not (CHECKOUT / "src_c").is_dir(), reason="needs the sources")
+def test_a_family_has_one_name_everywhere():
+    backends, in_c = PACKAGE / "backends", FAMILIES - {"random"}
+    assert names_in(PACKAGE / "ops") >= FAMILIES
+    assert names_in(backends / "numpy") >= FAMILIES
+    assert names_in(backends / "cpu") == in_c | {"backend", "boundary", "instruction_set", "windows"}
+    assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
+    assert names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES | {"shared"}
+    assert {name.removeprefix("test_") for name in names_in(CHECKOUT / "tests" / "kernels")} >= FAMILIES
