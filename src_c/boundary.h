@@ -9,7 +9,8 @@
 typedef int64_t i64;
 
 /* Each code with the NumPy dtype that it stands for. */
-#define TK_DTYPES(X) X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I32, int32) X(TK_BOOL, bool) X(TK_I64, int64)
+#define TK_DTYPES(X) \
+    X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I16, int16) X(TK_I32, int32) X(TK_BOOL, bool) X(TK_I64, int64)
 
 #define TK_CONSTANTS(X)                                                                        \
     /* What a warp reads outside the image */                                                  \
@@ -17,6 +18,11 @@ typedef int64_t i64;
     X(TK_FILL_REFLECT, 1)                                                                      \
     X(TK_FILL_WRAP, 2)                                                                         \
     X(TK_FILL_NEAREST, 3)                                                                      \
+    X(TK_FILL_PERIODIC, 4)                                                                     \
+    /* How it interpolates */                                                                  \
+    X(TK_NEAREST, 0)                                                                           \
+    X(TK_LINEAR, 1)                                                                            \
+    X(TK_CUBIC, 2)                                                                             \
     /* Reductions and scans */                                                                 \
     X(TK_SUM, 0)                                                                               \
     X(TK_PRODUCT, 1)                                                                           \

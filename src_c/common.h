@@ -20,6 +20,7 @@ TK_INLINE i64 tk_min(i64 a, i64 b) { return a < b ? a : b; }
 TK_INLINE i64 tk_max(i64 a, i64 b) { return a > b ? a : b; }
 TK_INLINE i64 tk_ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 TK_INLINE i64 tk_round_up(i64 a, i64 b) { return tk_ceil_div(a, b) * b; }
-TK_INLINE i64 tk_itemsize(i64 dtype) { return dtype == TK_U8 ? 1 : dtype == TK_U16 ? 2 : 4; } /* of a pixel or an int32 */
+/* Of a pixel or an int32. */
+TK_INLINE i64 tk_itemsize(i64 dtype) { return dtype == TK_U8 ? 1 : dtype == TK_U16 || dtype == TK_I16 ? 2 : 4; }
 
 #endif

@@ -1,23 +1,26 @@
-/* Reading and writing float32, uint8 and uint16 as floats. `dtype` should be a constant where the
- * call is hot, so that its branches fold away. Indices count elements. */
+/* Reading and writing float32, uint8, uint16 and int16 as floats. `dtype` should be a constant where
+ * the call is hot, so that its branches fold away. Indices count elements. */
 #ifndef TK_PIXELS_H
 #define TK_PIXELS_H
 
 #include "simd/simd.h"
 
 /* Runs a statement with `name` a compile-time constant equal to `dtype`. */
-#define FOR_DTYPE(name, dtype, ...)    \
-    do {                               \
-        if ((dtype) == TK_F32) {       \
-            enum { name = TK_F32 };    \
-            __VA_ARGS__;               \
-        } else if ((dtype) == TK_U8) { \
-            enum { name = TK_U8 };     \
-            __VA_ARGS__;               \
-        } else {                       \
-            enum { name = TK_U16 };    \
-            __VA_ARGS__;               \
-        }                              \
+#define FOR_DTYPE(name, dtype, ...)     \
+    do {                                \
+        if ((dtype) == TK_F32) {        \
+            enum { name = TK_F32 };     \
+            __VA_ARGS__;                \
+        } else if ((dtype) == TK_U8) {  \
+            enum { name = TK_U8 };      \
+            __VA_ARGS__;                \
+        } else if ((dtype) == TK_U16) { \
+            enum { name = TK_U16 };     \
+            __VA_ARGS__;                \
+        } else {                        \
+            enum { name = TK_I16 };     \
+            __VA_ARGS__;                \
+        }                               \
     } while (0)
 
 TK_INLINE const void *element(const void *p, i64 i, i64 dtype) { return BYTES(p) + i * tk_itemsize(dtype); }
@@ -32,13 +35,18 @@ TK_INLINE int streams(const void *out, i64 row_size, i64 rows) {
 }
 
 TK_INLINE float load_one(const void *p, i64 i, i64 dtype) {
-    return dtype == TK_F32  ? ((const float *)p)[i]
-           : dtype == TK_U8 ? (float)((const uint8_t *)p)[i]
-                            : (float)((const uint16_t *)p)[i];
+    return dtype == TK_F32   ? ((const float *)p)[i]
+           : dtype == TK_U8  ? (float)((const uint8_t *)p)[i]
+           : dtype == TK_U16 ? (float)((const uint16_t *)p)[i]
+                             : (float)((const int16_t *)p)[i];
 }
+
+/* Lanes that hold an int16 in their low halves and zeros above, as int32. */
+TK_INLINE vi sign_extend_16(vi v) { return vi_sub(vi_xor(v, vi_splat(0x8000)), vi_splat(0x8000)); }
 
 TK_INLINE vf load_as_float(const void *p, i64 i, i64 dtype) {
     if (dtype == TK_F32) return vf_load((const float *)p + i);
+    if (dtype == TK_I16) return vf_from_int(sign_extend_16(vi_load_u16((const uint16_t *)p + i)));
     return vf_from_int(dtype == TK_U8 ? vi_load_u8((const uint8_t *)p + i) : vi_load_u16((const uint16_t *)p + i));
 }
 
@@ -53,10 +61,16 @@ TK_INLINE vf load_n_as_float(const void *p, i64 i, i64 n, i64 dtype) {
 /* Rounds halves to even, for a saturating store. NaN gives 0. */
 TK_INLINE vi round_for_store(vf v) { return vf_round_int(vf_min(vf_keep(vf_lt(vf_zero(), v), v), vf_splat(65535))); }
 
+/* The same for int16, which it saturates and leaves in the low half of each lane. */
+TK_INLINE vi round_to_int16(vf v) {
+    const vf limited = vf_min(vf_max(vf_keep(vm_not(vf_isnan(v)), v), vf_splat(-32768)), vf_splat(32767));
+    return vi_and(vf_round_int(limited), vi_splat(0xFFFF));
+}
+
 TK_INLINE void store_from_float(void *p, i64 i, vf v, i64 dtype) {
     if (dtype == TK_F32) vf_store((float *)p + i, v);
     else if (dtype == TK_U8) vi_store_u8((uint8_t *)p + i, round_for_store(v));
-    else vi_store_u16((uint16_t *)p + i, round_for_store(v));
+    else vi_store_u16((uint16_t *)p + i, dtype == TK_U16 ? round_for_store(v) : round_to_int16(v));
 }
 
 TK_INLINE void store_n_from_float(void *p, i64 i, vf v, i64 n, i64 dtype) {

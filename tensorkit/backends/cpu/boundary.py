@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorkit.backends.cpu import instruction_set
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT16, Array, DType
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64, UINT8, UINT16, Array, DType
 from tensorkit.core.plan import AnyPlan, Spec, spec_of
 from tensorkit.core.steps import Program, single
 from tensorkit.system.extension import native
 
 PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
+IMAGE_DTYPES = (*PIXEL_DTYPES, INT16)
 
 # An array, or records: columns by name, or named tuples. None leaves an optional buffer NULL.
 Table: TypeAlias = "Array | Mapping[str, Any] | Sequence[Any] | None"
@@ -27,6 +28,7 @@ _SCALARS = {
     "double": FLOAT64,
     "uint8_t": UINT8,
     "uint16_t": UINT16,
+    "int16_t": INT16,
     "int32_t": INT32,
     "i64": INT64,
 }

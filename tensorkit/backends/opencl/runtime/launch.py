@@ -36,7 +36,7 @@ import numpy as np
 from tensorkit.backends.opencl.runtime import arguments, device, programs
 from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, queue_lock
 from tensorkit.core import registry
-from tensorkit.core.dtypes import FLOAT32, UINT8, UINT16
+from tensorkit.core.dtypes import FLOAT32, INT16, UINT8, UINT16
 from tensorkit.core.plan import AnyPlan, Spec, round_up, spec_of
 from tensorkit.core.steps import Program, single
 
@@ -44,6 +44,7 @@ Bound = TypeVar("Bound", bound=Program | None)
 Binder = TypeVar("Binder", bound=Callable[..., Program | None])
 
 PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
+IMAGE_DTYPES = (*PIXEL_DTYPES, INT16)
 GROUP = 256  # the usual work-group size, which nearly every device allows
 WIDE_BYTES = 2**31 - 2**24  # from here on `index_t` is `long`; the margin is for rounded-up ranges
 
