@@ -22,6 +22,7 @@ from tensorkit.ops.warp.matrices import (
     shift_matrix,
 )
 from tensorkit.ops.warp.orientation import flip_left_right, rotate_with_offset
+from tensorkit.ops.warp.sampling import grid, sample, transform3d
 from tensorkit.ops.warp.transform import transform
 from tensorkit.registration.search import Registration, register
 
@@ -36,6 +37,7 @@ __all__ = [
     "flip_left_right",
     "gaussian_blur",
     "grayscale_to_rgb",
+    "grid",
     "homography_matrix",
     "invert_matrix",
     "matrix_from_3x3",
@@ -53,8 +55,10 @@ __all__ = [
     "rotate",
     "rotate_with_offset",
     "rotation_matrix",
+    "sample",
     "scale_matrix",
     "shift_matrix",
     "threshold",
     "transform",
+    "transform3d",
 ]

@@ -67,12 +67,12 @@ def locate(warp: Warp, transforms: Array) -> Located:
 
 
 def _position(warp: Warp, raw: Array, size: int) -> Position:
-    moved, slope = _move(raw, raw.dtype.type(size), warp.fill_mode)
+    moved, slope = move_inside(raw, raw.dtype.type(size), warp.fill_mode)
     index = np.floor(moved + raw.dtype.type(0.5) if warp.interpolation == "nearest" else moved)
     return Position(raw, slope, index.astype(np.int64), moved - index)
 
 
-def _move(c: Array, n: Array, fill_mode: str) -> tuple[Array, Array]:
+def move_inside(c: Array, n: Array, fill_mode: str) -> tuple[Array, Array]:
     """Bring positions into [0, n - 1] as the fill mode says. Gives them and their slopes."""
     one = c.dtype.type(1)
     slope, last = np.ones_like(c), n - one

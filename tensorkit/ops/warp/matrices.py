@@ -29,7 +29,7 @@ from tensorkit.core.tensor import (
     refuse_followed_list,
     wrap,
 )
-from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, FillMode, Interpolation
+from tensorkit.geometry.sampling import INTERPOLATIONS, TRANSFORM_FILL_MODES, Interpolation, TransformFillMode
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.shape import reshape
@@ -222,7 +222,7 @@ def rotate(
     degrees: TensorLike,
     *,
     interpolation: Interpolation = "bilinear",
-    fill_mode: FillMode = "constant",
+    fill_mode: TransformFillMode = "constant",
     fill_value: float = 0,
     expand: bool = False,
 ) -> Tensor:
@@ -233,9 +233,10 @@ def rotate(
     Args:
         images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
         degrees: One angle, or `[batch]`.
-        interpolation: "bilinear", or "nearest", which labels and booleans need.
-        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "wrap" or "nearest"
-            (the edge pixel).
+        interpolation: "bilinear", "bicubic", or "nearest", which labels and booleans need. The other
+            spellings that `sample` takes work too.
+        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "nearest" (the edge
+            pixel), "periodic", or "wrap", which is TensorFlow's and leaves a seam.
         fill_value: The value outside the image under "constant".
         expand: Whether the result grows to hold the whole picture.
 
@@ -249,7 +250,7 @@ def rotate(
     with named_errors("rotate"):
         x = as_tensor(images, "rotate", has_float64((degrees,)))
         batch, (height, width), _ = split_axes(x._spec, 2, "images")
-        checks.choice(fill_mode, "fill_mode", FILL_MODES)
+        checks.choice(fill_mode, "fill_mode", TRANSFORM_FILL_MODES)
         if checks.choice(interpolation, "interpolation", INTERPOLATIONS) != "nearest" and x.dtype.kind == "b":
             raise TypeError('images of dtype bool cannot be blended: pass interpolation="nearest"')
         (angle,) = _entries(degrees, "degrees", ())

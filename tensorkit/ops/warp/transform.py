@@ -13,17 +13,19 @@ from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
-from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, FillMode, Interpolation, Warp
+from tensorkit.geometry.sampling import Interpolation, TransformFillMode
+from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, Warp
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.resize import image_size, interpolated_dtype
 from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (registers the gradients' gradients)
+from tensorkit.ops.warp.sampling_kernels import transform_by_sampling
 
 
 def transform(
     image: TensorLike,
     transforms: TensorLike,
     interpolation: Interpolation = "nearest",
-    fill_mode: FillMode = "constant",
+    fill_mode: TransformFillMode = "constant",
     fill_value: float = 0,
     output_shape: Sequence[int] | None = None,
     *,
@@ -38,9 +40,9 @@ def transform(
     Args:
         image: `[height, width, channels]` or `[batch, height, width, channels]`.
         transforms: a0 to a7: `[batch, 8]`, or one row for all images.
-        interpolation: "nearest" or "bilinear".
-        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "wrap" or "nearest"
-            (the edge pixel).
+        interpolation: "nearest", "bilinear" or "bicubic", or another spelling that `sample` takes.
+        fill_mode: What lies outside the image: "constant" (`fill_value`), "reflect", "nearest" (the edge
+            pixel), "periodic", or "wrap", which is TensorFlow's and leaves a seam.
         fill_value: The value outside the image under "constant".
         output_shape: The result's (height, width). By default the image's.
         dtype: The result's dtype. Integer results round and saturate.
@@ -63,6 +65,11 @@ def transform(
         "output_shape": output_shape,
         "dtype": dtype,
     }
+    if type(interpolation) is str and interpolation in ("linear", "trilinear"):
+        interpolation = attrs["interpolation"] = "bilinear"
+    is_plain = type(interpolation) is type(fill_mode) is str
+    if not (is_plain and interpolation in INTERPOLATIONS and fill_mode in FILL_MODES):
+        return transform_by_sampling(image, transforms, attrs)
     return run_kernel("Transform", {"image": image, "transforms": transforms}, attrs)
 
 
