@@ -7,7 +7,10 @@ from tensorkit.ops.boxes import (
     non_max_suppression_with_score,
 )
 from tensorkit.ops.color import grayscale_to_rgb, rgb_to_grayscale, threshold
+from tensorkit.ops.median import median_filter
 from tensorkit.ops.morphology.flat import closing, dilate, disk, erode, opening
+from tensorkit.ops.morphology.volumes import ball, closing3d, dilate3d, erode3d, opening3d
+from tensorkit.ops.regions import distance_transform, distance_transform3d, label, label3d
 from tensorkit.ops.resample import gaussian_blur, resize, resize3d
 from tensorkit.ops.resize import resize_bilinear, resize_nearest_neighbor
 from tensorkit.ops.warp.matrices import (
@@ -28,24 +31,34 @@ from tensorkit.registration.search import Registration, register
 
 __all__ = [
     "Registration",
+    "ball",
     "closing",
+    "closing3d",
     "compose_matrices",
     "crop_and_resize",
     "dilate",
+    "dilate3d",
     "disk",
+    "distance_transform",
+    "distance_transform3d",
     "erode",
+    "erode3d",
     "flip_left_right",
     "gaussian_blur",
     "grayscale_to_rgb",
     "grid",
     "homography_matrix",
     "invert_matrix",
+    "label",
+    "label3d",
     "matrix_from_3x3",
     "matrix_to_3x3",
+    "median_filter",
     "non_max_suppression",
     "non_max_suppression_padded",
     "non_max_suppression_with_score",
     "opening",
+    "opening3d",
     "register",
     "resize",
     "resize3d",

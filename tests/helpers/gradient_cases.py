@@ -210,6 +210,10 @@ case(tk.dilation2d, IMAGES, (3, 2, 3), order=3, strides=(1, 2), pad="same")
 case(tk.erosion2d, IMAGES, (3, 2, 3), strides=1, pad="valid")
 for _op in (image.dilate, image.erode, image.opening, image.closing):
     case(_op, IMAGES, footprint=image.disk(1))
+for _op in (image.dilate3d, image.erode3d, image.opening3d, image.closing3d):
+    case(_op, VOLUMES, footprint=image.ball(1))
+case(image.erode3d, VOLUMES, footprint=(2, 3, 2))
+case(image.median_filter, IMAGES, size=(3, 5))
 case(image.resize, IMAGES, size=(3, 7), method="bicubic")
 case(image.resize3d, VOLUMES, size=(4, 2, 5))
 case(image.gaussian_blur, IMAGES, sigma=0.8)

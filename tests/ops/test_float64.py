@@ -80,6 +80,7 @@ CASES = {
 # These have one operand of values, beside indices, masks or shapes, or else give float32 whatever they take.
 OTHERS = """bitwise_and logical_and logical_or logical_xor gather gather_nd scatter_nd unsorted_segment_sum
 bincount dense_bincount confusion_matrix in_top_k boolean_mask broadcast_args complex signal.stft
+image.dilate3d image.erode3d image.opening3d image.closing3d
 image.register image.dilate image.erode image.opening image.closing"""
 
 

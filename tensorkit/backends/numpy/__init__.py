@@ -6,10 +6,12 @@ from tensorkit.backends.numpy import gather as gather
 from tensorkit.backends.numpy import layout as layout
 from tensorkit.backends.numpy import linalg as linalg
 from tensorkit.backends.numpy import matmul as matmul
+from tensorkit.backends.numpy import median as median
 from tensorkit.backends.numpy import morphology as morphology
 from tensorkit.backends.numpy import pool as pool
 from tensorkit.backends.numpy import random as random
 from tensorkit.backends.numpy import reduce as reduce
+from tensorkit.backends.numpy import regions as regions
 from tensorkit.backends.numpy import resample as resample
 from tensorkit.backends.numpy import resize as resize
 from tensorkit.backends.numpy import sampling as sampling

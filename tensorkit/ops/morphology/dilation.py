@@ -96,6 +96,17 @@ def _plan_argmax(x: Spec, filter: Spec, strides: Any, pad: Any, dilations: Any =
     return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 4 * geometry.cost)
 
 
+@plan("Dilation3DWinners", "dilate3d", ("x", "filter"))
+def _plan_volume_argmax(x: Spec, filter: Spec, strides: Any, pad: Any) -> Plan[Window]:
+    checks.rank(filter, "filter", 4)
+    checks.floating(x, "x")
+    geometry = window.resolve(x.shape, 3, filter.shape[:3], strides, pad)
+    checks.shape_is(filter, "filter", (*filter.shape[:3], geometry.channels))
+    if filter.dtype is not x.dtype:
+        raise TypeError(f"filter must have the dtype of x, {x.dtype}, got {filter.dtype}")
+    return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 4 * geometry.cost)
+
+
 def _backward(
     kernels: Sequence[str | None], dy: Tensor, x: Tensor, filter: Tensor, attrs: dict[str, Any]
 ) -> list[Tensor | None]:

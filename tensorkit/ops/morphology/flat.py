@@ -18,7 +18,7 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
 from tensorkit.geometry.morphology import Flat
 from tensorkit.geometry.window import MAX_EXTENT, UNIT_AXIS, Axis, Window
-from tensorkit.ops.arguments import split_axes, viewed, with_channels
+from tensorkit.ops.arguments import split_axes, viewed, widened, with_channels
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.morphology.dilation import dilation2d, sum_dtype
 from tensorkit.ops.shape import reshape
@@ -98,7 +98,7 @@ def dilate(images: TensorLike, footprint: Footprint) -> Tensor:
     [[0, 9, 9, 9, 0]]
     """
     with named_errors("dilate"):
-        return _filter(images, _footprint_attrs(footprint), minimum=False)
+        return flat_filter(images, footprint_attrs(footprint, 2), minimum=False)
 
 
 def erode(images: TensorLike, footprint: Footprint) -> Tensor:
@@ -117,7 +117,7 @@ def erode(images: TensorLike, footprint: Footprint) -> Tensor:
     [[9, 0, 0, 0, 9]]
     """
     with named_errors("erode"):
-        return _filter(images, _footprint_attrs(footprint), minimum=True)
+        return flat_filter(images, footprint_attrs(footprint, 2), minimum=True)
 
 
 def opening(images: TensorLike, footprint: Footprint) -> Tensor:
@@ -136,8 +136,8 @@ def opening(images: TensorLike, footprint: Footprint) -> Tensor:
     [[0, 0, 0, 9, 9, 0]]
     """
     with named_errors("opening"):
-        attrs = _footprint_attrs(footprint)
-        return _filter(_filter(images, attrs, minimum=True), attrs, minimum=False, mirrored=True)
+        attrs = footprint_attrs(footprint, 2)
+        return flat_filter(flat_filter(images, attrs, minimum=True), attrs, minimum=False, mirrored=True)
 
 
 def closing(images: TensorLike, footprint: Footprint) -> Tensor:
@@ -156,8 +156,8 @@ def closing(images: TensorLike, footprint: Footprint) -> Tensor:
     [[9, 9, 9, 0, 0, 9]]
     """
     with named_errors("closing"):
-        attrs = _footprint_attrs(footprint)
-        return _filter(_filter(images, attrs, minimum=False), attrs, minimum=True, mirrored=True)
+        attrs = footprint_attrs(footprint, 2)
+        return flat_filter(flat_filter(images, attrs, minimum=False), attrs, minimum=True, mirrored=True)
 
 
 def disk(radius: float) -> Array:
@@ -180,32 +180,36 @@ def disk(radius: float) -> Array:
     return squares[:, None] + squares <= radius * radius
 
 
-def _footprint_attrs(footprint: Any) -> dict[str, Any]:
-    """A footprint as the kernel's attrs."""
+def footprint_attrs(footprint: Any, rank: int) -> dict[str, Any]:
+    """A footprint with `rank` axes as the kernel's attrs."""
     if isinstance(footprint, int):
-        return {"size": footprint}
+        return {"size": footprint, "rank": rank}
     array = np.asarray(footprint)
     if array.ndim < 2 and array.dtype.kind in "iuf":
-        return {"size": array.tolist() if array.ndim == 0 else tuple(array.tolist())}
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        return {"size": array.tolist() if array.ndim == 0 else tuple(array.tolist()), "rank": rank}
+    if array.ndim != rank or array.dtype.kind not in "biuf":
         raise TypeError(
-            f"footprint must be a size or a 2-D boolean array, got {array.dtype} of shape {array.shape}"
+            f"footprint must be a size or a {rank}-D boolean array, got {array.dtype} of shape {array.shape}"
         )
     mask = array != 0
     if array.dtype.kind != "b" and not np.array_equal(mask, array):
         raise ValueError("footprint must hold only 0 and 1: dilation2d and erosion2d take a grey filter")
-    return {"size": mask.shape, "taps": mask.tobytes()}
+    return {"size": mask.shape, "taps": mask.tobytes(), "rank": rank}
 
 
-def _filter(images: TensorLike, footprint: dict[str, Any], **options: bool) -> Tensor:
+def flat_filter(images: TensorLike, footprint: dict[str, Any], **options: bool) -> Tensor:
     return run_kernel("FlatMorphology", {"x": images}, {**footprint, **options})
 
 
 @plan("FlatMorphology", "dilate", "x")
-def _plan(x: Spec, size: Any, minimum: Any, taps: Any = None, mirrored: Any = False) -> Plan[Flat]:
-    batch, sides, channels = split_axes(x, 2, "images")
-    checks.integers(sides, "the height and width of images", 2, 0, MAX_EXTENT // 2)
-    size = checks.integers(size, "the footprint's size", 2, 1)
+def _plan(
+    x: Spec, size: Any, minimum: Any, taps: Any = None, mirrored: Any = False, rank: Any = 2
+) -> Plan[Flat]:
+    rank = checks.integer(rank, "rank", 2, 3)
+    name = "images" if rank == 2 else "volumes"
+    batch, sides, channels = split_axes(x, rank, name)
+    checks.integers(sides, f"each side of {name}", rank, 0, MAX_EXTENT // 2)
+    size = checks.integers(size, "the footprint's size", rank, 1)
     mirrored = checks.flag(mirrored, "mirrored")
     axes, kept = [], []
     for side, count in zip(sides, size, strict=True):
@@ -216,10 +220,11 @@ def _plan(x: Spec, size: Any, minimum: Any, taps: Any = None, mirrored: Any = Fa
         kept.append(slice(first, end))
     if taps is not None:
         mask = _mask(taps, size)
-        mask = (mask[::-1, ::-1] if mirrored else mask)[tuple(kept)]
+        mask = (np.flip(mask) if mirrored else mask)[tuple(kept)]
         taps = None if mask.all() else mask.tobytes()
-    window = Window(math.prod(batch), UNIT_AXIS, axes[0], axes[1], math.prod(channels), 2, True)
-    cost = x.size * (8 if taps is None else 4 + axes[0].taps)
+    depth, height, width = [UNIT_AXIS, *axes][-3:]
+    window = Window(math.prod(batch), depth, height, width, math.prod(channels), rank, True)
+    cost = x.size * (4 * rank if taps is None else 4 + depth.taps * height.taps)
     return Plan(x.shape, x.dtype, Flat(window, taps, checks.flag(minimum, "minimum")), cost)
 
 
@@ -241,16 +246,31 @@ def _gradient(dy: Tensor, call: Saved) -> Tensor:
     x, dy = reshape(call.x, window.output_shape), reshape(dy, window.output_shape)
     if flat.minimum:
         x = _inverted(x)
-    (height, width), (none, vertical, horizontal, _) = flat.size, flat.pad
-    if flat.taps is not None:
-        heights = np.repeat(np.where(flat.mask(), 0, -np.inf).astype(x.dtype)[..., None], window.channels, 2)
-        attrs = {"strides": 1, "pad": flat.pad}
-        dx = run_kernel("Dilation2DBackpropInput", {"x": x, "filter": wrap(heights), "dy": dy}, attrs)
-    else:
-        # A rectangle is a pass along the rows and then one down the columns, and so is its gradient.
-        along = {"filter_size": (1, width), "strides": 1, "pad": (none, none, horizontal, none)}
-        down = {"filter_size": (height, 1), "strides": 1, "pad": (none, vertical, none, none)}
-        rows = _filter(x, {"size": (1, width)}, minimum=False, mirrored=horizontal[0] < horizontal[1])
-        dy = run_kernel("MaxPoolGrad", {"dy": dy, "input": rows}, down)
-        dx = run_kernel("MaxPoolGrad", {"dy": dy, "input": x}, along)
+    dx = _rectangle_gradient(dy, x, flat) if flat.taps is None else _footprint_gradient(dy, x, flat)
     return reshape(dx, call.x.shape)
+
+
+def _footprint_gradient(dy: Tensor, x: Tensor, flat: Flat) -> Tensor:
+    heights = np.where(flat.mask(), 0, -np.inf).astype(x.dtype)
+    filter = wrap(np.repeat(heights[..., None], flat.window.channels, -1))
+    attrs = {"strides": 1, "pad": flat.pad}
+    argmax = run_kernel(f"Dilation{flat.window.rank}DWinners", {"x": x, "filter": filter}, attrs)
+    options = {**attrs, "rank": flat.window.rank, "filter_size": flat.size}
+    return run_kernel("WindowScatter", {"dy": dy, "winners": argmax, "x": x}, options)
+
+
+def _rectangle_gradient(dy: Tensor, x: Tensor, flat: Flat) -> Tensor:
+    """A rectangle or a box is a pass along each axis, the width first, and so is its gradient."""
+    rank = flat.window.rank
+    passes = []
+    for i in reversed(range(rank)):
+        size = tuple(flat.size[i] if j == i else 1 for j in range(rank))
+        pad = tuple(pair if j == i + 1 else (0, 0) for j, pair in enumerate(flat.pad))
+        passes.append((x, {"filter_size": size, "strides": 1, "pad": pad}))
+        if i:
+            before, after = pad[i + 1]
+            x = flat_filter(x, {"size": size, "rank": rank}, minimum=False, mirrored=before < after)
+    dy = widened(dy)
+    for source, attrs in reversed(passes):
+        dy = run_kernel("MaxPoolGrad" if rank == 2 else "MaxPool3DGrad", {"dy": dy, "input": source}, attrs)
+    return dy

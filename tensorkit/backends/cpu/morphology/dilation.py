@@ -56,7 +56,7 @@ def _max_pool(plan: Plan[Window]) -> Program | None:
     )
 
 
-@binder("cpu", "MaxPoolWinners", "Dilation2DWinners")
+@binder("cpu", "MaxPoolWinners", "Dilation2DWinners", "Dilation3DWinners")
 def _winners(plan: Plan[Window]) -> Program | None:
     x, *filters = plan.inputs
     if x.dtype not in PIXEL_DTYPES or any(spec.dtype is not FLOAT32 for spec in filters):

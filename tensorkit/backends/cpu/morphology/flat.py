@@ -49,7 +49,7 @@ def flat_morphology(
 @binder("cpu", "FlatMorphology")
 def _flat(plan: Plan[Flat]) -> Program | None:
     flat = plan.geometry
-    if plan.dtype not in (*PIXEL_DTYPES, BOOL) or flat.is_empty:
+    if plan.dtype not in (*PIXEL_DTYPES, BOOL) or flat.is_empty or flat.window.rank == 3:
         return None
     out = spec_of(plan.shape, UINT8 if plan.dtype is BOOL else plan.dtype)
     mask = None if flat.taps is None else flat.mask()

@@ -12,7 +12,7 @@ from tensorkit.core.plan import Plan
 from tensorkit.geometry.window import Window
 
 
-@kernel("MaxPoolWinners", "Dilation2DWinners")
+@kernel("MaxPoolWinners", "Dilation2DWinners", "Dilation3DWinners")
 def _winners(plan: Plan[Window], x: Array, filter: Array | None = None) -> Array:
     """The first NaN wins, or else the first maximum. A window of -inf has no winner: all bits set."""
     window = plan.geometry

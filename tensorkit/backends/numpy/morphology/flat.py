@@ -25,11 +25,15 @@ def _flat(plan: Plan[Flat], x: Array) -> Array:
     best, padding = np.minimum if flat.minimum else np.maximum, flat.padding_value(plan.dtype)
     padded = np.pad(x.reshape(window.output_shape), flat.pad, constant_values=np.asarray(padding, plan.dtype))
     if flat.taps is None:
-        return _sliding(best, _sliding(best, padded, flat.size[0], 1), flat.size[1], 2)
+        for axis, taps in enumerate(flat.size, 1):
+            padded = _sliding(best, padded, taps, axis)
+        return padded
     out = np.full(window.output_shape, padding, plan.dtype)
     rows, starts, lengths = flat.chords().T
+    corners = np.stack([*np.unravel_index(rows, flat.size[:-1]), starts], axis=1)
     for length in np.unique(lengths):
-        chords = _sliding(best, padded, length, 2)
-        for y, left in zip(rows[lengths == length], starts[lengths == length], strict=True):
-            best(out, chords[:, y : y + window.height.size, left : left + window.width.size], out=out)
+        chords = _sliding(best, padded, length, window.rank)
+        for corner in corners[lengths == length]:
+            region = (slice(first, first + axis.size) for first, axis in zip(corner, flat.axes, strict=True))
+            best(out, chords[:, *region], out=out)
     return out

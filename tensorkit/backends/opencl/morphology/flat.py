@@ -15,7 +15,7 @@ from tensorkit.geometry.morphology import Flat
 @binder("FlatMorphology")
 def _flat(plan: Plan[Flat]) -> Program | None:
     g, dtype = plan.geometry, UINT8 if plan.dtype is BOOL else plan.dtype
-    if dtype not in PIXEL_DTYPES or g.is_empty:
+    if dtype not in PIXEL_DTYPES or g.is_empty or g.window.rank == 3:
         return None
     if g.taps is None:
         return rectangle.extremum(g.window, dtype, g.minimum)
