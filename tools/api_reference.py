@@ -8,7 +8,9 @@ from __future__ import annotations
 import doctest
 import inspect
 import itertools
+import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from io import StringIO
@@ -106,9 +108,20 @@ def signature(value: Any) -> str:
 
 
 def markdown(doc: str | None) -> list[str]:
-    """A docstring's paragraphs, with its examples fenced."""
-    blocks = inspect.cleandoc(doc or "").split("\n\n")
-    return [f"```python\n{block}\n```" if block.startswith(">>>") else block for block in blocks if block]
+    """A docstring's paragraphs, with its sections as lists and its examples fenced."""
+    return [_block(block) for block in inspect.cleandoc(doc or "").split("\n\n") if block]
+
+
+def _block(text: str) -> str:
+    if text.startswith(">>>"):
+        return f"```python\n{text}\n```"
+    title, _, body = text.partition(":\n")
+    if title in ("Returns", "Yields"):
+        return f"{title}: {' '.join(body.split())}"
+    if title not in ("Args", "Attributes", "Raises"):
+        return text
+    items = [" ".join(item.split()).partition(": ") for item in re.split(r"\n(?=    \S)", body)]
+    return "\n".join(f"- {'Raises ' * (title == 'Raises')}`{name}`: {text}" for name, _, text in items)
 
 
 def members(cls: type) -> Iterator[str]:
@@ -120,7 +133,12 @@ def members(cls: type) -> Iterator[str]:
         if name[0] != "_" and member.__doc__ and (inspect.isfunction(member) or isinstance(member, property)):
             prose = itertools.takewhile(lambda block: not block.startswith("```"), markdown(member.__doc__))
             call = signature(member) if inspect.isfunction(member) else ""
-            yield f"- `{name}{call}`: {' '.join(' '.join(prose).split())}"
+            summary, *details = prose
+            yield f"- `{name}{call}`: {summary}"
+            yield from (
+                textwrap.indent(block if block[0] == "-" else f"- {' '.join(block.split())}", "  ")
+                for block in details
+            )
 
 
 def entry(prefix: str, module: ModuleType, name: str) -> list[str]:

@@ -8,10 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-import tensorkit as tk
 from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.steps import apply_steps
 from tensorkit.core.dtypes import Array
+from tensorkit.core.tensor import Tensor
+from tensorkit.image import Registration, register, transform
 from tensorkit.io import MAX_PIXELS, ImageError, Page, format_for_name, read_pages, write_pages
 from tensorkit.io.color import coverage_channel, white
 from tensorkit.system.atomic import PathLike
@@ -28,7 +29,7 @@ def align_images(
     quality: int | None = None,
     allow_loss: bool = False,
     max_pixels: int | None = MAX_PIXELS,
-) -> tk.image.Registration:
+) -> Registration:
     """Register one image file to another by brightness, and write it warped into the other's size.
 
     The output keeps the depth, channels and metadata of `moving`, with the dpi of `fixed`. If the
@@ -69,14 +70,12 @@ def align_images(
     if not format_for_name(output):
         raise UsageError(f"the output must end in .jpg, .png, .tif or .webp, got {shown(output)}")
     page, reference = _only_page(moving, max_pixels), _only_page(fixed, max_pixels)
-    found = tk.image.register(_brightness(page), _brightness(reference), model=model)
+    found = register(_brightness(page), _brightness(reference), model=model)
     if found.converged:
         size = reference.pixels.shape[:2]
 
-        def warp(image: tk.Tensor) -> tk.Tensor:
-            return tk.image.transform(
-                image, found.transform, "bilinear", output_shape=size, dtype=image.dtype
-            )
+        def warp(image: Tensor) -> Tensor:
+            return transform(image, found.transform, "bilinear", output_shape=size, dtype=image.dtype)
 
         pixels, metadata = apply_steps(page, [warp], max_pixels)
         os.makedirs(os.path.dirname(output) or ".", exist_ok=True)

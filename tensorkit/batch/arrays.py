@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-import tensorkit as tk
 from tensorkit.batch.stages import Haloed, Resized, Stage, Windowed, spatial
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import ceil_div
+from tensorkit.core.runtime import get_backend, use_backend
+from tensorkit.core.tensor import Tensor, tensor
 from tensorkit.system.extras import require
 
 # The ops by name, and how many spatial axes each has.
@@ -26,7 +27,7 @@ _PASSES = {"dilate": 1, "erode": 1, "opening": 2, "closing": 2}
 _RANKS = {**_STRIDED, **dict.fromkeys(_PASSES, 2), "gaussian_blur": 2, "resize3d": 3}
 
 
-def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: Any) -> Any:
+def map_windowed(op: Callable[..., Tensor], x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Apply a windowed op to a Dask array, lazily, with the overlap that each chunk needs.
 
     Any chunks, strides and padding work. Convolutions equal the op on the whole array to rounding,
@@ -52,7 +53,7 @@ def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: 
     da = require("dask.array", "map_windowed", "batch")
     with checks.named_errors("map_windowed"):
         name = getattr(op, "__name__", "")
-        if name not in _RANKS or op is not getattr(tk if name in _STRIDED else tk.image, name, None):
+        if name not in _RANKS or not getattr(op, "__module__", "").startswith("tensorkit.ops."):
             raise ValueError(f"op must be one of {', '.join(_RANKS)}, got {op!r}")
         if not isinstance(x, da.Array):
             raise TypeError(f"x must be a Dask array, got {type(x).__name__}")
@@ -80,10 +81,10 @@ def map_windowed(op: Callable[..., tk.Tensor], x: Any, /, *args: Any, **kwargs: 
 
 def _plain(value: Any) -> Any:
     """A filter as a copy that later edits cannot reach, and that can go to another process."""
-    return np.array(value) if isinstance(value, tk.Tensor | np.ndarray) else copy.deepcopy(value)
+    return np.array(value) if isinstance(value, Tensor | np.ndarray) else copy.deepcopy(value)
 
 
-def _stage(name: str, op: Callable[..., tk.Tensor], sides: tuple[int, ...], options: dict[str, Any]) -> Stage:
+def _stage(name: str, op: Callable[..., Tensor], sides: tuple[int, ...], options: dict[str, Any]) -> Stage:
     if name == "resize3d":
         size = checks.integers(options["size"], "size", 3, 1)
         return Resized(sides, size, options["method"], options["antialias"])
@@ -97,7 +98,7 @@ def _stage(name: str, op: Callable[..., tk.Tensor], sides: tuple[int, ...], opti
         return Haloed(sides, tuple(_PASSES[name] * (n // 2) for n in taps), partial(op, **options))
     taps = options["filter_size"] if "filter_size" in options else np.shape(options["filter"])[: len(sides)]
     if name == "erosion2d" and np.ndim(options["filter"]) == 2:
-        options["filter"] = np.asarray(tk.tensor(options["filter"]))[..., None]
+        options["filter"] = np.asarray(tensor(options["filter"]))[..., None]
     pad, rounding = options.pop("pad"), options.pop("dim_rounding_mode", None)
     dilations = options.get("dilations", 1)
     return Windowed.resolve(partial(op, **options), sides, taps, options["strides"], pad, dilations, rounding)
@@ -118,11 +119,11 @@ def _overlapped(da: Any, x: Any, axis: int, parts: Sequence[range]) -> Any:
 
 class _Chunk:
     def __init__(self, stage: Stage, cuts: list[list[range]], first: int) -> None:
-        self.stage, self.cuts, self.first, self.backend = stage, cuts, first, tk.get_backend()
+        self.stage, self.cuts, self.first, self.backend = stage, cuts, first, get_backend()
 
     def __call__(self, block: Array, block_id: Sequence[int] = ()) -> Array:
         box = tuple(parts[i] for parts, i in zip(self.cuts, block_id[self.first :], strict=False))
         needed = [range(len(self.stage.needs(axis, part))) for axis, part in enumerate(box)]
-        with tk.use_backend(self.backend):
+        with use_backend(self.backend):
             result = self.stage.compute(spatial(block, needed), box)
         return result.copy()  # Dask's users expect a writable array

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-import tensorkit as tk
 from tensorkit.batch.stages import Box, Stage, tiles
 from tensorkit.batch.stores import Source
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
 from tensorkit.core.plan import ceil_div
+from tensorkit.core.tensor import from_numpy
+from tensorkit.ops.layout.rearrange import transpose
 
 _PREFERRED_BYTES = 48 << 20  # larger blocks are no faster
 _TILE = 64  # a Fortran-order block thinner than this is slow to transpose
@@ -60,7 +61,7 @@ class Pipeline(NamedTuple):
             block = _transposed(block.T)
         block = block.reshape(*map(len, first), -1)
         for stage, box in zip(self.stages, rest, strict=True):
-            block = stage.compute(tk.from_numpy(block), box)
+            block = stage.compute(from_numpy(block), box)
         block = block.reshape(*map(len, last))
         return (_transposed(block).T if self.source.fortran else block).astype(self.dtype, copy=False)
 
@@ -83,7 +84,7 @@ class Pipeline(NamedTuple):
 
 def _transposed(block: Array) -> Array:
     """A C-contiguous `block.T`. NumPy's own copy is several times slower."""
-    return tk.transpose(tk.from_numpy(block)).numpy()
+    return transpose(from_numpy(block)).numpy()
 
 
 def block_sides(pipeline: Pipeline, budget: int) -> tuple[int, ...] | None:

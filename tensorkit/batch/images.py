@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import tensorkit as tk
 from tensorkit.batch import workers
 from tensorkit.batch.outcomes import Outcome, Report, cause_of, usage_errors
 from tensorkit.batch.planning import File, Plan
 from tensorkit.batch.steps import Step, apply_steps
 from tensorkit.core import checks
+from tensorkit.core.runtime import empty_cache
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
 from tensorkit.io.model import Format
 from tensorkit.system import extras
@@ -172,4 +172,4 @@ _files_done = itertools.count(1)
 def _trim_caches() -> None:
     """The engine keeps tables for each size that it has met, and every photo may have its own."""
     if next(_files_done) % _FILES_PER_CLEARING == 0:
-        tk.empty_cache()
+        empty_cache()

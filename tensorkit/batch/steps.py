@@ -10,15 +10,15 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-import tensorkit as tk
 from tensorkit.batch.outcomes import usage_errors
 from tensorkit.core import checks
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
-from tensorkit.core.tensor import TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, from_numpy
+from tensorkit.image import closing, dilate, erode, gaussian_blur, opening, resize, rotate
 from tensorkit.io import Metadata, Page, color, updating
 from tensorkit.io.model import is_past_limit
 
-Step: TypeAlias = Callable[[tk.Tensor], TensorLike]
+Step: TypeAlias = Callable[[Tensor], TensorLike]
 
 _ROUNDING_SLACK = 1e-6  # as in image.rotate, so that a right angle adds no pixel
 
@@ -36,7 +36,7 @@ def scaled(side: int, scale: float) -> int:
 def _validate(step: Step) -> None:
     """Let the op check its own arguments now, rather than fail on every file."""
     with usage_errors():
-        step(tk.from_numpy(np.zeros((1, 1, 1), np.float32)))
+        step(from_numpy(np.zeros((1, 1, 1), np.float32)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Resize:
             for name, side in sides.items():
                 if side is not None:
                     checks.integer(side, name, 1)
-        _validate(lambda x: tk.image.resize(x, (1, 1), self.method))
+        _validate(lambda x: resize(x, (1, 1), self.method))
 
     def _size(self, height: int, width: int) -> tuple[int, int]:
         if self.width and self.height:
@@ -85,9 +85,9 @@ class Resize:
             scale = self.scale or (self.width or 0) / width or (self.height or 0) / height
         return scaled(height, scale), scaled(width, scale)
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
+    def __call__(self, image: Tensor) -> Tensor:
         """Resize one HW or HWC image."""
-        return tk.image.resize(image, self._size(*image.shape[:2]), self.method)
+        return resize(image, self._size(*image.shape[:2]), self.method)
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,8 @@ class Rotate:
         down, across = height * cos + width * sin, width * cos + height * sin
         return math.ceil(down - _ROUNDING_SLACK), math.ceil(across - _ROUNDING_SLACK)
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.rotate(image, self.degrees, expand=self.expand, interpolation=self.interpolation)
+    def __call__(self, image: Tensor) -> Tensor:
+        return rotate(image, self.degrees, expand=self.expand, interpolation=self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -143,8 +143,8 @@ class Blur:
     def __post_init__(self) -> None:
         _validate(self)
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.gaussian_blur(image, self.sigma)
+    def __call__(self, image: Tensor) -> Tensor:
+        return gaussian_blur(image, self.sigma)
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class _Morphology:
     def __post_init__(self) -> None:
         _validate(self)
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
+    def __call__(self, image: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -168,8 +168,8 @@ class Dilate(_Morphology):
     [[0, 9, 9, 9, 0]]
     """
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.dilate(image, self.footprint)
+    def __call__(self, image: Tensor) -> Tensor:
+        return dilate(image, self.footprint)
 
 
 class Erode(_Morphology):
@@ -182,8 +182,8 @@ class Erode(_Morphology):
     [[9, 0, 0, 0, 9]]
     """
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.erode(image, self.footprint)
+    def __call__(self, image: Tensor) -> Tensor:
+        return erode(image, self.footprint)
 
 
 class Opening(_Morphology):
@@ -196,8 +196,8 @@ class Opening(_Morphology):
     [[0, 0, 0, 0, 0]]
     """
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.opening(image, self.footprint)
+    def __call__(self, image: Tensor) -> Tensor:
+        return opening(image, self.footprint)
 
 
 class Closing(_Morphology):
@@ -210,8 +210,8 @@ class Closing(_Morphology):
     [[9, 9, 9, 9, 9]]
     """
 
-    def __call__(self, image: tk.Tensor) -> tk.Tensor:
-        return tk.image.closing(image, self.footprint)
+    def __call__(self, image: Tensor) -> Tensor:
+        return closing(image, self.footprint)
 
 
 _BUILT_IN = (Resize, Rotate, Blur, _Morphology)
@@ -229,13 +229,13 @@ def apply_steps(page: Page, steps: Sequence[Step], max_pixels: int | None) -> Pa
         working = _premultiplied(pixels, at, white)
     else:
         working = pixels if pixels.dtype in SUPPORTED else pixels.astype(np.float64)
-    image = tk.from_numpy(working)
+    image = from_numpy(working)
     channels = pixels.shape[2]
     for step in steps:
         if isinstance(step, Resize | Rotate):
             _check_result(*step._size(*image.shape[:2]), channels, max_pixels, step)
         result = step(image)
-        image = result if isinstance(result, tk.Tensor) else tk.from_numpy(np.asarray(result))
+        image = result if isinstance(result, Tensor) else from_numpy(np.asarray(result))
         if image.shape[2:] != pixels.shape[2:]:
             raise ValueError(f"a step must give an HWC image of {channels} channels, got {image.shape}")
         _check_result(image.shape[0], image.shape[1], channels, max_pixels, step)

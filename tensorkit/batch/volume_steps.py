@@ -7,10 +7,11 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
-import tensorkit as tk
 from tensorkit.batch.stages import Resized, Stage, Windowed
 from tensorkit.batch.steps import positive, scaled
 from tensorkit.core import checks
+from tensorkit.core.tensor import Tensor
+from tensorkit.ops.pool import avg_pool3d, max_pool3d
 
 _MAX_SIDE = 2**28
 
@@ -29,7 +30,7 @@ class _Pool:
             checks.integers(strides, "strides", 3)[axis],
         ) != (1, 1)
 
-    def _windowed(self, op: Callable[..., tk.Tensor], sides: tuple[int, ...]) -> Stage:
+    def _windowed(self, op: Callable[..., Tensor], sides: tuple[int, ...]) -> Stage:
         strides = self.size if self.strides is None else self.strides
         checks.choice(self.pad, "pad", ("valid", "same"))
         bound = partial(op, filter_size=self.size, strides=strides)
@@ -46,7 +47,7 @@ class AvgPool(_Pool):
     """
 
     def _stage(self, sides: tuple[int, ...]) -> Stage:
-        return self._windowed(tk.avg_pool3d, sides)
+        return self._windowed(avg_pool3d, sides)
 
 
 class MaxPool(_Pool):
@@ -59,7 +60,7 @@ class MaxPool(_Pool):
     """
 
     def _stage(self, sides: tuple[int, ...]) -> Stage:
-        return self._windowed(tk.max_pool3d, sides)
+        return self._windowed(max_pool3d, sides)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-import tensorkit as tk
 from tensorkit.batch import axes, blocks, stores, volume_notes, workers, zarr_output
 from tensorkit.batch.blocks import Pipeline
 from tensorkit.batch.npy import npy_writer
@@ -28,6 +27,9 @@ from tensorkit.batch.zarr_input import Zarr
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import ceil_div
+from tensorkit.core.runtime import empty_cache
+from tensorkit.core.tensor import from_numpy
+from tensorkit.profiler import profile
 from tensorkit.system.atomic import PathLike
 from tensorkit.system.partials import remove_abandoned
 
@@ -130,7 +132,7 @@ class _Task:
         self.pipeline = pipeline
 
     def __call__(self, box: Box) -> Array:
-        tk.empty_cache()  # buffers of other blocks' sizes would pile up outside the budget
+        empty_cache()  # buffers of other blocks' sizes would pile up outside the budget
         try:
             return self.pipeline(box)
         except OSError as error:  # or the writer would put the output's name to it
@@ -214,9 +216,9 @@ def _try_out(stage: Stage, dtype: DType) -> tuple[DType, bool]:
     shape = [len(stage.needs(axis, range(1))) for axis in range(3)]
     if math.prod(shape) > _MAX_INPUTS_PER_VOXEL:
         raise ValueError(f"one voxel of the result would read {'x'.join(map(str, shape))}: use two steps")
-    with tk.profile() as profile:
-        result = stage.compute(tk.from_numpy(np.zeros((*shape, 1), dtype)), voxel)
-    return result.dtype, all(kernel.backend == "cpu" for kernel in profile.kernels)
+    with profile() as recorded:
+        result = stage.compute(from_numpy(np.zeros((*shape, 1), dtype)), voxel)
+    return result.dtype, all(kernel.backend == "cpu" for kernel in recorded.kernels)
 
 
 def _share_memory(pipeline: Pipeline, budget: int, jobs: int) -> tuple[int, tuple[int, ...]]:

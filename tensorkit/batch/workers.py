@@ -12,9 +12,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import tensorkit as tk
 from tensorkit.batch.outcomes import UsageError, usage_errors
 from tensorkit.core import checks, threads
+from tensorkit.core.runtime import get_backend, use_backend
+from tensorkit.core.threads import get_num_threads
 from tensorkit.system.extras import require
 
 Task = TypeVar("Task")
@@ -60,7 +61,7 @@ _thread_count = SharedSetting()
 
 @contextmanager
 def _divided_threads(callers: int) -> Iterator[None]:
-    own, allowed = threads.settle(), tk.get_num_threads()
+    own, allowed = threads.settle(), get_num_threads()
     share = max(allowed // callers, 1)
     # A count that is set as the user's choice overrides the threadpoolctl limit that is in force.
     chosen = allowed == own
@@ -81,17 +82,17 @@ def job_count(jobs: int | None, scheduler: Any) -> int:
     if jobs is not None and scheduler is not None:
         raise UsageError("jobs is for one machine: a cluster's workers have their own numbers of threads")
     with usage_errors():
-        return tk.get_num_threads() if jobs is None else checks.integer(jobs, "jobs", 1, MAX_JOBS)
+        return get_num_threads() if jobs is None else checks.integer(jobs, "jobs", 1, MAX_JOBS)
 
 
 class _OnBackend(Generic[Task, Result]):
     """`work`, under the backend that the job's caller chose. New threads would not inherit it."""
 
     def __init__(self, work: Callable[[Task], Result]) -> None:
-        self.work, self.backend = work, tk.get_backend()
+        self.work, self.backend = work, get_backend()
 
     def __call__(self, task: Task) -> Result:
-        with tk.use_backend(self.backend):
+        with use_backend(self.backend):
             return self.work(task)
 
 

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-import tensorkit as tk
 from tensorkit import batch, io
 from tensorkit.batch.outcomes import shown
 from tensorkit.batch.spelling import SpellingError
 from tensorkit.cli import values, words
+from tensorkit.image import disk
+from tensorkit.system.version import __version__
 
 _EXAMPLES = """examples:
   tensorkit batch photos -o small --resize 50% --rotate 7 --dilate 3
@@ -125,7 +126,7 @@ def _blur(text: str) -> MakeStep:
 
 def _morphology(step: Callable[[Any], Any], text: str) -> MakeStep:
     shape, note = values.footprint(text)
-    return _noting(note, lambda args: step(shape if isinstance(shape, tuple) else tk.image.disk(shape)))
+    return _noting(note, lambda args: step(shape if isinstance(shape, tuple) else disk(shape)))
 
 
 def _pool(step: Callable[..., Any], text: str) -> MakeStep:
@@ -239,7 +240,7 @@ def _add_align(command: argparse.ArgumentParser) -> None:
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="tensorkit", description="Batch jobs on images and volumes.", epilog=_EXAMPLES)
-    top.add_argument("--version", action="version", version=f"tensorkit {tk.__version__}")
+    top.add_argument("--version", action="version", version=f"tensorkit {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     for name, add, about, usage, examples in (
         (

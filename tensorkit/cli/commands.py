@@ -15,12 +15,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-import tensorkit as tk
 from tensorkit import batch
 from tensorkit.batch.outcomes import cause_of, shown, usage_errors
 from tensorkit.cli import paths, signals
 from tensorkit.cli.arguments import parse, parser
 from tensorkit.cli.terminal import Terminal
+from tensorkit.core.runtime import show_config
 from tensorkit.system import extras
 
 _NAMED_PER_NOTE = 3  # a note that is true of every photo from one phone would bury the rest
@@ -173,7 +173,7 @@ def _align(args: argparse.Namespace, terminal: Terminal) -> int:
 def _info(args: argparse.Namespace, terminal: Terminal) -> int:
     from importlib import metadata
 
-    tk.show_config()
+    show_config()
     print("batch extra:")
     missing = False
     for requirement in extras.EXTRAS["batch"]:

@@ -37,9 +37,8 @@ def ambiguous(attrs: Mapping[str, Any], kernel: registry.Kernel) -> tuple[tuple[
     """
     if kernel.name in registry.user_kernels:
         return tuple(attrs.items())
-    return tuple(
-        item for item in attrs.items() if isinstance(item[1], int | float | complex) and item[1] == 0
-    )
+    numbers = [(label, value) for label, value in attrs.items() if isinstance(value, int | float | complex)]
+    return tuple((label, value) for label, value in numbers if value == 0 or isinstance(value, complex))
 
 
 def store(key: Key, call: Call) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -103,44 +102,6 @@ def constant(value: Any, dtype: DType, name: str) -> Array:
         raise ValueError(f"{name} is too large for {dtype}")
     with np.errstate(over="ignore"):
         return np.array(value, dtype)
-
-
-class _Signed:
-    """A number that equals only its exact like, so that a cache keeps -0.0 apart from 0."""
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(repr(self))
-
-
-class _SignedFloat(_Signed, float):
-    pass
-
-
-class _SignedComplex(_Signed, complex):
-    pass
-
-
-def signed(value: Any) -> Any:
-    """An attr that ends up in a result, in a form whose plan is not shared with the other sign of zero."""
-    if type(value) is int or (type(value) is float and value):
-        return value
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and value == 0 and math.copysign(1, value) < 0:
-        return _SignedFloat(value)
-    return _SignedComplex(value) if isinstance(value, complex) else value
-
-
-def attr_constant(value: Any, dtype: DType, name: str) -> Array:
-    """`constant` for a plan. Equal attrs share the plan, so only a `signed` zero keeps its sign."""
-    is_plain = isinstance(value, float | complex) and not isinstance(value, _Signed)
-    return constant(value + 0 if is_plain else value, dtype, name)
 
 
 def refuse_masked(values: Any) -> None:

@@ -278,8 +278,8 @@ def one_hot(
     """
     attrs = {
         "depth": depth,
-        "on_value": dtypes.signed(on_value),
-        "off_value": dtypes.signed(off_value),
+        "on_value": on_value,
+        "off_value": off_value,
         "dtype": dtype,
     }
     return run_kernel("OneHot", {"indices": indices}, attrs)
@@ -291,6 +291,6 @@ def _plan_one_hot(
 ) -> Plan[tuple[Array, Array]]:
     _check_indices(indices, "indices")
     result = dtypes.as_dtype(dtype)
-    on = dtypes.attr_constant(on_value, result, "on_value")
-    off = dtypes.attr_constant(off_value, result, "off_value")
+    on = dtypes.constant(on_value, result, "on_value")
+    off = dtypes.constant(off_value, result, "off_value")
     return Plan((*indices.shape, checks.integer(depth, "depth", 0)), result, (on, off))

@@ -8,7 +8,7 @@ import pytest
 from support import random_array, results_on
 
 import tensorkit as tk
-from tensorkit.backends.cpu.morphology import dilation
+from tensorkit.core import registry
 
 MATRIX = [0.9, 0.3, -20, -0.3, 0.9, 40, 1e-4, 0]
 
@@ -41,17 +41,18 @@ def test_a_forward_op_needs_its_output_and_a_few_rows():
     assert max(extra.values()) < 3000, extra  # a huge page is 2048; the input is 17,600, and 70,300 as floats
 
 
-def test_a_flat_filter_takes_the_separable_path(monkeypatch):
-    launched, launch = [], dilation.launch
-    monkeypatch.setattr(
-        dilation,
-        "launch",
-        lambda name, *a, **k: lambda *x: (launched.append(name), launch(name, *a, **k)(*x))[1],
-    )
+def test_a_flat_filter_takes_the_separable_path():
+    x, flat = np.ones((50, 51, 1), "float32"), np.zeros((21, 21, 1), "float32")
     with tk.use_backend("cpu"):
-        tk.dilation2d(np.ones((50, 51, 1)), np.zeros((21, 21, 1)), 1, "same")
-    tk.empty_cache()
-    assert launched == ["flat_morphology"]
+        tk.empty_cache()
+        tk.dilation2d(x, flat, 1, "same")
+    (call,) = registry.calls.values()
+    (branch,) = call.program.steps
+    for filter, kernel in (
+        (flat, "flat_morphology"),
+        (np.cumsum(flat + 1).reshape(flat.shape), "window_max"),
+    ):
+        assert [step.launch.name for step in branch.launch.choose(x, filter).steps] == [kernel]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ MAY_IMPORT = {
     "cli": {"batch", "core", "faces", "io", "system"},
 }
 # A backend sees plans and buffers, never a Tensor, the tape or the dispatcher.
-CORE_FOR_BACKENDS = {"accelerator", "dtypes", "limits", "plan", "registry", "steps", "threads"}
+CORE_FOR_BACKENDS = {"accelerator", "context", "dtypes", "limits", "plan", "registry", "steps", "threads"}
 ENTRY_POINTS = {"__init__", "__main__", "_native", "_pyinstaller"}
 
 

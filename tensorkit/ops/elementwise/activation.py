@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import signed
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.operands import NUMBER, operands
@@ -134,7 +133,7 @@ def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
     >>> tk.leaky_relu([-4.0, 2.0], 0.25).tolist()
     [-1.0, 2.0]
     """
-    return run_kernel("LeakyRelu", {"x": x}, {"alpha": signed(alpha)})
+    return run_kernel("LeakyRelu", {"x": x}, {"alpha": alpha})
 
 
 def prelu(x: TensorLike, alpha: TensorLike) -> Tensor:
@@ -169,7 +168,7 @@ def step(x: TensorLike, alpha: float = 0.0) -> Tensor:
     >>> tk.step([-1.0, 0.0, 2.0]).tolist()
     [0.0, 0.0, 1.0]
     """
-    return run_kernel("Step", {"x": x}, {"alpha": signed(alpha)})
+    return run_kernel("Step", {"x": x}, {"alpha": alpha})
 
 
 def clip_by_value(x: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
@@ -193,7 +192,7 @@ def clip_by_value(x: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
     [0, 1, 2]
     """
     if isinstance(min, NUMBER) and isinstance(max, NUMBER):
-        bounds = {"clip_value_min": signed(min), "clip_value_max": signed(max)}
+        bounds = {"clip_value_min": min, "clip_value_max": max}
         return run_kernel("ClipByValue", {"x": x}, bounds)
     with named_errors("clip_by_value"):
         if has_float64((x, min, max)):

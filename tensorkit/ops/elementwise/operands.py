@@ -154,7 +154,7 @@ def _plan(row: Row, /, *specs: Spec, **attrs: Any) -> Plan[Map]:
         result = dtype
     # Bounds are rounded as the result is, but a slope may lie beyond float16.
     held = dtypes.working(dtype) if row.rule == "float" else dtype
-    constants = [dtypes.attr_constant(v, held, name) for (name, _), v in zip(row.attrs, values, strict=True)]
+    constants = [dtypes.constant(v, held, name) for (name, _), v in zip(row.attrs, values, strict=True)]
     dtype = FLOAT64 if _WIDE_NUMBER in specs and dtype is not COMPLEX64 else dtypes.working(dtype)
     shape = broadcast_shape(*(spec.shape for spec in specs))
     sizes, strides = merge_axes(shape, *(broadcast_strides(spec.shape, len(shape)) for spec in specs))

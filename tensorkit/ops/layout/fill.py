@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, attr_constant, constant, refuse_masked
+from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, constant, refuse_masked
 from tensorkit.core.plan import Plan, Shape
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
@@ -121,7 +121,7 @@ def ones_like(x: TensorLike) -> Tensor:
 
 
 def _filled(shape: Shape, value: Any, dtype: DType) -> Plan[Copies]:
-    return Plan(shape, dtype, Copies(copy(FILL, shape), attr_constant(value, dtype, "value")))
+    return Plan(shape, dtype, Copies(copy(FILL, shape), constant(value, dtype, "value")))
 
 
 @plan("Fill", "fill", ())

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import COMPLEX64, attr_constant, promote, signed
+from tensorkit.core.dtypes import COMPLEX64, constant, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import ANY_INPUT, composition, gradient, plan
 from tensorkit.core.tape import Saved
@@ -260,7 +260,7 @@ def pad(x: TensorLike, paddings: Sequence[Sequence[int]], constant_value: comple
     >>> tk.pad([1, 2], [(1, 2)]).tolist()
     [0, 1, 2, 0, 0]
     """
-    return run_kernel("PadV2", {"x": x}, {"paddings": paddings, "constant_value": signed(constant_value)})
+    return run_kernel("PadV2", {"x": x}, {"paddings": paddings, "constant_value": constant_value})
 
 
 def _pairs(paddings: Any, rank: int) -> list[tuple[int, ...]]:
@@ -282,7 +282,7 @@ def _plan_pad(x: Spec, paddings: Any, constant_value: Any = 0) -> Plan[Copies]:
             block = (*x.shape[:axis], width, *shape[axis + 1 :])
             borders += copy(FILL, block, write=Walk(offset + start * strides[axis], strides))
         offset += before * strides[axis]
-    value = attr_constant(constant_value, x.dtype, "constant_value")
+    value = constant(constant_value, x.dtype, "constant_value")
     return Plan(shape, x.dtype, Copies((*borders, *copy(0, x.shape, write=Walk(offset, strides))), value))
 
 
