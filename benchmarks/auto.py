@@ -29,17 +29,14 @@ def jobs(side: int) -> Iterator[tuple[str, Job]]:
     image, square, features = random(side, side, 3), random(side, side), random(side // 4, side // 4, 64)
     volume = random(*[round(side ** (2 / 3))] * 3, 1)
     matrix = np.float32([0.98, -0.17, side / 11, 0.17, 0.98, -side / 13, 0.05 / side, 0])
-    bytes_ = (image * 255).astype(np.uint8)
-    small, large, flat, kernel = (
-        random(5, 5, 3),
-        random(21, 21, 3),
-        np.zeros((21, 21, 3), "f"),
-        random(3, 3, 64, 64),
-    )
+    image_uint8 = (image * 255).astype(np.uint8)
+    small, large = random(5, 5, 3), random(21, 21, 3)
+    flat = np.zeros_like(large)
+    kernel = random(3, 3, 64, 64)
     yield "add", lambda: tk.add(image, image)
     yield "resize", lambda: tk.image.resize_bilinear(image, (side * 2 // 3, side * 2 // 3))
     yield "warp", lambda: tk.image.transform(image, matrix, "bilinear")
-    yield "warp uint8", lambda: tk.image.transform(bytes_, matrix, "bilinear", dtype="uint8")
+    yield "warp uint8", lambda: tk.image.transform(image_uint8, matrix, "bilinear", dtype="uint8")
     yield "dilate 5", lambda: tk.dilation2d(image, small, 1, "same")
     yield "dilate 21", lambda: tk.dilation2d(image, large, 1, "same")
     yield "dilate flat 21", lambda: tk.dilation2d(image, flat, 1, "same")
@@ -63,7 +60,8 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if not tk.warm_up():
-        tk.set_backend("opencl")  # raises, with the reason
+        tk.show_config()  # gives the reason
+        return 1
     print(f"{next(d.name for d in tk.devices() if d.selected)}, {tk.get_num_threads()} threads")
     print(f"{'ms':16}{'side':>5}{'cpu':>9}{'opencl':>9}{'auto':>9}{'ratio':>7}  auto ran on")
     worst = 0.0

@@ -58,6 +58,10 @@ def _cases() -> Iterator[_Case]:
     a, b = _values(37, 21), _values(21, 35)
     yield _Case("BatchMatMul", (a, b), {}, (a[:, :, None] * b).sum(1))
 
+    # Built-in functions: PoCL 3.0's sine of a vector is wrong in every lane when one lane is huge.
+    angles = np.tile(np.array([1e-3, 0.1, 1, 1e7], np.float32), 16)
+    yield _Case("Sin", (angles,), {}, np.sin(angles.astype(np.float64)))
+
 
 def first_fault() -> str | None:
     """What the device got wrong, or None. A driver's own errors are raised."""
