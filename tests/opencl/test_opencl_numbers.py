@@ -144,8 +144,8 @@ def test_fill_modes_on_a_device_whose_division_is_loose(rng, monkeypatch):
     exact, loose = "estimate = a / b;", "estimate = a / b * (1 - 0x1p-23f);"
     assert exact in source("shared/common")
     monkeypatch.setattr(programs, "source", lambda file: source(file).replace(exact, loose))
-    for name, value in {"divides_exactly": False, "programs": {}, "kernels": {}}.items():
-        monkeypatch.setattr(gpu, name, value)
+    monkeypatch.setattr(gpu, "divides_exactly", False)
+    monkeypatch.setattr(gpu, "programs", type(gpu.programs)())
     registry.calls.clear()
     x, shift = random_array(rng, (7, 4, 1)), [1, 0, -60, 0, 1, -60, 0, 0]
     try:
