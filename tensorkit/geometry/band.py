@@ -40,12 +40,20 @@ class Runs(NamedTuple):
         in_place = self.size == self.out and (count == 1).all() and (first == np.arange(self.out)).all()
         return bool(in_place and (self.weights[self.table[:, 2]] == 1).all())
 
+    @property
+    def has_zero_weights(self) -> bool:
+        """Whether some run holds a tap that must be skipped, lest it turn an infinity into NaN."""
+        _, count, offset = self.table.T
+        zeros = np.flatnonzero(self.weights == 0)
+        return bool((np.searchsorted(zeros, offset + count) > np.searchsorted(zeros, offset)).any())
+
 
 class Band(NamedTuple):
     """`out[o] = sum(weights[o, t] * x[start[o] + t] for t in range(length[o]))`.
 
     Every run lies inside the `size` inputs, and neither its start nor its end ever moves back.
-    That makes the transpose a band too, so a gradient is a gather like its forward pass.
+    That makes the transpose a band too, so a gradient is a gather like its forward pass. A cubic filter
+    can put a weight of 0 inside a run, and such a tap is left out of the sum.
     """
 
     size: int
@@ -56,6 +64,11 @@ class Band(NamedTuple):
     @property
     def out(self) -> int:
         return len(self.start)
+
+    @property
+    def copies(self) -> bool:
+        """Whether each output is one input, unchanged."""
+        return bool((self.length == 1).all() and (self.weights[:, 0] == 1).all())
 
     @classmethod
     def identity(cls, size: int) -> Band:

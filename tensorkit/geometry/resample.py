@@ -142,6 +142,18 @@ class Gaussian(NamedTuple):
         weights /= weights.sum()
         return weights
 
+    def folded_kernel(self) -> Array:
+        """The same filter with a radius of at most `size`, so that it meets each mirror image only once."""
+        n, r = self.size, self.radius
+        if self.copies:
+            return np.ones(1)
+        if r <= n:
+            return self.kernel()
+        # The mirrored image has period 2 n, so offsets n and -n read the same pixel, and share its weight.
+        half = np.bincount(np.arange(-r, r + 1) % (2 * n), self.kernel())[: n + 1]
+        half[n] /= 2
+        return np.concatenate([half[:0:-1], half])
+
     def band(self) -> Band:
         n, r = self.size, self.radius
         outputs = np.arange(n, dtype=np.int64)

@@ -13,6 +13,7 @@ from tensorkit.core.plan import Shape, ceil_div
 
 MAX_EXTENT = 2**31 - 1  # of an axis, a stride, a padding or a window's taps
 
+_PASS_COST = 24  # of writing an intermediate element and reading it again, in taps
 _ROUNDINGS = ("floor", "round", "ceil")
 
 
@@ -72,6 +73,24 @@ class Axis(NamedTuple):
         tap = position // common % period * pow(self.dilation // common, -1, period) % period
         return np.where(position % common == 0, tap, -1)
 
+    @property
+    def extent(self) -> int:
+        """How many positions the windows cover, padding included."""
+        return (self.out - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def is_identity(self) -> bool:
+        return (self.taps, self.before, self.out, self.extent) == (1, 0, self.size, self.size)
+
+    def trimmed(self) -> Axis:
+        """Without the outer taps that lie in the padding for every output. Tap indices shift."""
+        first = max(ceil_div(self.before - (self.out - 1) * self.stride, self.dilation), 0)
+        first = min(first, self.before // self.dilation, self.taps - 1)
+        end = min((self.size - 1 + self.before) // self.dilation + 1, self.taps)
+        trimmed = self._replace(taps=max(end - first, 1), before=self.before - first * self.dilation)
+        # Windows that end short of the input would leave room for more outputs than there are.
+        return trimmed if trimmed.extent + self.stride > trimmed.before + self.size else self
+
     def slices(self, tap: int) -> tuple[slice, slice] | None:
         """The outputs whose `tap` is inside the input and the inputs that they read, if any."""
         offset = tap * self.dilation - self.before
@@ -128,6 +147,57 @@ class Window(NamedTuple):
     @property
     def cost(self) -> int:
         return math.prod(self.output_5d) * self.taps
+
+    def input_indices(self, taps: Array) -> Array:
+        """For a tap index per output, the index of what it reads in the flattened input, or -1. It is 5-D."""
+        taps = taps.reshape(self.output_5d).astype(np.int64)
+        found = (taps >= 0) & (taps < self.taps)
+        indices, step = np.arange(self.channels), self.channels
+        for inner, axis in enumerate(reversed(self.axes), 1):
+            taps, tap = np.divmod(taps, axis.taps)
+            origin = np.arange(axis.out, dtype=np.int64) * axis.stride - axis.before
+            position = origin.reshape(-1, *[1] * inner) + tap * axis.dilation
+            found &= (position >= 0) & (position < axis.size)
+            indices = indices + position * step
+            step *= axis.size
+        return np.where(found, indices + np.arange(self.batch).reshape(-1, 1, 1, 1, 1) * step, -1)
+
+    def trimmed(self) -> Window:
+        return self._replace(
+            depth=self.depth.trimmed(), height=self.height.trimmed(), width=self.width.trimmed()
+        )
+
+    def attrs(self) -> dict[str, Any]:
+        """The attrs of a pooling kernel that has this window."""
+        axes = self.axes[3 - self.rank :]
+        pads = ((axis.before, max(axis.extent - axis.before - axis.size, 0)) for axis in axes)
+        return {
+            "filter_size": tuple(axis.taps for axis in axes),
+            "strides": tuple(axis.stride for axis in axes),
+            "pad": ((0, 0), *pads, (0, 0)),
+            "dilations": tuple(axis.dilation for axis in axes),
+        }
+
+    def passes(self) -> list[Window] | None:
+        """A maximum over this window as one along each axis in turn, width first, if that is far less work.
+
+        In that order the first maximum of the last pass is the first of the whole window.
+        """
+        if self.taps <= _PASS_COST or any(axis.extent > MAX_EXTENT for axis in self.axes):
+            return None
+        axes = self.trimmed().axes
+        sizes, passes = [axis.size for axis in axes], []
+        for i in (2, 1, 0):
+            if not axes[i].is_identity:
+                depth, height, width = (
+                    axes[i] if j == i else Axis(n, n, 1, 1, 1, 0) for j, n in enumerate(sizes)
+                )
+                passes.append(self._replace(depth=depth, height=height, width=width))
+                sizes[i] = axes[i].out
+        elements = math.prod(self.input_5d) + math.prod(self.output_5d)
+        fits = all(math.prod(step.output_5d) <= elements for step in passes)
+        cost = sum(step.cost + _PASS_COST * math.prod(step.output_5d) for step in passes)
+        return passes if elements and passes and fits and cost < self.cost else None
 
 
 def resolve(

@@ -9,19 +9,22 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensorkit.core import checks, limits
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, Array
 from tensorkit.core.plan import spec_of
-from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, is_followed, wrap
 from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isfinite, where
 from tensorkit.ops.elementwise.unary import exp, floor, square
 from tensorkit.ops.gather import gather
-from tensorkit.ops.layout.rearrange import pad, transpose
+from tensorkit.ops.layout.rearrange import concat, pad, transpose
 from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
+
+_PAIRS_AT_ONCE = 1 << 18  # of boxes: bounds the memory of Soft-NMS
 
 
 class PaddedBoxes(NamedTuple):
@@ -51,7 +54,8 @@ def crop_and_resize(
 ) -> Tensor:
     """Cut boxes out of a batch of images, and resample each to one size.
 
-    Both `image` and `boxes` have a gradient.
+    Both `image` and `boxes` have a gradient. A NaN or an infinity reaches only the samples that give it
+    weight.
 
     Args:
         image: `[batch, height, width, channels]`.
@@ -80,23 +84,31 @@ def crop_and_resize(
     fill = checks.number(extrapolation_value, "extrapolation_value")
     dtype = FLOAT64 if FLOAT64 in (image.dtype, boxes.dtype) else FLOAT32
     limits.check_output(spec_of((max(boxes.shape[0], 1), out_height, out_width, max(channels, 1)), dtype))
-    pixels, indices_dtype = (
-        reshape(image, (batch * height * width, channels)),
-        index_dtype(batch * height * width),
-    )
-    first_rows = wrap(
-        _image_indices(box_ind, boxes.shape[0], batch).astype(indices_dtype).reshape(-1, 1, 1) * height
-    )
+    pixels = reshape(image, (batch * height * width, channels))
+    indices_dtype = index_dtype(batch * height * width)
+    images = _image_indices(box_ind, boxes.shape[0], batch).astype(indices_dtype)
+    first_rows = wrap(images.reshape(-1, 1, 1) * height)
     y1, x1, y2, x2 = split(reshape(converted(boxes, dtype), (boxes.shape[0], 1, 4)), 4, 2)
     rows = _samples(y1, y2, (out_height, 1), height, bilinear, indices_dtype)
     columns = _samples(x1, x2, (1, out_width), width, bilinear, indices_dtype)
+    inside = expand_dims(rows.inside & columns.inside, -1)
+    needs_slopes = bilinear and is_followed(boxes)
+    if needs_slopes:  # a sample outside the image reads some pixel, which must not reach the boxes' gradient
+        rows, columns = (axis._replace(fraction=where(inside, axis.fraction, 0)) for axis in (rows, columns))
 
-    def read_row(row: Tensor) -> Tensor:
-        start = (first_rows + row) * width
-        return _blend([converted(gather(pixels, start + x), dtype) for x in columns.taps], columns.fraction)
+    def read(pixels: Tensor, rows: _Samples, columns: _Samples) -> Tensor:
+        starts = [(first_rows + row) * width for row in rows.taps]
+        lines = [[converted(gather(pixels, start + x), dtype) for x in columns.taps] for start in starts]
+        return _blend([_blend(line, columns.fraction) for line in lines], rows.fraction)
 
-    crops = _blend([read_row(row) for row in rows.taps], rows.fraction)
-    return where(expand_dims(rows.inside & columns.inside, -1), crops, fill)
+    crops = read(pixels, rows, columns)
+    if needs_slopes:
+        # A sample on a pixel reads that pixel alone. Its slope is towards the next one, if that is finite.
+        values = stop_gradient(crops)
+        for axis, ahead in ((rows, (rows.next(height), columns)), (columns, (rows, columns.next(width)))):
+            slope = stop_gradient(read(pixels, *ahead)) - values
+            crops = crops + where(axis.fraction == 0, axis.fraction, 0) * where(isfinite(slope), slope, 0)
+    return where(inside, crops, fill)
 
 
 def _image_indices(box_ind: TensorLike, count: int, batch: int) -> Array:
@@ -114,8 +126,12 @@ class _Samples(NamedTuple):
     """Where the crops read one axis."""
 
     inside: Tensor
-    taps: list[Tensor]  # the nearest pixel, or the two on either side
+    taps: list[Tensor]  # the nearest pixel, or the two on either side, which are one if the sample is on it
     fraction: Tensor  # the second tap's weight
+
+    def next(self, size: int) -> _Samples:
+        """The pixel after each sample's first."""
+        return self._replace(taps=[minimum(self.taps[0] + 1, size - 1)])
 
 
 def _samples(
@@ -128,16 +144,16 @@ def _samples(
     at = where(inside, at, 0)
     whole = floor(at if bilinear else at + 0.5)
     first = minimum(converted(whole, indices_dtype), size - 1)
-    taps = [first, minimum(first + 1, size - 1)] if bilinear else [first]
+    taps = [first, minimum(first + converted(at > whole, indices_dtype), size - 1)] if bilinear else [first]
     return _Samples(inside, taps, expand_dims(at - whole, -1))
 
 
 def _blend(taps: list[Tensor], fraction: Tensor) -> Tensor:
     if len(taps) == 1:
         return taps[0]
-    # A tap of weight 0 adds nothing, even if it is infinite.
-    second = where(isfinite(taps[1]) | (fraction != 0), taps[1], 0)
-    return taps[0] * (1 - fraction) + second * fraction
+    # On a pixel both taps are that pixel. Half of each keeps an infinity, which a weight of 0 would not.
+    weight = where(fraction == 0, 0.5, fraction)
+    return taps[0] * (1 - weight) + taps[1] * weight
 
 
 @composed
@@ -166,7 +182,7 @@ def non_max_suppression(
     [1, 2]
     """
     return _select(
-        _boxes(boxes), floats(scores, "scores"), max_output_size, iou_threshold, score_threshold, 0
+        _boxes(boxes), operand(scores, "scores"), max_output_size, iou_threshold, score_threshold, 0
     )
 
 
@@ -239,16 +255,29 @@ def non_max_suppression_with_score(
     chosen = _select(boxes, scores, max_output_size, iou_threshold, score_threshold, sigma)
     kept = gather(scores, chosen)
     if sigma and chosen.size:
-        sides = _sides(transpose(gather(boxes, chosen)), minimum, maximum)
-        overlaps = _iou([side[:, None] for side in sides], sides, minimum, maximum)
-        earlier = where(wrap(np.tri(chosen.size, k=-1, dtype=bool)), overlaps, 0)
-        kept = kept * exp(reductions.sum(square(earlier), 1) * (-0.5 / sigma))
+        kept = kept * converted(exp(_squared_ious(gather(boxes, chosen)) * (-0.5 / sigma)), boxes.dtype)
     return ScoredBoxes(chosen, kept)
+
+
+def _squared_ious(boxes: Tensor) -> Tensor:
+    """For each box, the sum of its squared IoU with those before it. A box that is not finite has none."""
+    count = boxes.shape[0]
+    boxes = where(wrap(np.isfinite(boxes.numpy()).all(1, keepdims=True)), converted(boxes, FLOAT64), 0)
+    sides, step, sums = _sides(transpose(boxes), minimum, maximum), max(_PAIRS_AT_ONCE // count, 1), []
+    for start in range(0, count, step):
+        end = min(start + step, count)
+        ious = _iou(
+            [side[start:end, None] for side in sides], [side[:end] for side in sides], minimum, maximum
+        )
+        earlier = wrap(np.tri(end - start, end, start - 1, bool))
+        sums.append(reductions.sum(square(where(earlier, ious, 0)), 1))
+    return concat(sums)
 
 
 def _select(
     boxes: Tensor, scores: Tensor, most: Any, iou_threshold: Any, score_threshold: Any, sigma: float
 ) -> Tensor:
+    checks.real(scores._spec, "scores")
     checks.shape_is(scores._spec, "scores", boxes.shape[:1])
     most, floor = (
         checks.integer(most, "max_output_size", 0),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, saturate
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise import unary
@@ -16,7 +16,9 @@ from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import broadcast_to
 from tensorkit.ops.shape import reshape
 
-_LUMA = (0.2989, 0.587, 0.114)
+# TensorFlow's (0.2989, 0.587, 0.114), scaled to add up to 1. With 16 bits each, float32 sums the products
+# with 8-bit values exactly, so a grey pixel keeps its value.
+_LUMA = np.array([19591, 38473, 7472]) / 2**16
 
 
 def _with_channels(image: TensorLike, channels: int) -> Tensor:
@@ -45,7 +47,9 @@ def grayscale_to_rgb(image: TensorLike) -> Tensor:
 
 @composed
 def rgb_to_grayscale(image: TensorLike) -> Tensor:
-    """Convert RGB to grey by `0.2989 R + 0.587 G + 0.114 B`.
+    """Convert RGB to grey by `0.2989 R + 0.5871 G + 0.1140 B`.
+
+    The weights add up to exactly 1, so white stays white at every depth.
 
     Args:
         image: `[..., 3]`, of rank 2 or more.
@@ -63,7 +67,7 @@ def rgb_to_grayscale(image: TensorLike) -> Tensor:
 
 def _luma(image: Tensor) -> Tensor:
     checks.real(image._spec, "image")
-    dtype = FLOAT64 if image.dtype.itemsize == 8 else FLOAT32
+    dtype = FLOAT64 if image.dtype in (INT32, INT64, FLOAT64) else FLOAT32
     pixels = reshape(converted(image, dtype), (image.size // 3, 3))
     return reshape(pixels @ wrap(np.array(_LUMA, dtype)), (*image.shape[:-1], 1))
 
@@ -76,6 +80,9 @@ def threshold(
     thresh_value: float = 0.5,
 ) -> Tensor:
     """Binarise grey or RGB images at a fixed level or at Otsu's.
+
+    Otsu's level is exact for any dtype and range, since it is chosen among the image's own finite values.
+    An image of one value lies above it. NaN gives 0, inverted or not.
 
     Args:
         image: `[height, width, channels]` or a batch of those, with 1 or 3 channels. RGB is made grey
@@ -97,16 +104,39 @@ def threshold(
     if image.shape[-1] not in (1, 3):
         raise ValueError(f"image must have 1 or 3 channels, got shape {image.shape}")
     grey = _luma(image) if image.shape[-1] == 3 else image
-    level: float | Tensor = 255 * checks.number(thresh_value, "thresh_value")
+    level = 255 * checks.number(thresh_value, "thresh_value")
+    inverted = checks.flag(inverted, "inverted")
     if checks.choice(method, "method", ("binary", "otsu")) == "otsu":
-        planes = saturate(grey.numpy(), UINT8).reshape(math.prod(grey.shape[:-3]), math.prod(grey.shape[-3:]))
-        level = wrap(np.array([_otsu(plane) for plane in planes], FLOAT32).reshape(*grey.shape[:-3], 1, 1, 1))
-    return converted(grey <= level if checks.flag(inverted, "inverted") else grey > level, INT32) * 255
+        batch = grey.shape[:-3]
+        planes = grey.numpy().reshape(math.prod(batch), math.prod(grey.shape[-3:]))
+        least = wrap(np.array([_otsu(plane) for plane in planes], grey.dtype).reshape(*batch, 1, 1, 1))
+        chosen = grey < least if inverted else grey >= least
+    else:
+        chosen = grey <= level if inverted else grey > level
+    return converted(chosen, INT32) * 255
 
 
-def _otsu(values: Array) -> int:
-    """The level with the most variance between the two sides of it, or -1 if all values are one."""
-    counts = np.bincount(values, minlength=256).astype(FLOAT64)
-    below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
-    variance = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(below * (below[-1] - below), 1)
-    return int(variance.argmax()) if variance.any() else -1
+def _otsu(values: Array) -> Any:
+    """The least value of the upper class, for the split with the most variance between the classes."""
+    levels, counts = _histogram(values)
+    if len(levels) < 2:
+        return levels[0] if len(levels) else 0
+    if levels.dtype.kind == "f":  # scaled first, so that neither the span nor its square can overflow
+        heights = levels.astype(FLOAT64) / float(np.abs(levels).max())
+        heights -= heights[0]
+    else:  # the difference of two int64 fits uint64
+        heights = (levels.astype(INT64) - levels[:1]).view(np.uint64).astype(FLOAT64)
+    below, mass = counts.cumsum(dtype=FLOAT64), (counts * heights).cumsum()
+    total, total_mass = below[-1], mass[-1]
+    below, mass = below[:-1], mass[:-1]
+    variance = (total_mass * below - mass * total) ** 2 / (below * (total - below))
+    return levels[variance.argmax() + 1]
+
+
+def _histogram(values: Array) -> tuple[Array, Array]:
+    """The distinct finite values in rising order, and how often each occurs."""
+    if values.dtype.kind == "u":
+        counts = np.bincount(values)
+        levels = np.flatnonzero(counts)
+        return levels, counts[levels]
+    return np.unique(values[np.isfinite(values)], return_counts=True)

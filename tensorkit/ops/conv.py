@@ -14,6 +14,7 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry import window
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
+from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.windows import Padding, Rounding, Sizes
@@ -191,8 +192,9 @@ def separable_conv2d(
         checks.rank(second._spec, "pointwise_filter", 4)
         between = first.shape[2] * first.shape[3]
         checks.shape_is(second._spec, "pointwise_filter", (1, 1, between, second.shape[3]))
-        filtered = depthwise_conv2d(x, first, strides, pad, data_format, dilations)
-        return conv2d(filtered, second, 1, "valid", data_format)
+        dtype = promote(floating(promote(x.dtype, first.dtype)), second.dtype)
+        filtered = depthwise_conv2d(widened(x), widened(first), strides, pad, data_format, dilations)
+        return converted(conv2d(filtered, second, 1, "valid", data_format), dtype)
 
 
 def conv2d_transpose(

@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, promote
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.geometry import window
-from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape
+from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape, widened
 from tensorkit.ops.elementwise import arithmetic
 from tensorkit.ops.elementwise.activation import sigmoid
 from tensorkit.ops.elementwise.arithmetic import add
@@ -113,24 +113,12 @@ def max_pool_with_argmax(
     result = max_pool(x, filter_size, strides, pad)
     attrs = {"rank": 2, "filter_size": freeze(filter_size), "strides": freeze(strides), "pad": freeze(pad)}
     geometry = window.resolve(x.shape, **attrs)
-    exact = x if x.dtype.kind == "f" else converted(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
-    taps = run_kernel("MaxPoolWinners", {"x": exact}, attrs).numpy().astype(np.int64)
-    indexes = _flat_indices(geometry, taps, include_batch_in_index)
-    return Maxima(result, as_indices(indexes, x.size))
-
-
-def _flat_indices(geometry: window.Window, taps: Array, count_batch: bool) -> Array:
-    rows, columns = geometry.height, geometry.width
-    (first_row, row_count), (first_column, column_count) = rows.valid_taps(), columns.valid_taps()
-    # A window of -inf has no winning tap, so its first element stands in.
-    first = (first_row[:, None] * columns.taps + first_column)[..., None]
-    row, column = np.divmod(np.where((taps >= 0) & (taps < geometry.taps), taps, first), columns.taps)
-    row += (np.arange(rows.out) * rows.stride - rows.before)[:, None, None]
-    column += (np.arange(columns.out) * columns.stride - columns.before)[:, None]
-    if count_batch:
-        row += np.arange(geometry.batch)[:, None, None, None] * rows.size
-    places = (row * columns.size + column) * geometry.channels + np.arange(geometry.channels)
-    return np.where(np.outer(row_count, column_count)[..., None] > 0, places, -1)
+    # float32 holds the narrow integers exactly, and has kernels on every backend.
+    exact = converted(x, FLOAT32) if x.dtype.itemsize < FLOAT32.itemsize else x
+    indexes = geometry.input_indices(run_kernel("MaxPoolWinners", {"x": exact}, attrs).numpy())
+    if not include_batch_in_index and x.size:
+        indexes = np.where(indexes < 0, indexes, indexes % (x.size // geometry.batch))
+    return Maxima(result, as_indices(indexes.reshape(result.shape), x.size))
 
 
 @composed
@@ -200,10 +188,13 @@ def moving_average(
     same_shape(v=v, x=x)
     # Python numbers are combined as they are: 1 - 0.9999 has only four digits left in float32.
     base = wrap(np.array(decay, FLOAT64)) if isinstance(decay, int | float) else floats(decay, "decay")
+    dtype = promote(v.dtype, x.dtype, *([] if isinstance(decay, int | float) else [base.dtype]))
+    v, x, base = widened(v), widened(x), widened(base)
     share = 1 - base
     if checks.flag(zero_debias, "zero_debias"):
         if step is None:
             raise ValueError("zero_debias needs a step")
         share = share / (1 - arithmetic.pow(base, like(step, "step", base)))
     move = x - v
-    return v + move * (converted(share, move.dtype) if isinstance(decay, int | float) else share)
+    share = converted(share, move.dtype) if isinstance(decay, int | float) else share
+    return converted(v + move * share, promote(dtype, share.dtype) if share.dtype is FLOAT64 else dtype)

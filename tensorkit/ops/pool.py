@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from tensorkit.core import checks
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
@@ -13,6 +14,7 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry import window
 from tensorkit.geometry.window import Window
+from tensorkit.ops.arguments import widened
 from tensorkit.ops.morphology import argmax
 from tensorkit.ops.windows import Padding, Rounding, Sizes, channels_last
 
@@ -225,12 +227,21 @@ def _declare_maximum(name: str, op: str, rank: int) -> None:
 
     @gradient(name, "x", save="x")
     def to_argmax(dy: Tensor, call: Saved) -> Tensor:
-        return scatter(dy, call.x, **call.attrs)
+        passes = call.plan.geometry.passes()
+        if passes is None:
+            return scatter(dy, call.x, **call.attrs)
+        inputs = [stop_gradient(call.x)]
+        for step in passes[:-1]:
+            inputs.append(run_kernel(name, {"x": inputs[-1]}, step.attrs()))
+        dy = widened(dy)
+        for step, x in zip(reversed(passes), reversed(inputs), strict=True):
+            dy = scatter(dy, x, **step.attrs())
+        return dy
 
 
 @plan("MaxPoolWinners", "max_pool", "x")
 def _plan_argmax(x: Spec, **attrs: Any) -> Plan[Window]:
-    checks.floating(x, "x")
+    checks.real(x, "x")
     geometry = argmax.resolve(x, **attrs)
     return Plan(geometry.output_shape, geometry.tap_dtype, geometry, 3 * geometry.cost)
 

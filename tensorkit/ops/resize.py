@@ -8,13 +8,14 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, DTypeLike, as_dtype, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.resize import MAX_SIDE, Resize, Scale
 from tensorkit.ops.elementwise import arithmetic, unary
+from tensorkit.ops.elementwise.cast import converted
 
 
 def resize_bilinear(
@@ -91,6 +92,11 @@ def interpolated_dtype(image: Spec, name: str, dtype: DTypeLike | None) -> DType
     return chosen
 
 
+def widened_cotangent(dy: Tensor, *inputs: Tensor) -> Tensor:
+    """A float16 `dy` in the widest dtype of the inputs, whose gradients may not fit float16."""
+    return converted(dy, promote(dy.dtype, *(x.dtype for x in inputs))) if dy.dtype is FLOAT16 else dy
+
+
 def image_size(size: Any, name: str, most: int) -> tuple[int, ...]:
     if not isinstance(size, tuple):
         raise TypeError(f"{name} must be (height, width), got {size!r}")
@@ -153,7 +159,9 @@ def _register_gradients(forward: str) -> None:
         if dy.dtype.kind == "c":  # nearest resizing copies any dtype, but the adjoint's sums are real
             return arithmetic.complex(adjoint(unary.real(dy), call), adjoint(unary.imag(dy), call))
         attrs = {name: value for name, value in call.attrs.items() if name != "dtype"}
-        return run_kernel(forward + "Grad", {"dy": dy, "images": call.images}, attrs)
+        return run_kernel(
+            forward + "Grad", {"dy": widened_cotangent(dy, call.images), "images": call.images}, attrs
+        )
 
     @gradient(forward + "Grad", "dy")
     def resize_again(ddx: Tensor, call: Saved) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.windows import window_taps
-from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.dtypes import FLOAT64, Array
 from tensorkit.core.plan import Plan, Shape
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 
@@ -41,7 +41,7 @@ def _filter_gradient(plan: Plan[Convolution], x: Array, dy: Array) -> Array:
     out = np.zeros(_taps(g), x.dtype)
     for tap, outputs, inputs in window_taps(g.window):
         if g.depthwise:
-            out[tap] = (x[inputs][..., None] * dy[outputs]).sum(pixels, np.float64)
+            out[tap] = (x[inputs][..., None] * dy[outputs]).sum(pixels)
         else:
             out[tap] = np.tensordot(x[inputs], dy[outputs], (pixels, pixels))
     return out
@@ -56,4 +56,5 @@ def _outputs(g: Convolution) -> Shape:
 
 
 def _widened(array: Array, shape: Shape) -> Array:
-    return array.astype(np.promote_types(array.dtype, FLOAT32), copy=False).reshape(shape)
+    """float64 keeps long sums accurate, and float16's from overflowing on the way."""
+    return array.astype(FLOAT64, copy=False).reshape(shape)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.resize import apply_band
-from tensorkit.core.dtypes import Array, saturate
+from tensorkit.core.dtypes import FLOAT64, Array, saturate
 from tensorkit.core.plan import Plan
-from tensorkit.geometry.resample import Resample
+from tensorkit.geometry.resample import Gaussian, Resample
 
 
-@kernel("Resample", "ResampleGrad", "GaussianBlur")
+@kernel("Resample", "ResampleGrad")
 def _resample(plan: Plan[Resample], x: Array) -> Array:
     g = plan.geometry
     depth, height, width = bands = [axis.band() for axis in g.axes]
@@ -17,6 +19,25 @@ def _resample(plan: Plan[Resample], x: Array) -> Array:
     extents = [axis.packed().extent for axis in g.axes]
     # The axis that shrinks most goes first, which bounds the intermediates.
     for axis in sorted((1, 2, 3), key=lambda i: extents[i - 1].out / extents[i - 1].size):
-        band = bands[axis - 1]
-        x = x.take(band.start, axis) if g.axes[axis - 1].copies else apply_band(x, band, axis)
+        x = apply_band(x, bands[axis - 1], axis)
     return saturate(x, plan.dtype)
+
+
+@kernel("GaussianBlur")
+def _blur(plan: Plan[Resample], x: Array) -> Array:
+    g = plan.geometry
+    x = x.reshape(g.batch, g.height.size, g.width.size, g.channels)
+    for position, axis in enumerate((g.height, g.width), 1):
+        if isinstance(axis, Gaussian) and not axis.copies:
+            x = np.moveaxis(_filter_mirrored(np.moveaxis(x, position, 0), axis.folded_kernel()), 0, position)
+    return saturate(x, plan.dtype)
+
+
+def _filter_mirrored(x: Array, weights: Array) -> Array:
+    """Filter along the first axis, in float64."""
+    radius, size = len(weights) // 2, len(x)
+    padded = np.concatenate([x[:radius][::-1], x, x[::-1][:radius]], dtype=FLOAT64)
+    out = np.zeros_like(padded[:size])
+    for tap, weight in enumerate(weights):
+        out += weight * padded[tap : tap + size]
+    return out

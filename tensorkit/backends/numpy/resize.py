@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
+from tensorkit.backends.numpy.windows import sum_in_order
 from tensorkit.core.dtypes import Array, saturate
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.band import Band
@@ -12,12 +13,20 @@ from tensorkit.geometry.resize import Resize
 
 
 def apply_band(x: Array, band: Band, axis: int) -> Array:
-    """Apply a band along an axis, in float64. Taps past a run are skipped, not weighted by 0."""
+    """Apply a band along an axis, in float64. Taps are added in order, and those of weight 0 are skipped."""
+    if band.copies:
+        return x.take(band.start, axis)
     x = np.moveaxis(x, axis, 0)
     out = np.zeros((band.out, *x.shape[1:]))
-    for tap in range(band.weights.shape[1]):
-        (rows,) = np.nonzero(tap < band.length)
-        out[rows] += band.weights[rows, tap].reshape(-1, *[1] * (x.ndim - 1)) * x[band.start[rows] + tap]
+    weights = band.weights.reshape(*band.weights.shape, *[1] * (x.ndim - 1))
+    if band.out < band.weights.shape[1]:  # the Python loop takes whichever are fewer, outputs or taps
+        for row in np.flatnonzero(band.length):
+            taps = np.flatnonzero(band.weights[row])
+            out[row] += sum_in_order(weights[row, taps] * x[band.start[row] + taps])
+    else:
+        for tap in range(band.weights.shape[1]):
+            rows = np.flatnonzero(band.weights[:, tap])
+            out[rows] += weights[rows, tap] * x[band.start[rows] + tap]
     return np.moveaxis(out, 0, axis)
 
 

@@ -1,13 +1,15 @@
-"""Walking the taps of a window."""
+"""Walking a window tap by tap or output by output. A Python loop should take whichever are fewer."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tensorkit.core.dtypes import FLOAT64, Array
 from tensorkit.geometry.window import Axis, Window
 
 Region = tuple[Any, ...]
@@ -31,3 +33,29 @@ def window_taps(window: Window) -> Iterator[tuple[int, Region, Region]]:
         (d, h, w), outputs, inputs = zip(*taps, strict=True)
         index = (d * window.height.taps + h) * window.width.taps + w
         yield index, (slice(None), *outputs), (slice(None), *inputs)
+
+
+def axis_outputs(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
+    """Each output that reads some input, with its taps inside the input and the inputs that they read."""
+    runs = axis.reads()
+    for output in np.flatnonzero(runs.length).tolist():
+        start, length, tap = int(runs.start[output]), int(runs.length[output]), int(runs.tap[output])
+        yield output, slice(tap, tap + length), slice(start, start + (length - 1) * runs.step + 1, runs.step)
+
+
+def window_outputs(window: Window) -> Iterator[tuple[Region, Region, Region]]:
+    """Each such position of the 5-D output, with its regions of the three axes of taps and of the input."""
+    for parts in itertools.product(*map(axis_outputs, window.axes)):
+        output, taps, inputs = zip(*parts, strict=True)
+        yield (slice(None), *output), taps, (slice(None), *inputs)
+
+
+def has_few_outputs(*axes: Axis) -> bool:
+    """Whether there are fewer output positions than taps that reach the input."""
+    return math.prod(axis.out for axis in axes) < math.prod(axis.trimmed().taps for axis in axes)
+
+
+def sum_in_order(x: Array) -> Array:
+    """The sum over the first axis in float64, with the bits of a loop over it."""
+    total: Array = np.cumsum(x, 0, FLOAT64)[-1] if len(x) else np.zeros(x.shape[1:])
+    return total

@@ -18,7 +18,7 @@ from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
 from tensorkit.geometry.morphology import Flat
 from tensorkit.geometry.window import MAX_EXTENT, UNIT_AXIS, Axis, Window
-from tensorkit.ops.arguments import split_axes, viewed, with_channels
+from tensorkit.ops.arguments import split_axes, viewed, widened, with_channels
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.morphology.dilation import dilation2d, sum_dtype
 from tensorkit.ops.shape import reshape
@@ -251,6 +251,6 @@ def _gradient(dy: Tensor, call: Saved) -> Tensor:
         along = {"filter_size": (1, width), "strides": 1, "pad": (none, none, horizontal, none)}
         down = {"filter_size": (height, 1), "strides": 1, "pad": (none, vertical, none, none)}
         rows = _filter(x, {"size": (1, width)}, minimum=False, mirrored=horizontal[0] < horizontal[1])
-        dy = run_kernel("MaxPoolGrad", {"dy": dy, "input": rows}, down)
+        dy = run_kernel("MaxPoolGrad", {"dy": widened(dy), "input": rows}, down)
         dx = run_kernel("MaxPoolGrad", {"dy": dy, "input": x}, along)
     return reshape(dx, call.x.shape)

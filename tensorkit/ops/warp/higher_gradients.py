@@ -8,12 +8,13 @@ import numpy as np
 
 from tensorkit.core.autodiff import grad, grads, stop_gradient
 from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, promote
 from tensorkit.core.registry import gradient
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, wrap
 from tensorkit.geometry.warp import Position, Warp, locate, taps
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import where
+from tensorkit.ops.elementwise.logic import isfinite, where
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.slicing import unstack
 from tensorkit.ops.shape import reshape
@@ -42,9 +43,9 @@ def _of_matrix_gradient(ddm: Tensor, call: Saved) -> list[Tensor]:
     def matrix_gradient(dy: Tensor, image: Tensor, transforms: Tensor) -> Tensor:
         return grad(lambda m: reshape(_from_ops(call.plan.geometry, image, m), dy.shape))(transforms, dy)
 
-    return grads(matrix_gradient)(
-        [converted(x, ddm.dtype) for x in (call.dy, call.image, call.transforms)], ddm
-    )
+    dtype = promote(ddm.dtype, FLOAT32)
+    inputs = [converted(x, dtype) for x in (call.dy, call.image, call.transforms)]
+    return grads(matrix_gradient)(inputs, converted(ddm, dtype))
 
 
 def _from_ops(warp: Warp, image: Tensor, transforms: Tensor) -> Tensor:
@@ -68,4 +69,10 @@ def _from_ops(warp: Warp, image: Tensor, transforms: Tensor) -> Tensor:
     v00, v01, v10, v11 = (
         where(inside[..., None], gather(pixels, index), warp.fill_value) for index, inside in taps(warp, at)
     )
+
+    def finite_or_first(first: Tensor, second: Tensor, position: Position) -> Tensor:
+        return where(isfinite(second) | (position.fraction != 0)[..., None], second, first)
+
+    v01, v11 = finite_or_first(v00, v01, at.x), finite_or_first(v10, v11, at.x)
+    v10, v11 = finite_or_first(v00, v10, at.y), finite_or_first(v01, v11, at.y)
     return (1 - fy) * ((1 - fx) * v00 + fx * v01) + fy * ((1 - fx) * v10 + fx * v11)

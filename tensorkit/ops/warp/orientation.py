@@ -8,14 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, UINT16, saturate
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT16, UINT8, UINT16, saturate
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.layout.fill import ones_like
 from tensorkit.ops.layout.rearrange import reverse
-from tensorkit.ops.warp.transform import transform
+from tensorkit.ops.warp.transform import exact_number, transform
+
+_OPAQUE = {UINT8: 255, UINT16: 65535, INT16: 32767}  # other dtypes take uint8's, as in TensorFlow.js
 
 
 @composed
@@ -47,7 +49,8 @@ def rotate_with_offset(
         image: `[height, width, channels]` or `[batch, height, width, channels]`.
         radians: The angle.
         fill_value: The value outside the image: a number, or one for each channel. Three numbers for an
-            image of four channels leave its alpha at 255.
+            image of four channels leave its alpha opaque: 255, or the largest value of a
+            16-bit integer dtype.
         center: The pivot as a fraction of the image: one number, or (x, y). It is the pixel position `(x *
             width, y * height)`, so 0.5 is half a pixel right of and below the middle.
 
@@ -67,7 +70,7 @@ def rotate_with_offset(
         _numbers(center, "center"),
     )
     if len(fills) == 3 and channels == 4:
-        fills.append(255)
+        fills.append(_OPAQUE.get(image.dtype, _OPAQUE[UINT8]))
     if len(fills) not in (1, channels):
         raise ValueError(
             f"fill_value must be one number or one for each of {channels} channels, got {fill_value!r}"
@@ -83,14 +86,11 @@ def rotate_with_offset(
     if len(set(fills)) == 1:
         return transform(image, warp, fill_value=fills[0], dtype=image.dtype)
     inside = transform(ones_like(image[..., :1]), warp) != 0
-    return where(
-        inside, transform(image, warp, dtype=image.dtype), wrap(saturate(np.array(fills), image.dtype))
-    )
+    outside = np.stack([saturate(np.array(fill), image.dtype) for fill in fills])
+    return where(inside, transform(image, warp, dtype=image.dtype), wrap(outside))
 
 
 def _numbers(values: object, name: str) -> list[float]:
     checks.not_followed(values, name)
     values = values.tolist() if hasattr(values, "tolist") else values
-    return [
-        checks.number(value, name) for value in (values if isinstance(values, list | tuple) else [values])
-    ]
+    return [exact_number(value, name) for value in (values if isinstance(values, list | tuple) else [values])]

@@ -6,16 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, DTypeLike, names_float64
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT64, DTypeLike, names_float64
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, FillMode, Interpolation, Warp
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.resize import image_size, interpolated_dtype
+from tensorkit.ops.resize import image_size, interpolated_dtype, widened_cotangent
 from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (registers the gradients' gradients)
 
 
@@ -34,6 +36,7 @@ def transform(
     Output pixel (x, y) reads the input at `((a0 x + a1 y + a2) / k, (a3 x + a4 y + a5) / k)`, where `k = a6
     x + a7 y + 1`. A position that is not finite gives `fill_value`. Both `image` and `transforms` have a
     gradient; under "nearest" that of `transforms` is zero.
+    A NaN or an infinity, in the image or as `fill_value`, reaches only the results that give it weight.
 
     Args:
         image: `[height, width, channels]` or `[batch, height, width, channels]`.
@@ -64,6 +67,15 @@ def transform(
         "dtype": dtype,
     }
     return run_kernel("Transform", {"image": image, "transforms": transforms}, attrs)
+
+
+def exact_number(value: Any, name: str) -> float:
+    """`checks.number`, except that an int64 label which no float holds stays an integer."""
+    number = checks.number(value, name)
+    limits = np.iinfo(INT64)
+    return (
+        value if isinstance(value, int) and value != number and limits.min <= value <= limits.max else number
+    )
 
 
 def _resolve(
@@ -97,7 +109,7 @@ def _resolve(
         transforms.size // 8,
         checks.choice(interpolation, "interpolation", INTERPOLATIONS),
         checks.choice(fill_mode, "fill_mode", FILL_MODES),
-        checks.number(fill_value, "fill_value"),
+        exact_number(fill_value, "fill_value"),
     )
     return (*leading, out_height, out_width, channels), geometry
 
@@ -137,6 +149,7 @@ def _plan_matrix_gradient(dy: Spec, image: Spec, transforms: Spec, **options: An
 
 def _run_gradient(kernel: str, dy: Tensor, call: Saved) -> Tensor:
     options = {name: value for name, value in call.attrs.items() if name != "dtype"}
+    dy = widened_cotangent(dy, call.image, call.transforms)
     return run_kernel(kernel, {"dy": dy, "image": call.image, "transforms": call.transforms}, options)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.pool import lowest
-from tensorkit.backends.numpy.windows import window_taps
+from tensorkit.backends.numpy.windows import has_few_outputs, window_outputs, window_taps
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.window import Window
@@ -28,6 +28,10 @@ def _dilation(plan: Plan[Window], x: Array, filter: Array) -> Array:
     x = x.reshape(window.input_5d).astype(plan.dtype, copy=False)
     taps = filter.reshape(window.taps, window.channels).astype(plan.dtype)
     out = np.full(window.output_5d, lowest(plan.dtype), plan.dtype)
-    for index, outputs, inputs in window_taps(window):
-        out[outputs] = np.maximum(out[outputs], add_tap(x[inputs], taps[index]))
+    if has_few_outputs(*window.axes):
+        for output, inside, inputs in window_outputs(window):
+            out[output] = add_tap(x[inputs], taps.reshape(1, *filter.shape)[inside]).max((1, 2, 3))
+    else:
+        for index, outputs, inputs in window_taps(window):
+            out[outputs] = np.maximum(out[outputs], add_tap(x[inputs], taps[index]))
     return out
