@@ -1,47 +1,47 @@
-/* The backward pass of a sliding maximum, given the tap that won each window. Winners are data that
- * anyone may pass, so each is checked before it is used as an index. */
+/* The backward pass of a sliding maximum, given each window's argmax: the index of a tap. Anyone may
+ * pass these indices, so each is checked before it is used. */
 #include <stdlib.h>
 
 #include "kernels/shared/window.h"
 
-TK_PARAMS(winners_params, WINDOW_FIELDS, winners_dtype);
+TK_PARAMS(argmax_params, WINDOW_FIELDS, argmax_dtype);
 TK_BUFFERS(scatter_buffers,
     float *out TK_LENGTH(batch * d_size * h_size * w_size * channels);
     const float *dy TK_LENGTH(batch * d_out * h_out * w_out * channels);
-    const TK_TYPED(winners_dtype) *winners TK_LENGTH(batch * d_out * h_out * w_out * channels););
+    const TK_TYPED(argmax_dtype) *argmax TK_LENGTH(batch * d_out * h_out * w_out * channels););
 TK_BUFFERS(tap_sum_buffers,
     float *out TK_LENGTH(d_taps * h_taps * w_taps * channels);
     const float *dy TK_LENGTH(batch * d_out * h_out * w_out * channels);
-    const TK_TYPED(winners_dtype) *winners TK_LENGTH(batch * d_out * h_out * w_out * channels););
+    const TK_TYPED(argmax_dtype) *argmax TK_LENGTH(batch * d_out * h_out * w_out * channels););
 
 typedef struct {
-    const winners_params *p;
+    const argmax_params *p;
     void *out;
     const float *dy;
-    const void *winners;
+    const void *argmax;
     i64 blocks;
-} winners_job;
+} argmax_job;
 
-TK_INLINE uint64_t winner_at(const void *winners, i64 i, i64 dtype) {
-    return dtype == TK_U8 ? ((const uint8_t *)winners)[i] : ((const uint32_t *)winners)[i];
+TK_INLINE uint64_t argmax_at(const void *argmax, i64 i, i64 dtype) {
+    return dtype == TK_U8 ? ((const uint8_t *)argmax)[i] : ((const uint32_t *)argmax)[i];
 }
 
-TK_INLINE vi load_winners(const void *winners, i64 i, i64 dtype) {
-    return dtype == TK_U8 ? vi_load_u8((const uint8_t *)winners + i) : vi_load((const int32_t *)winners + i);
+TK_INLINE vi load_argmax(const void *argmax, i64 i, i64 dtype) {
+    return dtype == TK_U8 ? vi_load_u8((const uint8_t *)argmax + i) : vi_load((const int32_t *)argmax + i);
 }
 
-/* dx[i] += dy[i] wherever winners[i] is `tap`. */
-TK_INLINE void add_won(float *dx, const float *dy, const void *winners, i64 count, i64 tap, i64 dtype) {
+/* dx[i] += dy[i] wherever argmax[i] is `tap`. */
+TK_INLINE void add_where_argmax(float *dx, const float *dy, const void *argmax, i64 count, i64 tap, i64 dtype) {
     const vi wanted = vi_splat((int32_t)tap);
     i64 i = 0;
     for (; i + VL <= count; i += VL)
         vf_store(dx + i,
-                 vf_add(vf_load(dx + i), vf_keep(vi_eq(load_winners(winners, i, dtype), wanted), vf_load(dy + i))));
-    for (; i < count; i++) dx[i] += winner_at(winners, i, dtype) == (uint64_t)tap ? dy[i] : 0;
+                 vf_add(vf_load(dx + i), vf_keep(vi_eq(load_argmax(argmax, i, dtype), wanted), vf_load(dy + i))));
+    for (; i < count; i++) dx[i] += argmax_at(argmax, i, dtype) == (uint64_t)tap ? dy[i] : 0;
 }
 
 /* Adds to one input row what one output row sends through taps [first, first + w_taps). */
-TK_INLINE void gather_row(float *dx, const float *dy, const void *winners, const winners_params *p, i64 first,
+TK_INLINE void gather_row(float *dx, const float *dy, const void *argmax, const argmax_params *p, i64 first,
                           i64 dtype) {
     const i64 channels = p->channels;
     if (p->w_taps <= 2 * VL && (p->w_stride == 1 || channels >= VL)) {
@@ -50,16 +50,16 @@ TK_INLINE void gather_row(float *dx, const float *dy, const void *winners, const
             const i64 to = shift < p->w_size ? tk_min(p->w_out, tk_ceil_div(p->w_size - shift, p->w_stride)) : 0;
             const i64 run = p->w_stride == 1 ? to - from : 1;
             for (i64 x = from; x < to; x += run)
-                add_won(dx + (x * p->w_stride + shift) * channels, dy + x * channels,
-                        element(winners, x * channels, dtype), run * channels, first + t, dtype);
+                add_where_argmax(dx + (x * p->w_stride + shift) * channels, dy + x * channels,
+                        element(argmax, x * channels, dtype), run * channels, first + t, dtype);
         }
         return;
     }
-    /* Winners are as good as random, so one that belongs elsewhere is sent to `spill`, not branched on. */
+    /* An argmax is unpredictable, so one that belongs to another row is sent to `spill`, not branched on. */
     float spill = 0;
     for (i64 x = 0, i = 0; x < p->w_out; x++)
         for (i64 c = 0; c < channels; c++, i++) {
-            const uint64_t t = winner_at(winners, i, dtype) - (uint64_t)first;
+            const uint64_t t = argmax_at(argmax, i, dtype) - (uint64_t)first;
             const uint64_t column = (uint64_t)(x * p->w_stride - p->w_before) + t * (uint64_t)p->w_dilation;
             const uintptr_t here = -(uintptr_t)((t < (uint64_t)p->w_taps) & (column < (uint64_t)p->w_size));
             const uintptr_t target = (uintptr_t)dx + 4 * (uintptr_t)(column * (uint64_t)channels + (uint64_t)c);
@@ -82,8 +82,8 @@ TK_INLINE tap_range reading_taps(axis a, i64 input) {
 }
 
 static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch) {
-    const winners_job *job = context;
-    const winners_params *p = job->p;
+    const argmax_job *job = context;
+    const argmax_params *p = job->p;
     (void)scratch;
     for (i64 item = begin; item < end; item++) {
         const i64 y = item % p->h_size, z = item / p->h_size % p->d_size, image = item / p->h_size / p->d_size;
@@ -96,50 +96,50 @@ static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch)
                 const i64 row = reader(AXIS(p, h), y, h), first = (d * p->h_taps + h) * p->w_taps;
                 if (row < 0) continue;
                 const i64 at = ((image * p->d_out + plane) * p->h_out + row) * p->w_out * p->channels;
-                if (p->winners_dtype == TK_U8)
-                    gather_row(dx, job->dy + at, element(job->winners, at, TK_U8), p, first, TK_U8);
-                else gather_row(dx, job->dy + at, element(job->winners, at, TK_I32), p, first, TK_I32);
+                if (p->argmax_dtype == TK_U8)
+                    gather_row(dx, job->dy + at, element(job->argmax, at, TK_U8), p, first, TK_U8);
+                else gather_row(dx, job->dy + at, element(job->argmax, at, TK_I32), p, first, TK_I32);
             }
         }
     }
 }
 
 static int window_scatter(const void *params, const void *buffers) {
-    const winners_params *p = params;
+    const argmax_params *p = params;
     const scatter_buffers *b = buffers;
-    const winners_job job = {.p = p, .out = b->out, .dy = b->dy, .winners = b->winners};
+    const argmax_job job = {.p = p, .out = b->out, .dy = b->dy, .argmax = b->argmax};
     return tk_parallel_for(p->batch * p->d_size * p->h_size, tk_grain(2 * p->w_size * p->channels), 0, scatter_rows,
                            &job);
 }
 
 /* Each block of pixels has sums of its own, with one more tap for "none". */
-TK_INLINE void sum_block(double *sums, const winners_job *job, i64 begin, i64 end, uint64_t taps, i64 dtype) {
+TK_INLINE void sum_block(double *sums, const argmax_job *job, i64 begin, i64 end, uint64_t taps, i64 dtype) {
     const i64 channels = job->p->channels;
     const float *dy = job->dy;
-    const void *winners = job->winners;
+    const void *argmax = job->argmax;
     for (i64 i = begin * channels; i < end * channels;)
         for (i64 c = 0; c < channels; c++, i++) {
-            const uint64_t t = winner_at(winners, i, dtype);
+            const uint64_t t = argmax_at(argmax, i, dtype);
             sums[(i64)(t < taps ? t : taps) * channels + c] += dy[i];
         }
 }
 
 static void sum_blocks(const void *context, i64 begin, i64 end, void *scratch) {
-    const winners_job *job = context;
-    const winners_params *p = job->p;
+    const argmax_job *job = context;
+    const argmax_params *p = job->p;
     const i64 taps = p->d_taps * p->h_taps * p->w_taps, size = (taps + 1) * p->channels;
     const i64 pixels = p->batch * p->d_out * p->h_out * p->w_out;
     for (i64 block = begin; block < end; block++) {
         const i64 from = pixels * block / job->blocks, to = pixels * (block + 1) / job->blocks;
         memset(scratch, 0, (size_t)size * sizeof(double));
-        if (p->winners_dtype == TK_U8) sum_block(scratch, job, from, to, (uint64_t)taps, TK_U8);
+        if (p->argmax_dtype == TK_U8) sum_block(scratch, job, from, to, (uint64_t)taps, TK_U8);
         else sum_block(scratch, job, from, to, (uint64_t)taps, TK_I32);
         memcpy((double *)job->out + block * size, scratch, (size_t)size * sizeof(double));
     }
 }
 
 static int window_tap_sum(const void *params, const void *buffers) {
-    const winners_params *p = params;
+    const argmax_params *p = params;
     const i64 taps = p->d_taps * p->h_taps * p->w_taps, size = (taps + 1) * p->channels;
     const i64 pixels = p->batch * p->d_out * p->h_out * p->w_out;
     /* The blocks depend on the shapes alone, so the sums do not depend on the thread count. */
@@ -147,7 +147,7 @@ static int window_tap_sum(const void *params, const void *buffers) {
     double *sums = malloc((size_t)(blocks * size) * sizeof(double));
     if (!sums) return TK_NO_MEMORY;
     const tap_sum_buffers *b = buffers;
-    const winners_job job = {.p = p, .out = sums, .dy = b->dy, .winners = b->winners, .blocks = blocks};
+    const argmax_job job = {.p = p, .out = sums, .dy = b->dy, .argmax = b->argmax, .blocks = blocks};
     const int status = tk_parallel_for(blocks, 1, 8 * size, sum_blocks, &job);
     for (i64 i = 0; status == TK_OK && i < taps * p->channels; i++) {
         double total = 0;
@@ -158,5 +158,5 @@ static int window_tap_sum(const void *params, const void *buffers) {
     return status;
 }
 
-TK_EXPORT(morphology_argmax, TK_KERNEL(window_scatter, winners_params, scatter_buffers),
-          TK_KERNEL(window_tap_sum, winners_params, tap_sum_buffers));
+TK_EXPORT(morphology_argmax, TK_KERNEL(window_scatter, argmax_params, scatter_buffers),
+          TK_KERNEL(window_tap_sum, argmax_params, tap_sum_buffers));

@@ -1,4 +1,4 @@
-/* The sliding maximum of x + filter for any filter, and the tap that wins it. With no filter it is
+/* The sliding maximum of x + filter for any filter, and its argmax. With no filter it is
  * max pooling.
  *
  * Input rows are staged in a ring as floats, padded with -inf and split by the stride's phases. Every
@@ -7,8 +7,8 @@
 
 #include "kernels/shared/window.h"
 
-/* With `winners` the output holds tap indices, as uint8 or int32; otherwise it holds the maxima. */
-TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, winners);
+/* With `argmax` the output holds tap indices, as uint8 or int32; otherwise it holds the maxima. */
+TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, argmax);
 TK_BUFFERS(dilation_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * d_out * h_out * w_out * channels);
     const TK_TYPED(dtype) *x TK_LENGTH(batch * d_size * h_size * w_size * channels);
@@ -50,7 +50,8 @@ TK_INLINE int copy_as_float(float *out, const void *row, i64 count, i64 dtype) {
     i64 i = 0;
     for (; i + 2 * VL <= count; i += 2 * VL) {
         const vf a = load_as_float(row, i, dtype), b = load_as_float(row, i + VL, dtype);
-        vf_store(out + i, a), vf_store(out + i + VL, b);
+        vf_store(out + i, a);
+        vf_store(out + i + VL, b);
         if (dtype == TK_F32) nan = vm_or(nan, vf_unordered(a, b));
     }
     for (; i < count; i += VL) {
@@ -77,81 +78,92 @@ static int stage_row(float *slot, const dilation_job *job, i64 row, float *work)
     return has_nan;
 }
 
-TK_INLINE vf tap_value(vf x, vf filter, int has_filter, int care) {
+TK_INLINE vf tap_value(vf x, vf filter, int has_filter, int checks) {
     if (!has_filter) return x;
-    return care == MASKED ? vf_select(vf_eq(filter, vf_splat(-INFINITY)), filter, vf_add(x, filter))
+    return checks == MASKED ? vf_select(vf_eq(filter, vf_splat(-INFINITY)), filter, vf_add(x, filter))
                           : vf_add(x, filter);
 }
 
-TK_INLINE void store_winners(void *out, i64 i, vi winners, i64 count, i64 dtype) {
+TK_INLINE void store_argmax(void *out, i64 i, vi argmax, i64 count, i64 dtype) {
     if (dtype == TK_I32) {
-        vf_store_n((float *)out + i, vf_from_bits(winners), count);
+        vf_store_n((float *)out + i, vf_from_bits(argmax), count);
     } else if (count == VL) {
-        vi_store_u8((uint8_t *)out + i, winners);
+        vi_store_u8((uint8_t *)out + i, argmax);
     } else {
         uint8_t lanes[VL];
-        vi_store_u8(lanes, winners);
+        vi_store_u8(lanes, argmax);
         memcpy((uint8_t *)out + i, lanes, (size_t)count);
     }
 }
 
 /* `vectors` vectors that lie `step` apart. They start at the same channel, so they share the filter's. */
 TK_INLINE void reduce_block(void *out, i64 at, i64 step, int vectors, i64 lanes, const tap *taps, i64 tap_count,
-                            i64 channel, i64 out_dtype, int has_filter, int winners, int care) {
+                            i64 channel, i64 out_dtype, int has_filter, int argmax, int checks) {
     vf best[BLOCK];
-    vi won[BLOCK];
-    TK_UNROLL for (int v = 0; v < vectors; v++)
-        best[v] = vf_splat(-INFINITY), won[v] = vi_splat(out_dtype == TK_U8 ? 255 : -1);
+    vi best_tap[BLOCK];
+    TK_UNROLL for (int v = 0; v < vectors; v++) {
+        best[v] = vf_splat(-INFINITY);
+        best_tap[v] = vi_splat(out_dtype == TK_U8 ? 255 : -1);
+    }
     for (const tap *t = taps; t < taps + tap_count; t++) {
         const float *values = t->values + at;
         const vf filter = has_filter ? vf_load(t->pattern + channel) : vf_zero();
         TK_UNROLL for (int v = 0; v < vectors; v++) {
-            const vf value = tap_value(vf_load(values + v * step), filter, has_filter, care);
-            if (winners) {
-                const vm wins =
-                    care == PLAIN ? vf_lt(best[v], value) : vm_not(vm_or(vf_le(value, best[v]), vf_isnan(best[v])));
-                won[v] = vi_select(wins, vi_splat((int32_t)t->index), won[v]);
+            const vf value = tap_value(vf_load(values + v * step), filter, has_filter, checks);
+            if (argmax) {
+                const vm better =
+                    checks == PLAIN ? vf_lt(best[v], value) : vm_not(vm_or(vf_le(value, best[v]), vf_isnan(best[v])));
+                best_tap[v] = vi_select(better, vi_splat((int32_t)t->index), best_tap[v]);
             }
-            best[v] = care == PLAIN ? vf_max(best[v], value) : vf_max_nan(best[v], value);
+            best[v] = checks == PLAIN ? vf_max(best[v], value) : vf_max_nan(best[v], value);
         }
     }
     TK_UNROLL for (int v = 0; v < vectors; v++) {
-        if (winners) store_winners(out, at + v * step, won[v], lanes, out_dtype);
+        if (argmax) store_argmax(out, at + v * step, best_tap[v], lanes, out_dtype);
         else if (lanes == VL) store_from_float(out, at + v * step, best[v], out_dtype);
         else store_n_from_float(out, at + v * step, best[v], lanes, out_dtype);
     }
 }
 
+TK_INLINE i64 next_channel(i64 channel, i64 advance, i64 channels) {
+    channel += advance;
+    return channel - (channel >= channels ? channels : 0);
+}
+
 TK_INLINE void reduce_row(void *out, const dilation_params *p, const tap *taps, i64 tap_count, int has_filter,
-                          int winners, int care) {
+                          int argmax, int checks) {
     const i64 count = p->w_out * p->channels, channels = has_filter ? p->channels : 1, dtype = p->out_dtype;
-    const int vectors = winners ? BLOCK / 2 : BLOCK;
+    const int vectors = argmax ? BLOCK / 2 : BLOCK;
     i64 period = channels; /* the fewest elements that are both whole pixels and whole vectors */
     while (period % VL) period *= 2;
     const i64 block = vectors * period, advance = VL % channels;
     i64 at = 0, channel = 0;
     for (; at + block <= count; at += block)
         for (i64 offset = 0; offset < period;
-             offset += VL, channel += advance, channel -= channel >= channels ? channels : 0)
-            reduce_block(out, at + offset, period, vectors, VL, taps, tap_count, channel, dtype, has_filter, winners,
-                         care);
+             offset += VL, channel = next_channel(channel, advance, channels))
+            reduce_block(out, at + offset, period, vectors, VL, taps, tap_count, channel, dtype, has_filter, argmax,
+                         checks);
     if (at && count - at > block / 4) { /* going over some elements again beats finishing a vector at a time */
         for (i64 offset = 0; offset < period; offset += VL)
             reduce_block(out, count - block + offset, period, vectors, VL, taps, tap_count, offset % channels, dtype,
-                         has_filter, winners, care);
+                         has_filter, argmax, checks);
         return;
     }
-    for (; at < count; at += VL, channel += advance, channel -= channel >= channels ? channels : 0)
-        reduce_block(out, at, 0, 1, tk_min(VL, count - at), taps, tap_count, channel, dtype, has_filter, winners, care);
+    for (; at < count; at += VL, channel = next_channel(channel, advance, channels))
+        reduce_block(out, at, 0, 1, tk_min(VL, count - at), taps, tap_count, channel, dtype, has_filter, argmax, checks);
 }
 
-static void reduce(void *out, const dilation_params *p, const tap *taps, i64 count, int care) {
-#define REDUCE(has_filter, care)                                       \
-    (p->winners ? reduce_row(out, p, taps, count, has_filter, 1, care) \
-                : reduce_row(out, p, taps, count, has_filter, 0, care))
-    if (!p->has_filter) care == PLAIN ? REDUCE(0, PLAIN) : REDUCE(0, WITH_NAN);
-    else care == PLAIN ? REDUCE(1, PLAIN) : care == WITH_NAN ? REDUCE(1, WITH_NAN) : REDUCE(1, MASKED);
-#undef REDUCE
+TK_INLINE void reduce_with(void *out, const dilation_params *p, const tap *taps, i64 count, int has_filter, int checks) {
+    if (p->argmax) reduce_row(out, p, taps, count, has_filter, 1, checks);
+    else reduce_row(out, p, taps, count, has_filter, 0, checks);
+}
+
+static void reduce(void *out, const dilation_params *p, const tap *taps, i64 count, int checks) {
+    if (!p->has_filter && checks == PLAIN) reduce_with(out, p, taps, count, 0, PLAIN);
+    else if (!p->has_filter) reduce_with(out, p, taps, count, 0, WITH_NAN);
+    else if (checks == PLAIN) reduce_with(out, p, taps, count, 1, PLAIN);
+    else if (checks == WITH_NAN) reduce_with(out, p, taps, count, 1, WITH_NAN);
+    else reduce_with(out, p, taps, count, 1, MASKED);
 }
 
 TK_INLINE i64 slot_count(const dilation_job *job) { return tk_min(job->p->d_taps, job->p->d_size) * job->ring_rows; }
@@ -209,7 +221,7 @@ static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch
         for (i64 c = 0; c < p->channels; c += VL) {
             const i64 lanes = tk_min(VL, p->channels - c);
             vf best = vf_splat(-INFINITY);
-            vi won = vi_splat(p->out_dtype == TK_U8 ? 255 : -1);
+            vi best_tap = vi_splat(p->out_dtype == TK_U8 ? 255 : -1);
             for (i64 d = deep.first; d < deep.end; d++)
                 for (i64 h = down.first; h < down.end; h++)
                     for (i64 w = across.first; w < across.end; w++) {
@@ -221,10 +233,10 @@ static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch
                             p->has_filter ? vf_load_n(job->filter + index * p->channels + c, lanes) : vf_zero();
                         const vf value = tap_value(load_n_as_float(job->x, at * p->channels + c, lanes, p->dtype),
                                                    filter, (int)p->has_filter, MASKED);
-                        won = vi_select(vm_or(vf_le(value, best), vf_isnan(best)), won, vi_splat((int32_t)index));
+                        best_tap = vi_select(vm_or(vf_le(value, best), vf_isnan(best)), best_tap, vi_splat((int32_t)index));
                         best = vf_max_nan(best, value);
                     }
-            if (p->winners) store_winners(job->out, pixel * p->channels + c, won, lanes, p->out_dtype);
+            if (p->argmax) store_argmax(job->out, pixel * p->channels + c, best_tap, lanes, p->out_dtype);
             else store_n_from_float(job->out, pixel * p->channels + c, best, lanes, p->out_dtype);
         }
     }
@@ -235,17 +247,18 @@ static int prepare_filter(dilation_job *job, float *patterns, char *dropped, i64
     const i64 channels = job->p->channels;
     for (i64 t = 0; t < tap_count; t++) {
         const float *values = job->filter + t * channels;
-        i64 hidden = 0;
+        i64 left_out = 0;
         for (i64 c = 0; c < channels; c++) {
             if (!(values[c] < INFINITY)) return 0;
-            hidden += values[c] == -INFINITY;
+            left_out += values[c] == -INFINITY;
         }
         float *pattern = patterns + t * job->pattern_size;
         for (i64 i = 0; i < job->pattern_size; i++) pattern[i] = i < channels ? values[i] : pattern[i - channels];
-        dropped[t] = hidden == channels;
-        job->masked |= hidden && hidden < channels;
+        dropped[t] = left_out == channels;
+        job->masked |= left_out && left_out < channels;
     }
-    job->patterns = patterns, job->dropped = dropped;
+    job->patterns = patterns;
+    job->dropped = dropped;
     return 1;
 }
 

@@ -59,7 +59,10 @@ TK_INLINE void stage_row(char *out, const flat_job *job, i64 row, i64 type) {
     const vi flip = vi_splat(p->minimum ? -1 : 0);
     fill_lowest(out, before, type);
     out += before;
-    if (p->dtype != type) load_row((float *)out, from, bytes / 4, p->dtype), from = out;
+    if (p->dtype != type) {
+        load_row((float *)out, from, bytes / 4, p->dtype);
+        from = out;
+    }
     i64 i = 0;
     for (; i + VBYTES <= bytes; i += VBYTES) vi_store(out + i, to_key(vi_load(from + i), flip, type));
     if (i < bytes) {
@@ -146,8 +149,10 @@ TK_INLINE void slide_down(const flat_job *job, i64 image, i64 first, i64 count, 
                 if (j >= c->row && j - c->row < count)
                     max_into(target, target, runs + c->start * tap_bytes, bytes, type);
             }
-            if (ready)
-                emit(job, image, done, (const char *[]){oldest}, 1, runs, type), fill_lowest(oldest, bytes, type);
+            if (ready) {
+                emit(job, image, done, (const char *[]){oldest}, 1, runs, type);
+                fill_lowest(oldest, bytes, type);
+            }
             continue;
         }
 
@@ -217,14 +222,17 @@ static void small_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const flat_job *job = context;
     const flat_params *p = job->p;
     const i64 pixel = p->channels * tk_itemsize(p->dtype), row_bytes = p->w_size * pixel;
-    const vi loser =
+    const vi padding_value =
         p->dtype == TK_F32 ? vf_bits(vf_splat(p->minimum ? INFINITY : -INFINITY)) : vi_splat(p->minimum ? -1 : 0);
     char *padded = scratch;
     for (i64 item = begin, image = begin / p->h_out, y = begin % p->h_out; item < end; item++, y++) {
-        if (y == p->h_out) y = 0, image++;
+        if (y == p->h_out) {
+            y = 0;
+            image++;
+        }
         const tap_range down = valid_taps(AXIS(p, h), y);
         for (i64 i = 0; (item == begin || down.first >= down.end) && i < job->padded_bytes; i += VBYTES)
-            vi_store(padded + i, loser);
+            vi_store(padded + i, padding_value);
         if (down.first < down.end)
             small_pass(padded + p->w_before * pixel,
                        BYTES(job->x) + (image * p->h_size + down.origin + down.first * p->h_dilation) * row_bytes,

@@ -175,8 +175,14 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const int stream = streams(job->out, n, p->batch * job->depth * job->height);
     i64 y = begin % job->height, z = begin / job->height % job->depth, image = begin / job->height / job->depth;
     for (i64 item = begin; item < end; item++, y++) {
-        if (y == job->height) y = 0, z++;
-        if (z == job->depth) z = 0, image++;
+        if (y == job->height) {
+            y = 0;
+            z++;
+        }
+        if (z == job->depth) {
+            z = 0;
+            image++;
+        }
         float *out = stream ? finished : job->out + item * n;
         const window_run deep = job->deep[z], down = job->down[y];
         const float scale = p->backward ? 1 : job->d_share[z] * job->h_share[y];

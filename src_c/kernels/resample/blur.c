@@ -1,6 +1,6 @@
 /* A symmetric separable filter that is the same at every pixel, with the image mirrored about its edge.
  *
- * resample.c computes this too, but cannot use that sameness. Here four output rows share each load
+ * resample/resample.c computes this too, but cannot use that sameness. Here four output rows share each load
  * of the vertical pass, and the horizontal pass runs along the flattened row with no transposing. */
 #include "runtime/parallel.h"
 #include "kernels/shared/pixels.h"
@@ -31,7 +31,8 @@ TK_INLINE void add_row(vf sums[ROWS][2], const void *const *rows, const float *w
     const vf a = load_as_float(rows[t], i, dtype), b = load_as_float(rows[t], i + VL, dtype);
     TK_UNROLL for (int r = first; r <= last; r++) {
         const vf weight = vf_splat(weights[t - r]);
-        sums[r][0] = vf_fma(a, weight, sums[r][0]), sums[r][1] = vf_fma(b, weight, sums[r][1]);
+        sums[r][0] = vf_fma(a, weight, sums[r][0]);
+        sums[r][1] = vf_fma(b, weight, sums[r][1]);
     }
 }
 
@@ -48,7 +49,8 @@ TK_INLINE void blur_down(const blur_job *job, const void *const *rows, i64 from,
         for (i64 t = ROWS - 1; t < taps; t++) add_row(sums, rows, weights, t, i, 0, ROWS - 1, dtype);
         TK_UNROLL for (int t = 0; t < ROWS - 1; t++) add_row(sums, rows, weights, taps + t, i, t + 1, ROWS - 1, dtype);
         TK_UNROLL for (int r = 0; r < ROWS; r++) {
-            vf_store(out + r * pitch + i, sums[r][0]), vf_store(out + r * pitch + i + VL, sums[r][1]);
+            vf_store(out + r * pitch + i, sums[r][0]);
+            vf_store(out + r * pitch + i + VL, sums[r][1]);
             tk_prefetch(BYTES(element(rows[taps - 1 + r], i, dtype)) + ahead);
         }
     }
@@ -65,7 +67,8 @@ TK_INLINE void blur_across(const blur_job *job, const float *row, i64 from, i64 
         TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vf_mul(vf_load(left + k * VL), vf_splat(weights[0]));
         for (i64 t = 1; t <= radius; t++) {
             const vf weight = vf_splat(weights[t]);
-            left -= channels, right += channels;
+            left -= channels;
+            right += channels;
             TK_UNROLL for (int k = 0; k < 4; k++) {
                 const vf a = vf_load(left + k * VL), b = vf_load(right + k * VL);
                 /* The sum of two large floats could overflow where their mean does not. */
@@ -85,7 +88,10 @@ static void mirror_margins(const blur_job *job, float *row) {
     const i64 channels = job->p->channels;
     float *end = row + job->values;
     for (i64 at = 0; at < job->p->radius_x * channels; at += channels)
-        for (i64 c = 0; c < channels; c++) row[c - at - channels] = row[at + c], end[at + c] = end[c - at - channels];
+        for (i64 c = 0; c < channels; c++) {
+            row[c - at - channels] = row[at + c];
+            end[at + c] = end[c - at - channels];
+        }
 }
 
 static void blur_blocks(const void *context, i64 begin, i64 end, void *scratch) {

@@ -79,7 +79,10 @@ TK_INLINE void add_rows(vf *a, vf *b, const char *row, i64 row_bytes, i64 taps, 
         vf ka = a ? vf_splat(wa[t]) : scale, kb = b ? vf_splat(wb[t]) : scale;
         for (i64 at = 0; b && at < STEP * tk_itemsize(dtype); at += 64)
             tk_prefetch((const void *)((uintptr_t)row + (uintptr_t)(AHEAD + at)));
-        if (scaled) ka = vf_mul(ka, scale), kb = vf_mul(kb, scale);
+        if (scaled) {
+            ka = vf_mul(ka, scale);
+            kb = vf_mul(kb, scale);
+        }
         TK_UNROLL for (int k = 0; k < 4; k++) {
             const vf x = load_as_float(row, k * VL, dtype);
             if (a) a[k] = vf_fma(x, ka, a[k]);
@@ -107,8 +110,10 @@ TK_INLINE void blend_pair(const resample_job *job, const source *a, const source
             add_rows(sum_a, sum_b, row_b + at, row_bytes, both, wa + only_a, wb, scaled, scale, dtype);
             add_rows(0, sum_b, row_b + at + both * row_bytes, row_bytes, only_b, 0, wb + both, scaled, scale, dtype);
         }
-        TK_UNROLL for (int k = 0; k < 4; k++)
-            vf_store(out_a + i + k * VL, sum_a[k]), vf_store(out_b + i + k * VL, sum_b[k]);
+        TK_UNROLL for (int k = 0; k < 4; k++) {
+            vf_store(out_a + i + k * VL, sum_a[k]);
+            vf_store(out_b + i + k * VL, sum_b[k]);
+        }
     }
 }
 
@@ -172,7 +177,8 @@ static void blend_rows(const resample_job *job, const source *rows, i64 count, i
             float *next = out + paired * pitch;
             blend_two_rows(job, a, b, from, whole, out, next);
             if (whole < n) blend_two_rows(job, a, b, from + n - STEP, STEP, out + n - STEP, next + n - STEP);
-            r += paired, out = next;
+            r += paired;
+            out = next;
         }
     }
 }
@@ -213,15 +219,12 @@ TK_NOINLINE void blend_pixels(const resample_job *job, i64 x, i64 end, const flo
         i = tk_min(i, size - VL); /* the last vector may overlap the one before */
         const i64 left = (size - i) / VL;
         const int vectors = left >= 8 ? 8 : left >= 6 ? 6 : left >= 4 ? 4 : left >= 3 ? 3 : left >= 2 ? 2 : 1;
-#define CASE(n) \
-    if (vectors == n) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, n)
-        CASE(8);
-        CASE(6);
-        CASE(4);
-        CASE(3);
-        CASE(2);
-        CASE(1);
-#undef CASE
+        if (vectors == 8) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 8);
+        else if (vectors == 6) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 6);
+        else if (vectors == 4) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 4);
+        else if (vectors == 3) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 3);
+        else if (vectors == 2) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 2);
+        else blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 1);
         i += vectors * VL;
     }
 }

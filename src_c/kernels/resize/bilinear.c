@@ -101,7 +101,10 @@ TK_INLINE void across_narrow(float *out, source_rows rows, const resize_job *job
         }
         TK_UNROLL for (int i = 0; i < VL; i += 4) {
             fetch_at(rows.top, left[x + i] + (i64)AHEAD);
-            if (both) fetch_at(rows.bottom, left[x + i] + (i64)AHEAD), fetch_at(out + (x + i) * channels, AHEAD);
+            if (both) {
+                fetch_at(rows.bottom, left[x + i] + (i64)AHEAD);
+                fetch_at(out + (x + i) * channels, AHEAD);
+            }
         }
         store_pixels(out + x * channels, pixels, channels);
     }
@@ -142,27 +145,29 @@ TK_NOINLINE void resample_both(float *out, source_rows rows, const resize_job *j
     across_pixels(out, rows, job, from, to, 1);
 }
 
+TK_INLINE vf blend_at(const float *a, const float *b, vf t, i64 i) { return blend(vf_load(a + i), vf_load(b + i), t); }
+
 /* `in_range` says that the rows came from bytes, so bytes need no clamping. */
 TK_INLINE void blend_down(void *out, const float *a, const float *b, float weight, i64 count, i64 dtype, int in_range,
                           int stream) {
     const vf t = vf_splat(weight);
-#define BLENDED(i) blend(vf_load(a + (i)), vf_load(b + (i)), t)
     i64 i = 0;
     if (dtype == TK_F32 && stream)
-        for (; i + VL <= count; i += VL) vi_stream((float *)out + i, vf_bits(BLENDED(i)));
+        for (; i + VL <= count; i += VL) vi_stream((float *)out + i, vf_bits(blend_at(a, b, t, i)));
     for (; i + 4 * VL <= count; i += 4 * VL) {
         TK_UNROLL for (int line = 0; line < 4 * VL * tk_itemsize(dtype); line += 64)
             fetch_at(element(out, i, dtype), AHEAD + line);
         if (dtype == TK_U8 && in_range)
             vi_store((uint8_t *)out + i,
-                     vi_pack_u8(vf_round_int(BLENDED(i)), vf_round_int(BLENDED(i + VL)),
-                                vf_round_int(BLENDED(i + 2 * VL)), vf_round_int(BLENDED(i + 3 * VL))));
+                     vi_pack_u8(vf_round_int(blend_at(a, b, t, i)), vf_round_int(blend_at(a, b, t, i + VL)),
+                                vf_round_int(blend_at(a, b, t, i + 2 * VL)),
+                                vf_round_int(blend_at(a, b, t, i + 3 * VL))));
         else
-            TK_UNROLL for (int j = 0; j < 4 * VL; j += VL) store_from_float(out, i + j, BLENDED(i + j), dtype);
+            TK_UNROLL for (int j = 0; j < 4 * VL; j += VL)
+                store_from_float(out, i + j, blend_at(a, b, t, i + j), dtype);
     }
-    for (; i + VL <= count; i += VL) store_from_float(out, i, BLENDED(i), dtype);
-    if (i < count) store_n_from_float(out, i, BLENDED(i), count - i, dtype);
-#undef BLENDED
+    for (; i + VL <= count; i += VL) store_from_float(out, i, blend_at(a, b, t, i), dtype);
+    if (i < count) store_n_from_float(out, i, blend_at(a, b, t, i), count - i, dtype);
 }
 
 TK_INLINE i64 overrun(const resize_params *p) { return p->channels * tk_itemsize(p->dtype) + 2 * VBYTES; }
@@ -235,7 +240,8 @@ TK_INLINE void halve_floats(float *out, const char *top, const char *bottom, i64
     const int32_t step = (int32_t)(8 * channels), quads[4] = {0, step, 2 * step, 3 * step};
     for (i64 i = 0; channels > 1 && i < count; i += QUADS * channels) {
         vf mean = vf_zero();
-        fetch_at(top, 8 * i + AHEAD), fetch_at(bottom, 8 * i + AHEAD);
+        fetch_at(top, 8 * i + AHEAD);
+        fetch_at(bottom, 8 * i + AHEAD);
         TK_UNROLL for (int t = 0; t < 4; t++) {
             const vi tap = vi_gather_quads(element(t < 2 ? top : bottom, 2 * i + t % 2 * channels, TK_F32), quads, 1);
             mean = vf_fma(vf_from_bits(tap), vf_splat(0.25f), mean);
@@ -274,7 +280,10 @@ static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) 
     i64 cached[2] = {-1, -1}; /* source row r is kept in slot r % 2 */
     i64 first = begin / p->out_height * p->height, y = begin % p->out_height;
     for (i64 item = begin, rows; item < end; item += rows, y += rows) {
-        if (y == p->out_height) y = 0, first += p->height;
+        if (y == p->out_height) {
+            y = 0;
+            first += p->height;
+        }
         for (rows = 1; item + rows < end && y + rows < p->out_height && job->top[y + rows] == job->top[y];) rows++;
         const i64 top = first + job->top[y];
         const char *fresh[2] = {NULL, NULL};

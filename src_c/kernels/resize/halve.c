@@ -1,6 +1,6 @@
 /* Shrinking uint8 images to exactly half, the commonest resize. The weights along each axis are
  * (1, 3, 3, 1) / 8 for antialiased bilinear, the tent, and (1, 1) / 2 for area. So the sums are exact
- * in 16 bits, at twice the lanes of resample.c's floats. Even and odd bytes are summed apart, which
+ * in 16 bits, at twice the lanes of resample/resample.c's floats. Even and odd bytes are summed apart, which
  * takes no shuffle, and no sum overflows, so 32-bit additions serve.
  *
  * The job is bound by memory. A row goes piece by piece, so that loading overlaps the arithmetic. */
@@ -94,8 +94,10 @@ TK_INLINE void halve_piece(const halve_job *job, const uint8_t *const rows[4], i
     for (; i < end; i += VBYTES) sum_vector(here, tk_min(i, end - VBYTES), s, tent);
     if (tent && from) sum_vector(here, -VBYTES, s, tent);
     const char *evens[4], *odds[4];
-    TK_UNROLL for (int k = 0; k < 4; k++)
-        evens[k] = sum_at(s, (k - 1) * channels), odds[k] = sum_at(s, (k - 1) * channels + 1);
+    TK_UNROLL for (int k = 0; k < 4; k++) {
+        evens[k] = sum_at(s, (k - 1) * channels);
+        odds[k] = sum_at(s, (k - 1) * channels + 1);
+    }
     for (i = 0; i < n; i += LINE) {
         TK_UNROLL for (int k = 0; k < LINE; k += VBYTES) {
             const vi even = sum_columns(evens, i + k, 0, tent);
@@ -105,6 +107,12 @@ TK_INLINE void halve_piece(const halve_job *job, const uint8_t *const rows[4], i
         tk_prefetch((const void *)((uintptr_t)out + (uintptr_t)((AHEAD + i) >> 1)));
     }
     decimate(job, s->dense, n / 2, (job->bytes - from) / 2, out, channels);
+}
+
+TK_INLINE void halve_by_filter(const halve_job *job, const uint8_t *const rows[4], i64 from, i64 n, piece *s,
+                               uint8_t *out, i64 channels) {
+    if (job->p->tent) halve_piece(job, rows, from, n, s, out, channels, 1);
+    else halve_piece(job, rows, from, n, s, out, channels, 0);
 }
 
 /* The pixel at input byte `i` of a piece, where part of the tent lies outside the image. */
@@ -131,14 +139,10 @@ static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
         for (i64 from = 0; from < bytes; from += PIECE) {
             const i64 n = tk_min(bytes - from, PIECE);
             uint8_t *out = job->out + (item * bytes + from) / 2;
-#define CASE(c)        \
-    if (channels == c) \
-    p->tent ? halve_piece(job, rows, from, n, s, out, c, 1) : halve_piece(job, rows, from, n, s, out, c, 0)
-            CASE(1);
-            CASE(2);
-            CASE(3);
-            CASE(4);
-#undef CASE
+            if (channels == 1) halve_by_filter(job, rows, from, n, s, out, 1);
+            else if (channels == 2) halve_by_filter(job, rows, from, n, s, out, 2);
+            else if (channels == 3) halve_by_filter(job, rows, from, n, s, out, 3);
+            else halve_by_filter(job, rows, from, n, s, out, 4);
             for (i64 i = 0; p->tent && i < n; i += above && below ? tk_max(n - pair, pair) : pair) {
                 const int left = from + i > 0, right = from + i + pair < bytes;
                 if (!(left && right && above && below))

@@ -14,7 +14,8 @@ TK_INLINE void gather_neighbours(const void *base, const int32_t *at, i64 dtype,
         vi_gather_pairs(base, at, a, b);
     } else {
         const vi both = vi_gather(base, at), mask = vi_splat(dtype == TK_U8 ? 0xFF : 0xFFFF);
-        *a = vi_and(both, mask), *b = vi_and(vi_shift_right(both, dtype == TK_U8 ? 8 : 16), mask);
+        *a = vi_and(both, mask);
+        *b = vi_and(vi_shift_right(both, dtype == TK_U8 ? 8 : 16), mask);
     }
 }
 
@@ -25,7 +26,8 @@ TK_INLINE void gather_pixel_pairs(vf pair[2], const void *base, const int32_t *a
     static const uint32_t widen_u16[4] = {0x80800100, 0x80800302, 0x80800504, 0x80800706};
     const vi quads = vi_gather_quads(base, at, 4);
     if (dtype == TK_F32) {
-        pair[0] = vf_from_bits(quads), pair[1] = vf_from_bits(vi_gather_quads(element(base, channels, dtype), at, 4));
+        pair[0] = vf_from_bits(quads);
+        pair[1] = vf_from_bits(vi_gather_quads(element(base, channels, dtype), at, 4));
     } else {
         const vi first = vi_quad_splat(dtype == TK_U8 ? widen_u8 : widen_u16);
         pair[0] = vf_from_int(vi_quad_shuffle(quads, first));

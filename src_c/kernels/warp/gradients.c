@@ -31,22 +31,25 @@ TK_INLINE void add_scaled(float *restrict to, const float *restrict dy, float we
     i64 c = 0;
     for (; c + VL <= channels; c += VL)
         vf_store(to + c, vf_add(vf_load(to + c), vf_mul(vf_load(dy + c), vf_splat(weight))));
-    if (channels == 3) to[0] += weight * dy[0], to[1] += weight * dy[1], to[2] += weight * dy[2];
-    else
+    if (channels == 3) {
+        to[0] += weight * dy[0];
+        to[1] += weight * dy[1];
+        to[2] += weight * dy[2];
+    } else
         for (; c < channels; c++) to[c] += weight * dy[c];
 }
 
 /* `s` describes dx, with the band as its rows. */
 TK_INLINE void scatter_segment(const source *s, const float *dy, i64 column, i64 row, i64 count, i64 channels) {
     const warp_params *p = s->p;
-    const ahead next = plan_ahead(s, dy, row);
+    const ahead next = plan_prefetch(s, dy, row);
     const i64 below = p->width * channels;
     segment g;
     locate(&g, s, column, row, count, 0);
     for (i64 first = 0; first < count; first += VL) {
         const unsigned live = g.live[first / VL], inner = g.inner[first / VL];
         if (!live) continue;
-        fetch_ahead(next, g.at + first, first, 4 * channels, 4);
+        prefetch_pixels(next, g.at + first, first, 4 * channels, 4);
         const weights k = p->bilinear ? weights_at(&g, first) : weigh(vf_zero(), vf_zero());
         float w[4][VL];
         TK_UNROLL for (int t = 0; t < 4; t++) vf_store(w[t], k.w[t]);
@@ -136,12 +139,17 @@ TK_INLINE slopes narrow_slopes(const source *s, const segment *g, i64 i, const f
         gather_pixel_pairs(v + 2, s->base + s->row_bytes, g->at + i + j, channels, dtype);
         const slopes r = differences(v, vf_quad_lane(fx, j), vf_quad_lane(fy, j),
                                      vf_from_bits(vi_gather_quads(dy + j * channels, quads, 1)));
-        x[j] = vf_bits(r.x), y[j] = vf_bits(r.y);
+        x[j] = vf_bits(r.x);
+        y[j] = vf_bits(r.y);
     }
-    vi_quad_transpose(x), vi_quad_transpose(y);
+    vi_quad_transpose(x);
+    vi_quad_transpose(y);
     slopes sum = {vf_from_bits(x[0]), vf_from_bits(y[0])};
     TK_UNROLL for (int c = 1; c < 4; c++)
-        if (c < channels) sum.x = vf_add(sum.x, vf_from_bits(x[c])), sum.y = vf_add(sum.y, vf_from_bits(y[c]));
+        if (c < channels) {
+            sum.x = vf_add(sum.x, vf_from_bits(x[c]));
+            sum.y = vf_add(sum.y, vf_from_bits(y[c]));
+        }
     return sum;
 }
 
@@ -154,9 +162,11 @@ TK_NOINLINE void pixel_slopes(float *x, float *y, const source *s, const taps *t
         vf v[4];
         TK_UNROLL for (int i = 0; i < 4; i++) v[i] = tap_channels(s, t->tap[i], c, n);
         const slopes r = differences(v, vf_splat(t->fx), vf_splat(t->fy), vf_load_n(dy + c, n));
-        sum.x = vf_add(sum.x, vf_keep(vm_first(n), r.x)), sum.y = vf_add(sum.y, vf_keep(vm_first(n), r.y));
+        sum.x = vf_add(sum.x, vf_keep(vm_first(n), r.x));
+        sum.y = vf_add(sum.y, vf_keep(vm_first(n), r.y));
     }
-    *x = vf_sum(sum.x), *y = vf_sum(sum.y);
+    *x = vf_sum(sum.x);
+    *y = vf_sum(sum.y);
 }
 
 static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i64 count, const float *dy,
@@ -165,7 +175,7 @@ static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i6
     const i64 channels = p->channels;
     const row_map map = map_row(s->matrix, row);
     vf plain[3] = {vf_zero(), vf_zero(), vf_zero()}, by_column[3] = {vf_zero(), vf_zero(), vf_zero()};
-    const ahead next = plan_ahead(s, dy, row);
+    const ahead next = plan_prefetch(s, dy, row);
     segment g;
     locate(&g, s, column, row, count, 0);
     for (i64 i = 0; i < count; i += VL, dy += VL * channels) {
@@ -174,17 +184,19 @@ static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i6
         const unsigned inner = g.inner[i / VL], live = g.live[i / VL] & ((1u << lanes) - 1);
         const unsigned done = channels <= 4 && dy_end - dy >= VL * channels + 4 ? inner : 0;
         slopes r = {vf_zero(), vf_zero()};
-        fetch_ahead(next, g.at + i, i, 4 * channels, 4);
+        prefetch_pixels(next, g.at + i, i, 4 * channels, 4);
         if (done) FOR_DTYPE(T, p->dtype, r = narrow_slopes(s, &g, i, dy, T));
         if (live & ~done) {
             float x[VL], y[VL];
-            vf_store(x, r.x), vf_store(y, r.y);
+            vf_store(x, r.x);
+            vf_store(y, r.y);
             for (i64 lane = 0; lane < lanes; lane++) {
                 if (!((live & ~done) >> lane & 1)) continue;
                 const taps t = taps_of(s, &g, i + lane);
                 pixel_slopes(x + lane, y + lane, s, &t, dy + lane * channels);
             }
-            r.x = vf_load(x), r.y = vf_load(y);
+            r.x = vf_load(x);
+            r.y = vf_load(y);
         }
 
         const vf columns = columns_from(column + i);
@@ -196,12 +208,14 @@ static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i6
         const vf terms[3] = {gx, gy, vf_neg(vf_fma(gx, at.x, vf_mul(gy, at.y)))};
         TK_UNROLL for (int t = 0; t < 3; t++) {
             const vf term = vf_keep(counts, terms[t]);
-            plain[t] = vf_add(plain[t], term), by_column[t] = vf_fma(term, columns, by_column[t]);
+            plain[t] = vf_add(plain[t], term);
+            by_column[t] = vf_fma(term, columns, by_column[t]);
         }
     }
     for (int t = 0; t < 3; t++) {
         const double sum = vf_sum(plain[t]);
-        sums[3 * t] += vf_sum(by_column[t]), sums[3 * t + 1] += sum * (double)row;
+        sums[3 * t] += vf_sum(by_column[t]);
+        sums[3 * t + 1] += sum * (double)row;
         if (t < 2) sums[3 * t + 2] += sum;
     }
 }
@@ -216,7 +230,7 @@ static void sum_bands(const void *context, i64 begin, i64 end, void *scratch) {
         source s = open_source(p, job->images, job->matrices, image, job->fill);
         double sums[8] = {0};
         for (i64 column = 0; column < p->out_width; column += SHORT_SEGMENT) {
-            aim_source(&s, column, top);
+            center_source(&s, column, top);
             for (i64 row = top; row < tk_min(top + TILE_ROWS, p->out_height); row++)
                 sum_segment(sums, &s, column, row, tk_min(SHORT_SEGMENT, p->out_width - column),
                             job->dy + ((image * p->out_height + row) * p->out_width + column) * p->channels, dy_end);

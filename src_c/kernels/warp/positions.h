@@ -3,13 +3,13 @@
  * A row is taken a segment at a time. `locate` sorts its pixels into three kinds: inner ones, whose
  * taps can be fetched by whole vectors with no checks; dead ones, which are the fill value; and the
  * few that are left, along the image's edge, which are done one by one. */
-#ifndef TK_WARP_H
-#define TK_WARP_H
+#ifndef TK_WARP_POSITIONS_H
+#define TK_WARP_POSITIONS_H
 
 #include "runtime/parallel.h"
 #include "kernels/shared/taps.h"
 
-/* `dtype` is the image's. The fill modes are in the order of FILL_MODES. */
+/* `dtype` is the image's. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
           out_dtype);
 
@@ -26,7 +26,7 @@ typedef struct {
     float safe_row;                       /* above it, the end of the input is too far away to matter */
     int32_t last_at;                      /* the largest offset at which whole vectors can be read */
     float fill;
-    int fetches; /* whether the image is large enough for prefetching to pay */
+    int prefetches; /* whether the image is large enough for prefetching to pay */
     i64 shift;   /* from a tap to that of the pixel a few output rows down */
 } source;
 
@@ -70,7 +70,8 @@ TK_INLINE position project(const row_map *map, vf column) {
                    vf_add(vf_mul(map->y_step, column), map->y_start)};
     if (!map->affine) {
         at.k = vf_add(vf_mul(map->k_step, column), map->k_start);
-        at.x = vf_div(at.x, at.k), at.y = vf_div(at.y, at.k);
+        at.x = vf_div(at.x, at.k);
+        at.y = vf_div(at.y, at.k);
     }
     return at;
 }
@@ -104,7 +105,9 @@ TK_INLINE vm apply_fill_mode(const warp_params *p, vf *x, vf *y, vf *x_slope, vf
     const int constant = p->fill_mode == TK_FILL_CONSTANT;
     const vm live = constant ? vm_and(between(*x, -1, (float)p->width), between(*y, -1, (float)p->height))
                              : vm_and(vf_lt(vf_abs(*x), vf_splat(INFINITY)), vf_lt(vf_abs(*y), vf_splat(INFINITY)));
-    *x = vf_keep(live, *x), *y = vf_keep(live, *y), *x_slope = *y_slope = vf_splat(1);
+    *x = vf_keep(live, *x);
+    *y = vf_keep(live, *y);
+    *x_slope = *y_slope = vf_splat(1);
     if (!constant) {
         *x = move_inside(*x, p->width, p->fill_mode, x_slope);
         *y = move_inside(*y, p->height, p->fill_mode, y_slope);
@@ -118,7 +121,7 @@ static source open_source(const warp_params *p, const void *images, const float 
     const float *a = matrices + (p->matrices > 1 ? 8 * image : 0);
     /* Where rows run down the source's columns, the look-ahead must reach the next cache line. */
     const float rows = fabsf(a[4]) < 0.25f ? (float)tk_max(3, 64 / pixel_bytes) : 3.5f;
-    const int tame = fabsf(a[1]) < 64 && fabsf(a[4]) < 64;
+    const int prefetch_fits = fabsf(a[1]) < 64 && fabsf(a[4]) < 64;
     const source s = {p,
                       a,
                       pixels,
@@ -132,7 +135,7 @@ static source open_source(const warp_params *p, const void *images, const float 
                       0,
                       fill,
                       p->batch * p->height * row_bytes > (pixel_bytes == 1 ? 1 << 22 : 1 << 19),
-                      tame ? (i64)(a[4] * rows + 0.5f) * row_bytes + (i64)(a[1] * rows) * pixel_bytes : 0};
+                      prefetch_fits ? (i64)(a[4] * rows + 0.5f) * row_bytes + (i64)(a[1] * rows) * pixel_bytes : 0};
     return s;
 }
 
@@ -144,13 +147,15 @@ static void set_rows(source *s, i64 first, i64 last) {
     const i64 overrun = p->channels > 4 ? s->pixel_bytes + VBYTES : 16;
     const i64 touched = (p->bilinear ? s->row_bytes + s->pixel_bytes : 0) + overrun;
     const i64 last_at = tk_min(s->readable - first * s->row_bytes - touched, INT32_MAX - 1);
-    s->first_row = first, s->last_row = last, s->base = s->pixels + first * s->row_bytes;
+    s->first_row = first;
+    s->last_row = last;
+    s->base = s->pixels + first * s->row_bytes;
     s->last_at = (int32_t)(rows_in_reach(s->row_bytes) ? tk_max(-1, last_at) : -1);
     s->safe_row = (float)tk_min(last, first + s->last_at / s->row_bytes - 1);
 }
 
 /* Centres the rows that 32-bit offsets reach on where output pixel (column, row) reads. */
-static void aim_source(source *s, i64 column, i64 row) {
+static void center_source(source *s, i64 column, i64 row) {
     const warp_params *p = s->p;
     const i64 reach = tk_min(tk_max(rows_in_reach(s->row_bytes), 1), p->height);
     i64 first = 0;
@@ -184,8 +189,10 @@ TK_INLINE unsigned locate_inner(segment *g, const source *s, row_map map, i64 co
         vi_store(g->at + v * VL, vi_sub(vi_add(vi_mul(iy, row_bytes), vi_mul(ix, pixel_bytes)), origin));
         if (bilinear) {
             const vf fx = vf_sub(at.x, vf_from_int(ix)), fy = vf_sub(at.y, vf_from_int(iy));
-            vf_store(g->fx + v * VL, fx), vf_store(g->gx + v * VL, vf_sub(vf_splat(1), fx));
-            vf_store(g->fy + v * VL, fy), vf_store(g->gy + v * VL, vf_sub(vf_splat(1), fy));
+            vf_store(g->fx + v * VL, fx);
+            vf_store(g->gx + v * VL, vf_sub(vf_splat(1), fx));
+            vf_store(g->fy + v * VL, fy);
+            vf_store(g->gy + v * VL, vf_sub(vf_splat(1), fy));
         }
         all &= g->inner[v] = g->live[v] = g->done[v] = vm_bits(inner);
     }
@@ -194,7 +201,7 @@ TK_INLINE unsigned locate_inner(segment *g, const source *s, row_map map, i64 co
 
 /* Moves a pair of taps that straddles an end of [0, last] inside. The tap that was outside is
  * dropped, which is right if it had weight 0 or stands for a fill value of 0. */
-TK_INLINE void tuck_in(vf *first, vf *first_weight, vf *second_weight, float last) {
+TK_INLINE void clamp_taps(vf *first, vf *first_weight, vf *second_weight, float last) {
     const vm before = vf_lt(*first, vf_zero()), after = vf_le(vf_splat(last), *first);
     const vf g = *first_weight, f = *second_weight;
     *first = vf_min(vf_max(*first, vf_zero()), vf_splat(last - 1));
@@ -203,7 +210,7 @@ TK_INLINE void tuck_in(vf *first, vf *first_weight, vf *second_weight, float las
 }
 
 /* Does again, with the fill mode, each vector that is not all inner. Returns whether all are now done. */
-static int locate_rest(segment *g, const source *s, const row_map *map, i64 column, i64 count, int tuck) {
+static int locate_rest(segment *g, const source *s, const row_map *map, i64 column, i64 count, int clamp_edges) {
     const warp_params *p = s->p;
     const float right = (float)(p->width - 1), top = (float)s->first_row, bottom = (float)s->last_row,
                 nearest = !p->bilinear;
@@ -222,9 +229,11 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
         vf fx = vf_sub(at.x, x0), fy = vf_sub(at.y, y0), gx = vf_sub(vf_splat(1), fx), gy = vf_sub(vf_splat(1), fy);
         const vm within = vm_and(live, vm_and(between(x0, 0, right + nearest), between(y0, top, bottom + nearest)));
         vm done = within;
-        if (tuck) {
-            tuck_in(&x0, &gx, &fx, right), tuck_in(&y0, &gy, &fy, (float)(p->height - 1));
-            gx = vf_keep(live, gx), fx = vf_keep(live, fx);
+        if (clamp_edges) {
+            clamp_taps(&x0, &gx, &fx, right);
+            clamp_taps(&y0, &gy, &fy, (float)(p->height - 1));
+            gx = vf_keep(live, gx);
+            fx = vf_keep(live, fx);
             done = vm_and(between(x0, 0, right), between(y0, top, bottom));
             if (p->fill_mode != TK_FILL_CONSTANT) done = vm_and(done, live);
         }
@@ -233,8 +242,12 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
                                  origin);
         done = vm_and(done, vi_lt(offset, vi_splat(s->last_at + 1)));
         vi_store(g->at + i, vi_select(done, offset, vi_splat(0)));
-        vf_store(g->x + i, at.x), vf_store(g->y + i, at.y);
-        vf_store(g->fx + i, fx), vf_store(g->fy + i, fy), vf_store(g->gx + i, gx), vf_store(g->gy + i, gy);
+        vf_store(g->x + i, at.x);
+        vf_store(g->y + i, at.y);
+        vf_store(g->fx + i, fx);
+        vf_store(g->fy + i, fy);
+        vf_store(g->gx + i, gx);
+        vf_store(g->gy + i, gy);
         g->inner[v] = vm_bits(vm_and(within, done));
         all &= g->done[v] = vm_bits(done);
     }
@@ -242,33 +255,34 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
 }
 
 /* Locates `count` <= SEGMENT pixels from (column, row). Returns whether all of them are done.
- * `tuck` lets vectors do the image's edge too: that keeps the value but not the derivative. */
-TK_NOINLINE int locate(segment *g, const source *s, i64 column, i64 row, i64 count, int tuck) {
+ * `clamp_edges` lets vectors do the image's edge too: that keeps the value but not the derivative. */
+TK_NOINLINE int locate(segment *g, const source *s, i64 column, i64 row, i64 count, int clamp_edges) {
     const row_map map = map_row(s->matrix, row);
     const unsigned all = s->p->bilinear ? map.affine ? locate_inner(g, s, map, column, count, 1, 1)
                                                      : locate_inner(g, s, map, column, count, 1, 0)
                          : map.affine   ? locate_inner(g, s, map, column, count, 0, 1)
                                         : locate_inner(g, s, map, column, count, 0, 0);
-    return all == ALL_LANES || locate_rest(g, s, &map, column, count, tuck);
+    return all == ALL_LANES || locate_rest(g, s, &map, column, count, clamp_edges);
 }
 
-/* Where the same segment will be in the image and in the output (or dy) a few rows further down. Hardware cannot guess either. */
+/* Where the same segment will be in the image and in the output (or dy) a few rows further down.
+ * Hardware cannot guess either. */
 typedef struct {
     uintptr_t source, out;
     int wanted;
     i64 row;
 } ahead;
 
-TK_INLINE ahead plan_ahead(const source *s, const void *out, i64 row) {
+TK_INLINE ahead plan_prefetch(const source *s, const void *out, i64 row) {
     const i64 two_rows = 2 * s->p->out_width * s->p->channels * tk_itemsize(s->p->out_dtype);
-    const ahead next = {(uintptr_t)s->base + (uintptr_t)s->shift, (uintptr_t)out + (uintptr_t)two_rows, s->fetches,
+    const ahead next = {(uintptr_t)s->base + (uintptr_t)s->shift, (uintptr_t)out + (uintptr_t)two_rows, s->prefetches,
                         row};
     return next;
 }
 
 /* For the vector of pixels from i, whose results take `bytes` each. The lanes take turns from row to
  * row, since under a steep turn each reads a line of its own. */
-TK_INLINE void fetch_ahead(ahead next, const int32_t *at, i64 i, i64 bytes, int every) {
+TK_INLINE void prefetch_pixels(ahead next, const int32_t *at, i64 i, i64 bytes, int every) {
     if (!next.wanted) return;
     TK_UNROLL for (int j = 0; j < VL; j += every / 2)
         tk_prefetch((const void *)(next.source + (uintptr_t)at[j + (next.row & (every / 2 - 1))]));
@@ -311,7 +325,10 @@ TK_INLINE taps taps_of(const source *s, const segment *g, i64 pixel) {
     taps t = {{0}, p->bilinear ? x - (float)x0 : 0, p->bilinear ? y - (float)y0 : 0};
     TK_UNROLL for (int i = 0; i < 4; i++) {
         i64 column = x0 + i % 2, row = y0 + i / 2;
-        if (p->fill_mode != TK_FILL_CONSTANT) column = tk_min(column, p->width - 1), row = tk_min(row, p->height - 1);
+        if (p->fill_mode != TK_FILL_CONSTANT) {
+            column = tk_min(column, p->width - 1);
+            row = tk_min(row, p->height - 1);
+        }
         if ((uint64_t)column < (uint64_t)p->width && (uint64_t)row < (uint64_t)p->height)
             t.tap[i] = s->pixels + row * s->row_bytes + column * s->pixel_bytes;
     }
@@ -322,8 +339,8 @@ TK_INLINE taps taps_of(const source *s, const segment *g, i64 pixel) {
 TK_INLINE vf tap_channels(const source *s, const char *tap, i64 channel, i64 count) {
     if (!tap) return vf_splat(s->fill);
     const i64 dtype = s->p->dtype;
-    const int roomy = s->pixels + s->readable - tap >= s->pixel_bytes + VBYTES;
-    return roomy ? load_as_float(tap, channel, dtype) : load_n_as_float(tap, channel, count, dtype);
+    const int has_room = s->pixels + s->readable - tap >= s->pixel_bytes + VBYTES;
+    return has_room ? load_as_float(tap, channel, dtype) : load_n_as_float(tap, channel, count, dtype);
 }
 
 #endif

@@ -24,7 +24,7 @@ TK_INLINE vf sample_grey(float *out, const source *s, const segment *g, i64 coun
     for (i64 i = 0; i < count; i += VL) {
         if (!g->done[i / VL]) continue;
         const weights k = weights_at(g, i);
-        fetch_ahead(next, g->at + i, i, tk_itemsize(s->p->out_dtype), 8);
+        prefetch_pixels(next, g->at + i, i, tk_itemsize(s->p->out_dtype), 8);
         vi v[4];
         gather_neighbours(upper, g->at + i, dtype, &v[0], &v[1]);
         gather_neighbours(lower, g->at + i, dtype, &v[2], &v[3]);
@@ -44,7 +44,7 @@ TK_INLINE vf sample_narrow(float *out, const source *s, const segment *g, i64 co
     for (i64 i = 0; i < count; i += VL) {
         if (!g->done[i / VL]) continue;
         const weights k = weights_at(g, i);
-        fetch_ahead(next, g->at + i, i, out_bytes, 4);
+        prefetch_pixels(next, g->at + i, i, out_bytes, 4);
         vf pixels[4];
         TK_UNROLL for (int j = 0; j < 4; j++) {
             vf v[4];
@@ -96,7 +96,7 @@ TK_NOINLINE void sample_grey_bytes(uint8_t *out, int32_t *sums, const source *s,
     const char *upper = s->base, *lower = upper + s->row_bytes;
     for (i64 i = 0; i < count; i += VL) {
         if (!g->done[(size_t)i / VL]) continue;
-        fetch_ahead(next, g->at + i, i, 1, 8);
+        prefetch_pixels(next, g->at + i, i, 1, 8);
         const vi bytes = vi_splat(0xFF00FF);
         const vi taps = vi_or(vi_and(vi_gather(upper, g->at + i), vi_splat(0xFFFF)),
                               vi_shift_left(vi_gather(lower, g->at + i), 16));
@@ -116,7 +116,7 @@ TK_NOINLINE void sample_grey_bytes(uint8_t *out, int32_t *sums, const source *s,
 
 TK_NOINLINE void sample_bytes(uint8_t *out, const source *s, const segment *g, i64 count, ahead next) {
     static const uint32_t first_taps[4] = {0x80008000, 0x80018001, 0x80028002, 0x80038003};
-    static const uint8_t close_up[3][16] = {{0, 1, 4, 5, 8, 9, 12, 13},
+    static const uint8_t compact[3][16] = {{0, 1, 4, 5, 8, 9, 12, 13},
                                             {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14},
                                             {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
     const char *upper = s->base, *lower = upper + s->row_bytes;
@@ -125,7 +125,7 @@ TK_NOINLINE void sample_bytes(uint8_t *out, const source *s, const segment *g, i
         vi_add(vi_quad_splat(first_taps), vi_splat((int32_t)channels << 16)); /* each channel's two taps as int16 */
     for (i64 i = 0; i < count; i += VL) {
         if (!g->done[i / VL]) continue;
-        fetch_ahead(next, g->at + i, i, channels, 8);
+        prefetch_pixels(next, g->at + i, i, channels, 8);
         vi row_weights[2], sums[4];
         byte_weights(row_weights, g, i, 1);
         TK_UNROLL for (int j = 0; j < 4; j++) {
@@ -136,7 +136,7 @@ TK_NOINLINE void sample_bytes(uint8_t *out, const source *s, const segment *g, i
             sums[j] = unscale(sum);
         }
         const vi pixels =
-            vi_quad_shuffle(vi_quad_pack_u8(sums[0], sums[1], sums[2], sums[3]), vi_quad_splat(close_up[channels - 2]));
+            vi_quad_shuffle(vi_quad_pack_u8(sums[0], sums[1], sums[2], sums[3]), vi_quad_splat(compact[channels - 2]));
         TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + (i + 4 * q) * channels, pixels, q);
     }
 }
@@ -153,29 +153,29 @@ TK_INLINE void sample_exactly(void *out, const source *s, const taps *t) {
     }
 }
 
-/* Does the pixels that the samplers left, and with `redo` the inner ones too. `filler` is a segment
+/* Does the pixels that the samplers left, and with `redo` the inner ones too. `fill_pixels` is a segment
  * of the fill value. */
-TK_NOINLINE void patch(char *out, const source *s, const segment *g, i64 count, int redo, const char *filler) {
+TK_NOINLINE void finish_pixels(char *out, const source *s, const segment *g, i64 count, int redo, const char *fill_pixels) {
     const i64 bytes = s->p->channels * tk_itemsize(s->p->out_dtype);
-    i64 dead_from = 0; /* where the run of dead pixels up to here began */
+    i64 fill_from = 0; /* where the run of dead pixels up to here began */
     for (i64 first = 0; first < count; first += VL) {
         const unsigned live = g->live[first / VL], done = redo ? 0 : g->done[first / VL];
         if (!live) continue;
         if (done == ALL_LANES) {
-            if (dead_from < first) memcpy(out + dead_from * bytes, filler, (size_t)((first - dead_from) * bytes));
-            dead_from = first + VL;
+            if (fill_from < first) memcpy(out + fill_from * bytes, fill_pixels, (size_t)((first - fill_from) * bytes));
+            fill_from = first + VL;
             continue;
         }
         for (i64 lane = 0, i = first; lane < VL && i < count; lane++, i++) {
             if (!(live >> lane & 1)) continue;
-            if (dead_from < i) memcpy(out + dead_from * bytes, filler, (size_t)((i - dead_from) * bytes));
-            dead_from = i + 1;
+            if (fill_from < i) memcpy(out + fill_from * bytes, fill_pixels, (size_t)((i - fill_from) * bytes));
+            fill_from = i + 1;
             if (done >> lane & 1) continue;
             const taps t = taps_of(s, g, i);
             sample_exactly(out + i * bytes, s, &t);
         }
     }
-    if (dead_from < count) memcpy(out + dead_from * bytes, filler, (size_t)((count - dead_from) * bytes));
+    if (fill_from < count) memcpy(out + fill_from * bytes, fill_pixels, (size_t)((count - fill_from) * bytes));
 }
 
 /* Wide pixels take shorter segments, so that the scratch stays small. */
@@ -194,18 +194,18 @@ TK_INLINE i64 staging_size(const warp_params *p) {
 
 static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 count, int may_overrun, float *scratch) {
     const warp_params *p = s->p;
-    float *floats = scratch, *staged = scratch + staging_size(p), *filler = staged + staging_size(p);
+    float *floats = scratch, *staged = scratch + staging_size(p), *fill_pixels = staged + staging_size(p);
     const i64 elements = count * p->channels;
     const int bytes = p->dtype == TK_U8 && p->out_dtype == TK_U8 && p->channels <= 4;
     segment g;
     const int all_done = p->bilinear ? locate(&g, s, column, row, count, p->fill_mode != TK_FILL_CONSTANT || s->fill == 0)
                                      : p->dtype == p->out_dtype;
-    const ahead next = plan_ahead(s, out, row);
+    const ahead next = plan_prefetch(s, out, row);
 
     const i64 sampled = !p->bilinear || bytes ? p->dtype : TK_F32;
     void *to = sampled == p->out_dtype && may_overrun ? (void *)out : staged;
     vf total = vf_zero();
-    if (!p->bilinear) sample_nearest(to, s, &g, column, count, next, BYTES(filler));
+    if (!p->bilinear) sample_nearest(to, s, &g, column, count, next, BYTES(fill_pixels));
     else if (bytes && p->channels == 1) sample_grey_bytes(to, (int32_t *)floats, s, &g, count, next);
     else if (bytes) sample_bytes(to, s, &g, count, next);
     else if (p->channels == 1) FOR_DTYPE(T, p->dtype, total = sample_grey(to, s, &g, count, next, T));
@@ -222,7 +222,7 @@ static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 co
         store_row(out, sampled == TK_F32 ? staged : floats, elements, p->out_dtype);
     }
     const int redo = vm_any(vf_isnan(total));
-    if (redo || !all_done) patch(out, s, &g, count, redo, BYTES(filler));
+    if (redo || !all_done) finish_pixels(out, s, &g, count, redo, BYTES(fill_pixels));
 }
 
 /* A bit for each side of the image that an affine map puts this pixel beyond. */
@@ -234,7 +234,7 @@ TK_INLINE int sides_passed(const source *s, i64 column, i64 row) {
 
 /* How many of `count` pixels from `column`, going by `step`, are surely dead. A position only moves one
  * way along a row, so all pixels between two that lie beyond the same side do too. */
-static i64 dead_run(const source *s, i64 column, i64 step, i64 row, i64 count) {
+static i64 fill_run(const source *s, i64 column, i64 step, i64 row, i64 count) {
     const int sides = sides_passed(s, column, row);
     if (!sides || !(sides & sides_passed(s, column + step * (4 * VL - 1), row))) return 0; /* too few to pay */
     i64 dead = 0;
@@ -248,13 +248,13 @@ static void warp_trimmed(char *out, const source *s, i64 column, i64 row, i64 co
     const warp_params *p = s->p;
     const int trims = count >= SHORT_SEGMENT / 2 && p->fill_mode == TK_FILL_CONSTANT &&
                       s->matrix[6] == 0 && s->matrix[7] == 0;
-    const i64 before = trims ? dead_run(s, column, 1, row, count) : 0;
-    const i64 after = trims && before < count ? dead_run(s, column + count - 1, -1, row, count - before) : 0;
+    const i64 before = trims ? fill_run(s, column, 1, row, count) : 0;
+    const i64 after = trims && before < count ? fill_run(s, column + count - 1, -1, row, count - before) : 0;
     const i64 bytes = p->channels * tk_itemsize(p->out_dtype), kept = count - before - after;
-    const float *filler = scratch + 2 * staging_size(p);
-    if (before) memcpy(out, filler, (size_t)(before * bytes));
+    const float *fill_pixels = scratch + 2 * staging_size(p);
+    if (before) memcpy(out, fill_pixels, (size_t)(before * bytes));
     if (kept) warp_segment(out + before * bytes, s, column + before, row, kept, may_overrun, scratch);
-    if (after) memcpy(out + (count - after) * bytes, filler, (size_t)(after * bytes));
+    if (after) memcpy(out + (count - after) * bytes, fill_pixels, (size_t)(after * bytes));
 }
 
 /* Tiles keep the source pixels of a rotated strip in the cache until the next rows need them. */
@@ -264,8 +264,10 @@ static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const i64 bytes = p->channels * tk_itemsize(p->out_dtype);
     float *floats = scratch;
     const i64 used = longest_segment(p) * p->channels;
-    for (i64 i = 0; i < used + 4 * VL && i < staging_size(p); i += VL)
-        vf_store(floats + i, vf_splat(job->fill)), vf_store(floats + staging_size(p) + i, vf_zero());
+    for (i64 i = 0; i < used + 4 * VL && i < staging_size(p); i += VL) {
+        vf_store(floats + i, vf_splat(job->fill));
+        vf_store(floats + staging_size(p) + i, vf_zero());
+    }
     store_row(floats + 2 * staging_size(p), floats, used, p->out_dtype);
     for (i64 item = begin, rows; item < end; item += rows) {
         const i64 top = item % p->out_height;
@@ -274,7 +276,7 @@ static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
         const i64 size = segment_size(&s);
         for (i64 column = 0; column < p->out_width; column += size) {
             const i64 count = tk_min(size, p->out_width - column);
-            aim_source(&s, column, top / TILE_ROWS * TILE_ROWS);
+            center_source(&s, column, top / TILE_ROWS * TILE_ROWS);
             for (i64 row = 0; row < rows; row++) {
                 /* A segment may spill into pixels that this thread writes later. */
                 const i64 later = p->out_width > size ? p->out_width - column : (end - item - row) * p->out_width;

@@ -17,8 +17,8 @@ def _bind(name: str, plan: Plan[Window]) -> Program | None:
     if plan.dtype is not FLOAT32:
         return None
     window = plan.geometry
-    inputs = {"dy": plan.inputs[0], "winners": plan.inputs[1]}
-    return launch(name, plan, inputs, **window_fields(window), winners_dtype=window.tap_dtype)
+    inputs = {"dy": plan.inputs[0], "argmax": plan.inputs[1]}
+    return launch(name, plan, inputs, **window_fields(window), argmax_dtype=window.tap_dtype)
 
 
 binder("cpu", "WindowScatter")(partial(_bind, "window_scatter"))

@@ -19,7 +19,7 @@ _KEPT_FILTERS = 4
 _BYTES_PER_TAP = 12  # of a bound filter: at worst every other tap is a chord
 
 
-def _window_max(plan: Plan[Window], winners: bool, filter: Array | None = None) -> Program:
+def _window_max(plan: Plan[Window], argmax: bool, filter: Array | None = None) -> Program:
     """The kernel for any float32 filter. A `filter` given here stands in for the plan's second input."""
     names = ("x", "filter") if filter is None else ("x",)
     return launch(
@@ -31,7 +31,7 @@ def _window_max(plan: Plan[Window], winners: bool, filter: Array | None = None) 
         dtype=plan.inputs[0].dtype,
         out_dtype=plan.dtype,
         has_filter=len(plan.inputs) > 1,
-        winners=winners,
+        argmax=argmax,
     )
 
 
@@ -57,7 +57,7 @@ def _max_pool(plan: Plan[Window]) -> Program | None:
 
 
 @binder("cpu", "MaxPoolWinners", "Dilation2DWinners")
-def _winners(plan: Plan[Window]) -> Program | None:
+def _argmax(plan: Plan[Window]) -> Program | None:
     x, *filters = plan.inputs
     if x.dtype not in PIXEL_DTYPES or any(spec.dtype is not FLOAT32 for spec in filters):
         return None
