@@ -98,6 +98,11 @@ class Overlap:
             lengths.append(np.abs(points[:, None] - points)[np.triu_indices(4, 1)] + 1e-9)
         return float(np.exp(np.abs(np.log(lengths[0] / lengths[1])).max()))
 
+    def distance(self, warp: Array, other: Array) -> float:
+        """The mean distance between where two warps send the rectangle's corners, in this level's pixels."""
+        a, b = (self.level.local(matrix) @ self.corners for matrix in (warp, other))
+        return float(np.hypot(*(a[:2] / a[2] - b[:2] / b[2])).mean())
+
     def stepped(self, warp: Array, model: str, step: Array) -> Array:
         moved: Array = warp @ self.from_normal @ step_matrix(model, step) @ self.to_normal
         return moved

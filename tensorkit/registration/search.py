@@ -13,7 +13,7 @@ from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, wrap
 from tensorkit.ops.arguments import split_axes, viewed
-from tensorkit.registration import pyramid, verdict
+from tensorkit.registration import frames, pyramid, verdict
 from tensorkit.registration.models import MODELS, Model, scale_and_shift
 from tensorkit.registration.overlap import Overlap, SearchError
 from tensorkit.registration.pyramid import Level
@@ -27,6 +27,14 @@ _FINE_TOLERANCE = 0.003
 _COARSE_TOLERANCE = 0.03
 _MOST_DISTORTION = 2  # any two images look alike once one is stretched far enough
 _JUDGED_SIDE = 96  # a level this large has detail that cannot agree by chance, and little noise
+
+# For the second opinion of frames.py.
+_STILL = 1.0  # pixels of the judged level: a warp that moves less may be a frame's
+_SURE_SCORE = 0.98  # of the faint detail: it agrees too well to prefer another warp
+_SHADING_SCORE = 0.25  # of all the detail: below it, nothing but shading matches
+_OTHER_WARP = 0.4  # pixels of the full image
+_BETTER = 0.85  # the most that is left of `1 - score` under a warp that fits better
+_TWO_MOTIONS = "the strong edges and the faint detail move differently: crop away any frame or vignette"
 
 
 class Registration(NamedTuple):
@@ -132,7 +140,7 @@ def _starts(initial: TensorLike | None, count: int) -> list[Array | None]:
 
 def _best(levels: list[Level], start: Array | None, model: str, loss: str | Loss, limit: int) -> Registration:
     first = _Search(model, loss, limit, np.eye(3) if start is None else start).run(levels)
-    if first.converged or start is not None:
+    if first.converged or start is not None or first.message == _TWO_MOTIONS:
         return first
     second = _Search(model, loss, limit, _likeliest_shift(_judged(levels))).run(levels)
     best = max(first, second, key=lambda result: (result.converged, result.score))
@@ -159,13 +167,18 @@ def _likeliest_shift(level: Level) -> Array:
 class _Search:
     """One descent through the levels, from one start."""
 
-    def __init__(self, model: str, loss: str | Loss, limit: int, start: Array) -> None:
+    def __init__(
+        self, model: str, loss: str | Loss, limit: int, start: Array, checks_frames: bool = True
+    ) -> None:
         self.model, self.loss, self.limit, self.warp = model, loss, limit, start
+        self.checks_frames = checks_frames
         self.start, self.iterations, self.score = start, 0, 0.0
 
     def run(self, levels: list[Level]) -> Registration:
         try:
             self._descend(levels)
+            if self.checks_frames:
+                self._check_faint_detail(levels)
             message = "converged"
         except SearchError as error:
             message = str(error)
@@ -197,6 +210,35 @@ class _Search:
             raise SearchError(f"the images have too little detail to fix a warp of model {self.model!r}")
         if not settled:
             raise SearchError(f"the search had not settled after {self.limit} iterations")
+
+    def _check_faint_detail(self, levels: list[Level]) -> None:
+        """Refuse a warp that only the strong edges bear out. One that fits better becomes the guess."""
+        judged = _judged(levels)
+        if (faint := frames.faint_detail(judged)) is None:
+            return
+        seen = Overlap(faint, self.warp)
+        score, still = verdict.edge_score(seen, self.warp), seen.distance(self.warp, np.eye(3)) < _STILL
+        if score > _SURE_SCORE and not still:
+            return
+        finer = [frames.faint_detail(level) for level in levels if level.side > judged.side]
+        faint_levels = [faint, *filter(None, finer)]
+        for start in (self.warp, _likeliest_shift(faint)):
+            second = _Search(self.model, "ncc", self.limit, start, checks_frames=False)
+            if not second.run(faint_levels).converged:
+                continue
+            full = Overlap(faint_levels[-1], self.warp)
+            if full.distance(self.warp, second.warp) < _OTHER_WARP:
+                return
+            theirs = verdict.edge_score(Overlap(faint_levels[-1], second.warp), second.warp)
+            if 1 - theirs < _BETTER * (1 - verdict.edge_score(full, self.warp)):
+                self.warp = second.warp
+                raise SearchError(_TWO_MOTIONS)
+            return
+        if verdict.edge_score(Overlap(frames.all_detail(judged), self.warp), self.warp) < _SHADING_SCORE:
+            raise SearchError("the images are alike only in their smooth shading")
+        middle_score = verdict.edge_score(Overlap(judged, self.warp), self.warp, middle_only=True)
+        if still and max(score, middle_score) < verdict.least_score(seen):
+            raise SearchError("the images are alike only near their borders: crop away any frame or vignette")
 
     def _refine(self, level: Level, model: str, tolerance: float) -> bool:
         """Improve the warp on one level, and say whether it settled."""

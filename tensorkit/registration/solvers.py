@@ -41,12 +41,12 @@ def _squared_error(overlap: Overlap, model: str) -> tuple[Fit, Array]:
     return fit, hessian
 
 
-def _local_mean(plane: Tensor) -> Tensor:
+def local_mean(plane: Tensor) -> Tensor:
     return gaussian_blur(plane, _DETAIL_SIGMA, radius=2 * _DETAIL_SIGMA)
 
 
-def _detail(plane: Tensor) -> Tensor:
-    return plane - _local_mean(plane)
+def detail(plane: Tensor) -> Tensor:
+    return plane - local_mean(plane)
 
 
 def _weights(overlap: Overlap, warped: Tensor, fixed: Tensor) -> Tensor:
@@ -54,15 +54,15 @@ def _weights(overlap: Overlap, warped: Tensor, fixed: Tensor) -> Tensor:
     cross, own = (float(overlap.moments(plane * fixed)[0, 0]) for plane in (warped, fixed))
     expected = fixed * (cross / max(own, 1e-30))
     error = warped - expected
-    signal, noise = (_local_mean(plane * plane) for plane in (expected, error))
+    signal, noise = (local_mean(plane * plane) for plane in (expected, error))
     weights = signal / (signal + noise * 4 + 1e-20)
     return weights * weights
 
 
 def _correlation(overlap: Overlap, warp: Array, model: str, robust: bool) -> tuple[Fit, Array]:
     """Compares what is left after taking away the local mean, under a gain that may vary smoothly."""
-    fields = [_detail(field) for field in overlap.fields]
-    weights = _weights(overlap, _detail(overlap.moving_grey(warp)), fields[2]) if robust else None
+    fields = [detail(field) for field in overlap.fields]
+    weights = _weights(overlap, detail(overlap.moving_grey(warp)), fields[2]) if robust else None
     terms = Terms(overlap, fields, weights)
     hessian, columns = terms.hessian(model), np.concatenate([terms.jacobian(model), GAINS])
     count, normal = len(hessian), columns @ terms.gram @ columns.T
@@ -70,7 +70,7 @@ def _correlation(overlap: Overlap, warp: Array, model: str, robust: bool) -> tup
     inverse = np.linalg.pinv(normal, 1e-14, hermitian=True)
 
     def fit(warp: Array) -> Array:
-        sums = terms.inner_products(_detail(overlap.moving_grey(warp)))
+        sums = terms.inner_products(detail(overlap.moving_grey(warp)))
         if not IMAGE @ sums > 1e-6 * (IMAGE @ terms.gram @ IMAGE):
             raise SearchError("the images are not alike")
         step: Array = (inverse @ columns @ sums)[:count] * (IMAGE @ terms.gram @ IMAGE) / -(IMAGE @ sums)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tensorkit.core.dtypes import Array
+from tensorkit.registration.frames import middle
 from tensorkit.registration.overlap import Overlap
 from tensorkit.registration.terms import Terms
 
@@ -22,13 +23,15 @@ def least_score(overlap: Overlap) -> float:
     return max(_LEAST_SCORE, 1 - math.sqrt(overlap.area) / _CHANCE_SIDE)
 
 
-def edge_score(overlap: Overlap, warp: Array) -> float:
+def edge_score(overlap: Overlap, warp: Array, middle_only: bool = False) -> float:
     """How well the two images' edges agree: the correlation of their slopes, from 0 to 1.
 
     Brightness itself would not do, since any two photos with a bright sky correlate. The sign is
     free in each of some tiles, as a loss of the caller's may match dark with bright.
     """
     pair = np.stack([overlap.moving_grey(warp).numpy(), overlap.fields[2].numpy()]).astype(np.float64)
+    if middle_only:
+        pair = middle(pair)
     across, down = np.diff(pair, axis=2)[:, 1:], np.diff(pair, axis=1)[:, :, 1:]
     products = across[0] * across[1] + down[0] * down[1]
     for axis, size in enumerate(products.shape):

@@ -198,3 +198,40 @@ GREY = np.eye(32, dtype=np.float32)
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match="register: " + message):
         image.register(**{"moving": GREY, "fixed": GREY, **options})
+
+
+def texture(seed):
+    noise = image.gaussian_blur(np.random.default_rng(seed).normal(size=(160, 160)), 3).numpy()
+    return 120 + 30 * noise / np.abs(noise).max()
+
+
+RADIUS = np.hypot(*np.mgrid[-63.5:64, -63.5:64]) / 64
+FRAME = np.pad(np.ones((108, 108)), 10)
+FRAMES = {
+    "black": lambda x: x * FRAME,
+    "white": lambda x: np.where(FRAME, x, 255),
+    "round": lambda x: x * (RADIUS < 0.9),
+    "vignette": lambda x: x * np.cos(0.7 * RADIUS) ** 4,
+}
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize("loss", ["ncc", "mse"])
+def test_a_frame_that_stays_put_gives_no_wrong_answer(frame, loss):
+    scene, framed = texture(0), FRAMES[frame]
+    still = framed(scene[:128, :128])
+    for x, y in [(7, 3), (1, 0), (25, 20)]:
+        found = image.register(still, framed(scene[y : y + 128, x : x + 128]), "translation", loss)
+        assert not found.converged or np.abs(found.transform.numpy()[[2, 5]] - [x, y]).max() < 0.5
+    assert not image.register(still, framed(texture(1)[:128, :128]), "translation", loss).converged
+    assert image.register(still, still, "translation", loss).converged
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_shapes_on_a_noisy_background_still_converge(rng, shift):
+    scene = np.zeros((140, 140))
+    scene[30:70, 40:60] = scene[80:110, 50:120] = 200
+    moving, fixed = (scene[:128, at : at + 128] + rng.normal(0, 4, (128, 128)) for at in (0, shift))
+    assert (
+        corner_error(image.register(moving, fixed, "rigid"), [1, 0, shift, 0, 1, 0, 0, 0], (128, 128)) < 0.1
+    )

@@ -40,30 +40,37 @@ TK_INLINE void add_where_argmax(float *dx, const float *dy, const void *argmax, 
     for (; i < count; i++) dx[i] += argmax_at(argmax, i, dtype) == (uint64_t)tap ? dy[i] : 0;
 }
 
-/* Adds to one input row what one output row sends through taps [first, first + w_taps). */
-TK_INLINE void gather_row(float *dx, const float *dy, const void *argmax, const argmax_params *p, i64 first,
+/* Adds to one input row what one output row sends through taps [first, first + w_taps). The row holds
+ * floats, or doubles if `wide`. */
+TK_INLINE void gather_row(void *dx, const float *dy, const void *argmax, const argmax_params *p, i64 first, int wide,
                           i64 dtype) {
     const i64 channels = p->channels;
-    if (p->w_taps <= 2 * VL && (p->w_stride == 1 || channels >= VL)) {
+    if (!wide && p->w_taps <= 2 * VL && (p->w_stride == 1 || channels >= VL)) {
         for (i64 t = 0; t < p->w_taps; t++) {
             const i64 shift = t * p->w_dilation - p->w_before, from = shift < 0 ? tk_ceil_div(-shift, p->w_stride) : 0;
             const i64 to = shift < p->w_size ? tk_min(p->w_out, tk_ceil_div(p->w_size - shift, p->w_stride)) : 0;
             const i64 run = p->w_stride == 1 ? to - from : 1;
             for (i64 x = from; x < to; x += run)
-                add_where_argmax(dx + (x * p->w_stride + shift) * channels, dy + x * channels,
-                        element(argmax, x * channels, dtype), run * channels, first + t, dtype);
+                add_where_argmax((float *)dx + (x * p->w_stride + shift) * channels, dy + x * channels,
+                                 element(argmax, x * channels, dtype), run * channels, first + t, dtype);
         }
         return;
     }
     /* An argmax is unpredictable, so one that belongs to another row is sent to `spill`, not branched on. */
-    float spill = 0;
+    union {
+        float narrow;
+        double wide;
+    } spill = {.wide = 0};
     for (i64 x = 0, i = 0; x < p->w_out; x++)
         for (i64 c = 0; c < channels; c++, i++) {
             const uint64_t t = argmax_at(argmax, i, dtype) - (uint64_t)first;
             const uint64_t column = (uint64_t)(x * p->w_stride - p->w_before) + t * (uint64_t)p->w_dilation;
             const uintptr_t here = -(uintptr_t)((t < (uint64_t)p->w_taps) & (column < (uint64_t)p->w_size));
-            const uintptr_t target = (uintptr_t)dx + 4 * (uintptr_t)(column * (uint64_t)channels + (uint64_t)c);
-            *(float *)((target & here) | ((uintptr_t)&spill & ~here)) += dy[i];
+            const uintptr_t offset = (uintptr_t)(column * (uint64_t)channels + (uint64_t)c);
+            const uintptr_t target = (uintptr_t)dx + (wide ? sizeof(double) : sizeof(float)) * offset;
+            const uintptr_t chosen = (target & here) | ((uintptr_t)&spill & ~here);
+            if (wide) *(double *)chosen += dy[i];
+            else *(float *)chosen += dy[i];
         }
 }
 
@@ -71,6 +78,22 @@ TK_INLINE void gather_row(float *dx, const float *dy, const void *argmax, const 
 TK_INLINE i64 reader(axis a, i64 input, i64 t) {
     const i64 position = input + a.before - t * a.dilation;
     return position >= 0 && position % a.stride == 0 && position / a.stride < a.out ? position / a.stride : -1;
+}
+
+/* The next tap after `t` that could pair `input` with an output. A stride may be far longer than the input. */
+TK_INLINE i64 next_tap(axis a, i64 input, i64 t) {
+    if (a.stride <= a.dilation) return t + 1;
+    const i64 rest = (input + a.before - t * a.dilation) % a.stride;
+    return t + tk_ceil_div(rest ? rest : a.stride, a.dilation);
+}
+
+/* A bound on the outputs that read one input. */
+TK_INLINE i64 most_readers(axis a) { return tk_min(tk_min(a.out, a.taps), (a.taps - 1) * a.dilation / a.stride + 1); }
+
+enum { LONG_SUM = 1024 }; /* a float32 sum of more terms than this can be off in its fifth digit */
+
+TK_INLINE int has_long_sums(const argmax_params *p) {
+    return most_readers(AXIS(p, d)) * most_readers(AXIS(p, h)) * most_readers(AXIS(p, w)) > LONG_SUM;
 }
 
 /* The taps through which some output may read `input`. */
@@ -84,23 +107,28 @@ TK_INLINE tap_range reading_taps(axis a, i64 input) {
 static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const argmax_job *job = context;
     const argmax_params *p = job->p;
-    (void)scratch;
+    const i64 size = p->w_size * p->channels;
+    const int wide = has_long_sums(p);
+    double *sums = scratch;
     for (i64 item = begin; item < end; item++) {
         const i64 y = item % p->h_size, z = item / p->h_size % p->d_size, image = item / p->h_size / p->d_size;
         const tap_range deep = reading_taps(AXIS(p, d), z), down = reading_taps(AXIS(p, h), y);
-        float *dx = (float *)job->out + item * p->w_size * p->channels;
-        memset(dx, 0, (size_t)(p->w_size * p->channels) * sizeof(float));
-        for (i64 d = deep.first; d < deep.end; d++) {
+        float *dx = (float *)job->out + item * size;
+        if (wide) memset(sums, 0, (size_t)size * sizeof(double));
+        else memset(dx, 0, (size_t)size * sizeof(float));
+        for (i64 d = deep.first; d < deep.end; d = next_tap(AXIS(p, d), z, d)) {
             const i64 plane = reader(AXIS(p, d), z, d);
-            for (i64 h = down.first; plane >= 0 && h < down.end; h++) {
+            for (i64 h = down.first; plane >= 0 && h < down.end; h = next_tap(AXIS(p, h), y, h)) {
                 const i64 row = reader(AXIS(p, h), y, h), first = (d * p->h_taps + h) * p->w_taps;
                 if (row < 0) continue;
                 const i64 at = ((image * p->d_out + plane) * p->h_out + row) * p->w_out * p->channels;
-                if (p->argmax_dtype == TK_U8)
-                    gather_row(dx, job->dy + at, element(job->argmax, at, TK_U8), p, first, TK_U8);
-                else gather_row(dx, job->dy + at, element(job->argmax, at, TK_I32), p, first, TK_I32);
+                const void *argmax = element(job->argmax, at, p->argmax_dtype);
+                if (wide) gather_row(sums, job->dy + at, argmax, p, first, 1, TK_I32); /* so many taps need int32 */
+                else if (p->argmax_dtype == TK_U8) gather_row(dx, job->dy + at, argmax, p, first, 0, TK_U8);
+                else gather_row(dx, job->dy + at, argmax, p, first, 0, TK_I32);
             }
         }
+        for (i64 i = 0; wide && i < size; i++) dx[i] = (float)sums[i];
     }
 }
 
@@ -108,8 +136,8 @@ static int window_scatter(const void *params, const void *buffers) {
     const argmax_params *p = params;
     const scatter_buffers *b = buffers;
     const argmax_job job = {.p = p, .out = b->out, .dy = b->dy, .argmax = b->argmax};
-    return tk_parallel_for(p->batch * p->d_size * p->h_size, tk_grain(2 * p->w_size * p->channels), 0, scatter_rows,
-                           &job);
+    const i64 size = p->w_size * p->channels, scratch = has_long_sums(p) ? size * (i64)sizeof(double) : 0;
+    return tk_parallel_for(p->batch * p->d_size * p->h_size, tk_grain(2 * size), scratch, scatter_rows, &job);
 }
 
 /* Each block of pixels has sums of its own, with one more tap for "none". */

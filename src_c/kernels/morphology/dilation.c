@@ -16,6 +16,12 @@ TK_BUFFERS(dilation_buffers,
 
 enum { BLOCK = 8, SLACK = BLOCK * VL };
 
+/* The argmax of a window without a candidate, in uint8 and in int32. All its bits are set. */
+enum { NO_TAP_U8 = 255, NO_TAP_I32 = -1 };
+
+/* Scratch that a thread, and that all threads together, may take whatever the size of the input. */
+enum { THREAD_ALLOWANCE = 1 << 20, TEAM_ALLOWANCE = 32 << 20 };
+
 /* From cheapest to dearest: no NaN about; NaN in the input; a tap that is -inf in some channels. */
 enum { PLAIN, WITH_NAN, MASKED };
 
@@ -26,7 +32,7 @@ typedef struct {
     const float *filter;
     const float *patterns; /* per tap, its channels repeated so that a vector can start at any of them */
     const char *dropped;   /* per tap, whether it is -inf in every channel */
-    i64 pattern_size, padded_width, phases, phase_size, ring_rows;
+    i64 pattern_size, padded_width, phases, phase_size, slot_size, ring_rows;
     int masked;
 } dilation_job;
 
@@ -103,7 +109,7 @@ TK_INLINE void reduce_block(void *out, i64 at, i64 step, int vectors, i64 lanes,
     vi best_tap[BLOCK];
     TK_UNROLL for (int v = 0; v < vectors; v++) {
         best[v] = vf_splat(-INFINITY);
-        best_tap[v] = vi_splat(out_dtype == TK_U8 ? 255 : -1);
+        best_tap[v] = vi_splat(out_dtype == TK_U8 ? NO_TAP_U8 : NO_TAP_I32);
     }
     for (const tap *t = taps; t < taps + tap_count; t++) {
         const float *values = t->values + at;
@@ -171,10 +177,39 @@ TK_INLINE i64 work_size(const dilation_job *job) {
     return tk_round_up((job->padded_width + job->phases) * job->p->channels + SLACK, 16);
 }
 
+/* The first tap that is inside the input and not left out by the filter. */
+static i64 first_candidate(const dilation_job *job, tap_range deep, tap_range down, tap_range across, i64 channel) {
+    const dilation_params *p = job->p;
+    for (i64 d = deep.first; d < deep.end; d++)
+        for (i64 h = down.first; h < down.end; h++)
+            for (i64 w = across.first; w < across.end; w++) {
+                const i64 index = (d * p->h_taps + h) * p->w_taps + w;
+                if (!p->has_filter || job->filter[index * p->channels + channel] != -INFINITY) return index;
+            }
+    return NO_TAP_I32;
+}
+
+/* A search starts from -inf, so it finds no tap in a window whose candidates all tie at -inf. The first of
+ * them is the argmax. */
+TK_NOINLINE void break_lowest_ties(const dilation_job *job, i64 row) {
+    const dilation_params *p = job->p;
+    const i64 count = p->w_out * p->channels;
+    uint8_t *bytes = out_element(job->out, row * count, p->out_dtype);
+    if (!memchr(bytes, NO_TAP_U8, (size_t)(count * tk_itemsize(p->out_dtype)))) return;
+    const tap_range deep = valid_taps(AXIS(p, d), row / p->h_out % p->d_out);
+    const tap_range down = valid_taps(AXIS(p, h), row % p->h_out);
+    for (i64 i = 0; i < count; i++) {
+        if (p->out_dtype == TK_U8 ? bytes[i] != NO_TAP_U8 : read_i32(bytes + 4 * i) != NO_TAP_I32) continue;
+        const i64 index = first_candidate(job, deep, down, valid_taps(AXIS(p, w), i / p->channels), i % p->channels);
+        if (p->out_dtype == TK_U8) bytes[i] = (uint8_t)index;
+        else write_i32(bytes + 4 * i, (int32_t)index);
+    }
+}
+
 static void staged_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const dilation_job *job = context;
     const dilation_params *p = job->p;
-    const i64 slot_size = job->phases * job->phase_size;
+    const i64 slot_size = job->slot_size;
     float *work = scratch, *ring = work + work_size(job);
     slot_label *labels = (slot_label *)(ring + slot_count(job) * slot_size);
     i64 *columns = (i64 *)(labels + slot_count(job)); /* where each tap across starts in a slot */
@@ -205,11 +240,12 @@ static void staged_rows(const void *context, i64 begin, i64 end, void *scratch) 
                job->masked ? MASKED
                : has_nan   ? WITH_NAN
                            : PLAIN);
+        if (p->argmax) break_lowest_ties(job, item);
     }
 }
 
-/* For what staging cannot do: a filter with NaN or +inf, which would spoil the padding, and a
- * window that is mostly padding. */
+/* For what staging cannot do: a filter with NaN or +inf, which would spoil the padding, a
+ * window that is mostly padding, and one whose ring would be far larger than the input. */
 static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const dilation_job *job = context;
     const dilation_params *p = job->p;
@@ -221,7 +257,7 @@ static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch
         for (i64 c = 0; c < p->channels; c += VL) {
             const i64 lanes = tk_min(VL, p->channels - c);
             vf best = vf_splat(-INFINITY);
-            vi best_tap = vi_splat(p->out_dtype == TK_U8 ? 255 : -1);
+            vi best_tap = vi_splat(p->out_dtype == TK_U8 ? NO_TAP_U8 : NO_TAP_I32);
             for (i64 d = deep.first; d < deep.end; d++)
                 for (i64 h = down.first; h < down.end; h++)
                     for (i64 w = across.first; w < across.end; w++) {
@@ -240,6 +276,7 @@ static void unstaged_rows(const void *context, i64 begin, i64 end, void *scratch
             else store_n_from_float(job->out, pixel * p->channels + c, best, lanes, p->out_dtype);
         }
     }
+    for (i64 row = begin; p->argmax && row < end; row++) break_lowest_ties(job, row);
 }
 
 /* Fills in the filter's tables. Returns whether the staged path can use them. */
@@ -262,18 +299,33 @@ static int prepare_filter(dilation_job *job, float *patterns, char *dropped, i64
     return 1;
 }
 
+static i64 staged_scratch(const dilation_job *job) {
+    const dilation_params *p = job->p;
+    const i64 most_taps = tk_min(p->d_taps, p->d_size) * tk_min(p->h_taps, p->h_size) * p->w_taps;
+    return 4 * work_size(job) + slot_count(job) * (4 * job->slot_size + (i64)sizeof(slot_label)) + 8 * p->w_taps +
+           most_taps * (i64)sizeof(tap);
+}
+
 static int window_max(const void *params, const void *buffers) {
     const dilation_params *p = params;
     const i64 tap_count = p->d_taps * p->h_taps * p->w_taps, reach = (p->w_taps - 1) * p->w_dilation;
     const i64 phase_pixels = p->w_out + reach / p->w_stride, rows = p->batch * p->d_out * p->h_out;
+    const i64 phase_floats = phase_pixels * p->channels;
     const dilation_buffers *b = buffers;
     dilation_job job = {.p = p, .out = b->out, .x = b->x, .filter = b->filter,
                         .pattern_size = tk_round_up(p->channels + VL - 1, VL),
                         .padded_width = phase_pixels * p->w_stride,
                         .phases = tk_min(p->w_stride, reach + 1),
-                        .phase_size = tk_round_up(phase_pixels * p->channels + SLACK, 16),
+                        .phase_size = phase_floats < SLACK ? phase_floats : tk_round_up(phase_floats + SLACK, 16),
                         .ring_rows = tk_min((p->h_taps - 1) * p->h_dilation + 1, p->h_size)};
-    int staged = job.padded_width <= 4 * p->w_size + 64, status;
+    /* Phases are written in order, so short ones may run into the next, and only the last needs slack. */
+    job.slot_size = tk_round_up(job.phases * job.phase_size + (phase_floats < SLACK ? SLACK : 0), 16);
+    const i64 image_bytes = 4 * p->channels * (p->d_size * p->h_size * p->w_size + p->d_out * p->h_out * p->w_out +
+                                               (p->has_filter ? tap_count : 0));
+    int staged = job.padded_width <= 4 * tk_max(p->w_size, p->w_out) + 64, status;
+    const i64 scratch = staged ? staged_scratch(&job) : 0;
+    /* Staging is worth more memory where a vector spans several outputs. */
+    staged = staged && scratch <= THREAD_ALLOWANCE + (p->w_out >= 8 ? 32 : 2) * image_bytes;
     char *tables = NULL;
     if (staged && p->has_filter) {
         const i64 pattern_bytes = 4 * tap_count * job.pattern_size;
@@ -283,11 +335,8 @@ static int window_max(const void *params, const void *buffers) {
     }
     const i64 grain = tk_grain(p->w_out * p->channels * (1 + tk_min(tap_count, 1024) / 8));
     if (staged) {
-        const i64 most_taps = tk_min(p->d_taps, p->d_size) * tk_min(p->h_taps, p->h_size) * p->w_taps;
-        const i64 scratch = 4 * work_size(&job) +
-                            slot_count(&job) * (4 * job.phases * job.phase_size + (i64)sizeof(slot_label)) +
-                            8 * p->w_taps + most_taps * (i64)sizeof(tap);
-        status = tk_parallel_for(rows, grain, scratch, staged_rows, &job);
+        const i64 most_threads = tk_max((TEAM_ALLOWANCE + 4 * p->batch * image_bytes) / scratch, 1);
+        status = tk_parallel_for(rows, tk_max(grain, rows / most_threads), scratch, staged_rows, &job);
     } else {
         status = tk_parallel_for(rows, grain, 0, unstaged_rows, &job);
     }

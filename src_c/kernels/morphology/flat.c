@@ -257,9 +257,10 @@ static int flat_morphology(const void *params, const void *buffers) {
         return tk_parallel_for(p->batch * p->h_out, tk_grain(padded_bytes / 4), job.pitch + p->w_size * pixel,
                                small_rows, &job);
     const i64 items = p->batch * tk_min(p->h_dilation, dense_rows) * job.phase_rows;
-    /* A range starts by reading h_taps - 1 rows that its neighbour reads too, so ranges are kept long. */
-    const i64 grain =
-        tk_max(tk_grain(padded_bytes * (1 + p->chords / 4) / 2), tk_min(8 * p->h_taps, items / tk_get_num_threads()));
+    /* A range starts by reading h_taps - 1 rows that its neighbour reads too, so ranges are kept long.
+     * That also bounds the rings of all threads together by a few times the image. */
+    const i64 least = tk_max(tk_min(8 * p->h_taps, items / tk_get_num_threads()), p->h_taps / 4);
+    const i64 grain = tk_max(tk_grain(padded_bytes * (1 + p->chords / 4) / 2), least);
     return tk_parallel_for(items, grain, (p->h_taps + 2) * job.pitch, flat_rows, &job);
 }
 

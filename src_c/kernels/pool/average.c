@@ -146,13 +146,36 @@ static void sum_down(float *out, const pool_job *job, i64 image, i64 z, i64 y, c
     sum_rows(out, &r, n, 1, scales, TK_F32);
 }
 
+/* The sum of a window of `taps`, of which `r` is the part inside the input, from tap `before` on. It is halved
+ * where the whole window would be, so it has the bits of the dense sum over a zero-padded row. */
+static void sum_clipped_window(float *out, rows r, i64 before, i64 taps, i64 n, float scale) {
+    if (taps <= LONG_RUN || r.count <= 1) {
+        sum_rows(out, &r, n, scale, NULL, TK_F32);
+        return;
+    }
+    const i64 half = taps / 2, left = tk_min(tk_max(half - before, 0), r.count);
+    for (i64 i = 0; i < n; i += CHUNK) {
+        float parts[2 * CHUNK];
+        const i64 size = tk_min(CHUNK, n - i);
+        const rows a = {.first = element(r.first, i, TK_F32), .step = r.step, .count = left};
+        const rows b = {.first = left < r.count ? element(a.first, left * r.step, TK_F32) : a.first,
+                        .step = r.step, .count = r.count - left};
+        const rows both = {.first = parts, .step = CHUNK, .count = 2};
+        sum_clipped_window(parts, a, before, half, size, 1);
+        sum_clipped_window(parts + CHUNK, b, tk_max(before - half, 0), taps - half, size, 1);
+        sum_rows(out + i, &both, size, scale, NULL, TK_F32);
+    }
+}
+
 static void sum_across_pixels(float *out, const pool_job *job, const float *row, float scale) {
     const pool_params *p = job->p;
     const i64 channels = p->channels;
     for (i64 x = 0; x < job->width; x++, out += channels) {
         const rows r = run_of(row, job->across[x], channels, p->w_step, p->backward ? job->w_share : NULL, TK_F32, 0);
         const float factor = p->backward ? 1 : scale * job->w_share[x];
-        if (r.count > LONG_RUN) sum_rows(out, &r, channels, factor, NULL, TK_F32);
+        if (!p->backward && p->w_taps > LONG_RUN && r.count < p->w_taps)
+            sum_clipped_window(out, r, valid_taps(AXIS(p, w), x).first, p->w_taps, channels, factor);
+        else if (r.count > LONG_RUN) sum_rows(out, &r, channels, factor, NULL, TK_F32);
         else if (p->backward) sum_short(out, r, channels, 1, NULL, 1, TK_F32);
         else sum_short(out, r, channels, factor, NULL, 0, TK_F32);
     }

@@ -1,18 +1,19 @@
 /* A separable filter in which each output reads one run of inputs per axis: antialiased, cubic and
- * area resizing, trilinear resizing, the Gaussian blur, and the gradients of every resize.
+ * area resizing, trilinear resizing, and the gradients of every resize.
  *
  * Depth and height go first. They blend whole rows, which fills the lanes at any channel count.
  * The width pass then blends whole pixels. With few channels a pixel is short of a vector, so a block
  * of rows is transposed into a tile whose lanes are rows, and transposed back afterwards. No run is
- * ever padded, so an inf or a NaN reaches only the outputs that read it.
+ * ever padded and taps of weight 0 are skipped, so an inf or a NaN reaches only the outputs that weigh it.
  *
  * A block is walked left to right in strips that stay in the cache. Each output adds its taps in the
  * order of the inputs, however rows are grouped, so threads and slabs do not change a bit. */
 #include "runtime/parallel.h"
 #include "kernels/shared/pixels.h"
 
+/* `zeros_down` and `zeros_across` say that a pass has taps of weight 0 to skip. */
 TK_PARAMS(resample_params, batch, depth, height, width, channels, out_depth, out_height, out_width, in_dtype, out_dtype,
-          keeps_width, long_down, long_across);
+          keeps_width, long_down, long_across, zeros_down, zeros_across);
 TK_BUFFERS(resample_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_depth * out_height * out_width * channels);
     const TK_TYPED(in_dtype) *x TK_LENGTH(batch * depth * height * width * channels);
@@ -91,9 +92,21 @@ TK_INLINE void add_rows(vf *a, vf *b, const char *row, i64 row_bytes, i64 taps, 
     }
 }
 
+/* The same, but with `skip_zeros` a row is left out of each sum in which it has weight 0. */
+TK_INLINE void add_weighted_rows(vf *a, vf *b, const char *row, i64 row_bytes, i64 taps, const float *wa,
+                                 const float *wb, int scaled, vf scale, int skip_zeros, i64 dtype) {
+    if (!skip_zeros) add_rows(a, b, row, row_bytes, taps, wa, wb, scaled, scale, dtype);
+    for (i64 t = 0; skip_zeros && t < taps; t++, row += row_bytes) {
+        const int to_a = a && wa[t] != 0, to_b = b && wb[t] != 0;
+        if (to_a && to_b) add_rows(a, b, row, row_bytes, 1, wa + t, wb + t, scaled, scale, dtype);
+        else if (to_a) add_rows(a, 0, row, row_bytes, 1, wa + t, 0, scaled, scale, dtype);
+        else if (to_b) add_rows(0, b, row, row_bytes, 1, 0, wb + t, scaled, scale, dtype);
+    }
+}
+
 /* Floats [from, from + n) of two rows of one slice, n a multiple of STEP. They share their loads. */
 TK_INLINE void blend_pair(const resample_job *job, const source *a, const source *b, i64 from, i64 n, float *out_a,
-                          float *out_b, int scaled, i64 dtype) {
+                          float *out_b, int scaled, int skip_zeros, i64 dtype) {
     const i64 row_bytes = job->row_bytes;
     const i64 both = tk_max(tk_min(a->first + a->count - b->first, b->count), 0);
     const i64 only_a = a->count - both, only_b = b->count - both;
@@ -106,9 +119,12 @@ TK_INLINE void blend_pair(const resample_job *job, const source *a, const source
         for (i64 z = 0; z < (scaled ? a->slices : 1); z++) {
             const i64 at = z * job->slice_bytes + i * tk_itemsize(dtype);
             const vf scale = vf_splat(scaled ? a->slice_weights[z] : 1);
-            add_rows(sum_a, 0, row_a + at, row_bytes, only_a, wa, 0, scaled, scale, dtype);
-            add_rows(sum_a, sum_b, row_b + at, row_bytes, both, wa + only_a, wb, scaled, scale, dtype);
-            add_rows(0, sum_b, row_b + at + both * row_bytes, row_bytes, only_b, 0, wb + both, scaled, scale, dtype);
+            if (skip_zeros && scaled && a->slice_weights[z] == 0) continue;
+            add_weighted_rows(sum_a, 0, row_a + at, row_bytes, only_a, wa, 0, scaled, scale, skip_zeros, dtype);
+            add_weighted_rows(sum_a, sum_b, row_b + at, row_bytes, both, wa + only_a, wb, scaled, scale, skip_zeros,
+                              dtype);
+            add_weighted_rows(0, sum_b, row_b + at + both * row_bytes, row_bytes, only_b, 0, wb + both, scaled, scale,
+                              skip_zeros, dtype);
         }
         TK_UNROLL for (int k = 0; k < 4; k++) {
             vf_store(out_a + i + k * VL, sum_a[k]);
@@ -119,9 +135,12 @@ TK_INLINE void blend_pair(const resample_job *job, const source *a, const source
 
 TK_NOINLINE void blend_two_rows(const resample_job *job, const source *a, const source *b, i64 from, i64 n,
                                 float *out_a, float *out_b) {
-    if (a->slices == 1 && a->slice_weights[0] == 1)
-        FOR_DTYPE(T, job->p->in_dtype, blend_pair(job, a, b, from, n, out_a, out_b, 0, T));
-    else FOR_DTYPE(T, job->p->in_dtype, blend_pair(job, a, b, from, n, out_a, out_b, 1, T));
+    const int scaled = a->slices != 1 || a->slice_weights[0] != 1;
+    const int skip_zeros = job->p->zeros_down && job->p->in_dtype == TK_F32;
+    if (skip_zeros && scaled) blend_pair(job, a, b, from, n, out_a, out_b, 1, 1, TK_F32);
+    else if (skip_zeros) blend_pair(job, a, b, from, n, out_a, out_b, 0, 1, TK_F32);
+    else if (scaled) FOR_DTYPE(T, job->p->in_dtype, blend_pair(job, a, b, from, n, out_a, out_b, 1, 0, T));
+    else FOR_DTYPE(T, job->p->in_dtype, blend_pair(job, a, b, from, n, out_a, out_b, 0, 0, T));
 }
 
 /* The same for one row that is shorter than STEP. */
@@ -132,6 +151,7 @@ TK_NOINLINE void blend_short_row(const resample_job *job, const source *s, i64 f
         vf sum = vf_zero();
         for (i64 z = 0; z < s->slices; z++)
             for (i64 t = 0; t < s->count; t++) {
+                if (s->weights[t] == 0 || s->slice_weights[z] == 0) continue;
                 const char *row = s->slice + z * job->slice_bytes + (s->first + t) * job->row_bytes;
                 const vf x =
                     lanes == VL ? load_as_float(row, from + i, dtype) : load_n_as_float(row, from + i, lanes, dtype);
@@ -151,6 +171,7 @@ TK_NOINLINE void blend_long_run(const source *s, i64 slice_bytes, i64 row_bytes,
         for (i64 z = 0; z < s->slices; z++)
             for (i64 t = 0; t < s->count; t++) {
                 const double weight = (double)s->weights[t] * s->slice_weights[z];
+                if (weight == 0) continue;
                 load_row(values, element(s->slice + z * slice_bytes + (s->first + t) * row_bytes, from + i, dtype),
                          count, dtype);
                 for (int k = 0; k < STEP; k++) sums[k] += weight * values[k];
@@ -187,17 +208,35 @@ static void blend_rows(const resample_job *job, const source *rows, i64 count, i
 
 /* `vectors` vectors of each of the pixels [x, end). Pixels are `size` floats apart in `tile` and `out`. */
 TK_INLINE void blend_vectors(const band *width, i64 x, i64 end, const float *tile, i64 tile_first, i64 size, float *out,
-                             int vectors) {
+                             int vectors, int skip_zeros) {
     for (; x < end; x++, out += size) {
         const band_run r = width->runs[x];
         const float *pixel = tile + (r.first * size - tile_first), *weights = width->weights + r.weights;
         vf sums[8];
         TK_UNROLL for (int k = 0; k < vectors; k++) sums[k] = vf_zero();
         for (i64 t = 0; t < r.count; t++, pixel += size) {
+            if (skip_zeros && weights[t] == 0) continue;
             const vf weight = vf_splat(weights[t]);
             TK_UNROLL for (int k = 0; k < vectors; k++) sums[k] = vf_fma(vf_load(pixel + k * VL), weight, sums[k]);
         }
         TK_UNROLL for (int k = 0; k < vectors; k++) vf_store(out + k * VL, sums[k]);
+    }
+}
+
+/* All vectors of those pixels, as many at a time as there are registers for. */
+TK_INLINE void blend_channels(const band *width, i64 x, i64 end, const float *tile, i64 tile_first, i64 size,
+                              float *out, int skip_zeros) {
+    for (i64 i = 0; i < size;) {
+        i = tk_min(i, size - VL); /* the last vector may overlap the one before */
+        const i64 left = (size - i) / VL;
+        const int vectors = left >= 8 ? 8 : left >= 6 ? 6 : left >= 4 ? 4 : left >= 3 ? 3 : left >= 2 ? 2 : 1;
+        if (vectors == 8) blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 8, skip_zeros);
+        else if (vectors == 6) blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 6, skip_zeros);
+        else if (vectors == 4) blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 4, skip_zeros);
+        else if (vectors == 3) blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 3, skip_zeros);
+        else if (vectors == 2) blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 2, skip_zeros);
+        else blend_vectors(width, x, end, tile + i, tile_first, size, out + i, 1, skip_zeros);
+        i += vectors * VL;
     }
 }
 
@@ -215,18 +254,8 @@ TK_NOINLINE void blend_pixels(const resample_job *job, i64 x, i64 end, const flo
         }
         return;
     }
-    for (i64 i = 0; i < size;) {
-        i = tk_min(i, size - VL); /* the last vector may overlap the one before */
-        const i64 left = (size - i) / VL;
-        const int vectors = left >= 8 ? 8 : left >= 6 ? 6 : left >= 4 ? 4 : left >= 3 ? 3 : left >= 2 ? 2 : 1;
-        if (vectors == 8) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 8);
-        else if (vectors == 6) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 6);
-        else if (vectors == 4) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 4);
-        else if (vectors == 3) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 3);
-        else if (vectors == 2) blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 2);
-        else blend_vectors(&width, x, end, tile + i, tile_first, size, out + i, 1);
-        i += vectors * VL;
-    }
+    if (job->p->zeros_across) blend_channels(&width, x, end, tile, tile_first, size, out, 1);
+    else blend_channels(&width, x, end, tile, tile_first, size, out, 0);
 }
 
 /* ---- Moving between rows and the tile ---- */

@@ -6,9 +6,8 @@
 #include "runtime/parallel.h"
 #include "kernels/shared/taps.h"
 
-/* `shuffled` says that the column tables describe quads of output elements rather than pixels.
- * `halved` says that every output pixel is the mean of a 2x2 block. */
-TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, halved);
+/* `shuffled` says that the column tables describe quads of output elements rather than pixels. */
+TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled);
 TK_BUFFERS(resize_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_height * out_width * channels);
     const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
@@ -207,66 +206,6 @@ static void shrink_rows(const void *context, i64 begin, i64 end, void *scratch) 
     }
 }
 
-/* Bytes of up to four channels: a quad takes as many whole pairs of pixels as it can hold. */
-TK_INLINE void halve_bytes(uint8_t *out, const char *top, const char *bottom, i64 count, i64 channels) {
-    static const uint8_t pair_up[3][16] = {{0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15},
-                                           {0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11},
-                                           {0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15}};
-    static const uint8_t low_bytes[16] = {0, 2, 4, 6, 8, 10, 12, 14};
-    const int32_t each = channels == 3 ? 6 : 8, quads[4] = {0, 2 * each, 4 * each, 6 * each};
-    const vi bytes = vi_splat(0xFF00FF), ones = vi_splat(0x10001);
-    for (i64 i = 0; i < count; i += QUADS * each) {
-        vi sum = vi_splat(0); /* two 16-bit sums to a lane */
-        TK_UNROLL for (int r = 0; r < 2; r++) {
-            const char *row = (r ? bottom : top) + 2 * i;
-            vi pairs = channels == 3 ? vi_gather_quads(row, quads, 1) : vi_load(row);
-            if (channels > 1) pairs = vi_quad_shuffle(pairs, vi_quad_splat(pair_up[channels - 2]));
-            sum = vi_add(sum, vi_add(vi_and(pairs, bytes), vi_and(vi_shift_right(pairs, 8), bytes)));
-        }
-        const vi mean =
-            vi_shift_right(vi_add(vi_add(sum, ones), vi_and(vi_shift_right(sum, 2), ones)), 2); /* halves to even */
-        const vi packed = vi_quad_shuffle(mean, vi_quad_splat(low_bytes));
-        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * each, packed, q);
-    }
-}
-
-TK_INLINE void halve_floats(float *out, const char *top, const char *bottom, i64 count, i64 channels) {
-    const vf half = vf_splat(0.5f);
-    for (i64 i = 0; channels == 1 && i < count; i += VL) {
-        const vf a = blend(load_as_float(top, 2 * i, TK_F32), load_as_float(bottom, 2 * i, TK_F32), half);
-        const vf b = blend(load_as_float(top, 2 * i + VL, TK_F32), load_as_float(bottom, 2 * i + VL, TK_F32), half);
-        vf_store(out + i, blend(vf_evens(a, b), vf_odds(a, b), half));
-    }
-    const int32_t step = (int32_t)(8 * channels), quads[4] = {0, step, 2 * step, 3 * step};
-    for (i64 i = 0; channels > 1 && i < count; i += QUADS * channels) {
-        vf mean = vf_zero();
-        fetch_at(top, 8 * i + AHEAD);
-        fetch_at(bottom, 8 * i + AHEAD);
-        TK_UNROLL for (int t = 0; t < 4; t++) {
-            const vi tap = vi_gather_quads(element(t < 2 ? top : bottom, 2 * i + t % 2 * channels, TK_F32), quads, 1);
-            mean = vf_fma(vf_from_bits(tap), vf_splat(0.25f), mean);
-        }
-        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * channels, vf_bits(mean), q);
-    }
-}
-
-static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
-    const resize_job *job = context;
-    const resize_params *p = job->p;
-    const i64 count = p->out_width * p->channels;
-    char *spare = (char *)((float *)scratch + cached_row_size(p));
-    for (i64 item = begin; item < end; item++) {
-        const char *top = readable_row(job, 2 * item, spare), *bottom = readable_row(job, 2 * item + 1, spare);
-        void *out = out_element(job->out, item * count, p->dtype);
-        void *to = (end - 1 - item) * count >= VBYTES ? out : scratch; /* a row may spill into the next ones */
-        if (p->dtype == TK_F32) halve_floats(to, top, bottom, count, p->channels);
-        else if (p->channels == 1) halve_bytes(to, top, bottom, count, 1);
-        else if (p->channels == 3) halve_bytes(to, top, bottom, count, 3);
-        else halve_bytes(to, top, bottom, count, p->channels);
-        if (to != out) memcpy(out, to, (size_t)(count * tk_itemsize(p->dtype)));
-    }
-}
-
 /* Output rows between the same two source rows are made together, a chunk of columns at a time. That
  * keeps the chunk in the nearest cache, and memory busy while the arithmetic runs. */
 static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) {
@@ -314,11 +253,7 @@ static int resize_bilinear(const void *params, const void *buffers) {
     const int shrinks = !p->shuffled && 4 * p->height >= 5 * p->out_height;
     const i64 grain = tk_grain((p->out_width + tk_min(p->width, 8 * p->out_width) / 2) * p->channels);
     const i64 scratch = 8 * cached_row_size(p) + 2 * spare_size(p);
-    return tk_parallel_for(p->batch * p->out_height, grain, scratch,
-                           p->halved ? halve_rows
-                           : shrinks ? shrink_rows
-                                     : resize_rows,
-                           &job);
+    return tk_parallel_for(p->batch * p->out_height, grain, scratch, shrinks ? shrink_rows : resize_rows, &job);
 }
 
 TK_EXPORT(resize_bilinear, TK_KERNEL(resize_bilinear, resize_params, resize_buffers));

@@ -1,17 +1,21 @@
-/* Shrinking uint8 images to exactly half, the commonest resize. The weights along each axis are
- * (1, 3, 3, 1) / 8 for antialiased bilinear, the tent, and (1, 1) / 2 for area. So the sums are exact
+/* Shrinking images to exactly half, the commonest resize. The weights along each axis are (1, 3, 3, 1) / 8
+ * for antialiased bilinear, the tent, and (1, 1) / 2 for area and plain bilinear. So uint8 sums are exact
  * in 16 bits, at twice the lanes of resample/resample.c's floats. Even and odd bytes are summed apart, which
  * takes no shuffle, and no sum overflows, so 32-bit additions serve.
  *
  * The job is bound by memory. A row goes piece by piece, so that loading overlaps the arithmetic. */
 #include "runtime/parallel.h"
-#include "simd/simd.h"
+#include "kernels/shared/pixels.h"
 
-/* At most 4 channels, and input rows of at least 64 bytes. */
+/* At most 4 channels. Floats have no tent. */
 TK_PARAMS(halve_params, batch, out_height, out_width, channels, tent);
 TK_BUFFERS(halve_buffers,
     uint8_t *out TK_LENGTH(batch * out_height * out_width * channels);
     const uint8_t *images TK_LENGTH(4 * batch * out_height * out_width * channels););
+TK_PARAMS(halve_float_params, batch, out_height, out_width, channels);
+TK_BUFFERS(halve_float_buffers,
+    float *out TK_LENGTH(batch * out_height * out_width * channels);
+    const float *images TK_LENGTH(4 * batch * out_height * out_width * channels););
 
 enum {
     PIECE = 1152, /* input bytes: whole vectors, and whole steps of `decimate`, at any channel count */
@@ -32,6 +36,7 @@ typedef struct {
 typedef struct {
     char even[PIECE + 3 * MARGIN], odd[PIECE + 3 * MARGIN];
     uint8_t dense[PIECE + 2 * MARGIN];
+    uint8_t short_rows[4][VBYTES]; /* copies of rows that are shorter than a vector */
 } piece;
 
 TK_INLINE const char *sum_at(const piece *s, i64 i) { return i & 1 ? s->odd + MARGIN + (i - 1) : s->even + MARGIN + i; }
@@ -91,7 +96,7 @@ TK_INLINE void halve_piece(const halve_job *job, const uint8_t *const rows[4], i
         TK_UNROLL for (int k = 0; k < LINE; k += VBYTES) sum_vector(here, i + k, s, tent);
         tk_prefetch((const void *)(upper + skip + (uintptr_t)i));
     }
-    for (; i < end; i += VBYTES) sum_vector(here, tk_min(i, end - VBYTES), s, tent);
+    for (; i < end; i += VBYTES) sum_vector(here, tk_max(tk_min(i, end - VBYTES), -from), s, tent);
     if (tent && from) sum_vector(here, -VBYTES, s, tent);
     const char *evens[4], *odds[4];
     TK_UNROLL for (int k = 0; k < 4; k++) {
@@ -131,11 +136,12 @@ static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const i64 bytes = job->bytes, channels = p->channels, pair = 2 * channels;
     piece *s = scratch;
     const uint8_t *zeros = (const uint8_t *)(s + 1);
-    memset(s, 0, sizeof *s + (size_t)bytes);
+    memset(s, 0, sizeof *s + (size_t)tk_max(bytes, VBYTES));
     for (i64 item = begin; item < end; item++) {
         const int above = item % p->out_height > 0, below = item % p->out_height < p->out_height - 1;
         const uint8_t *row = job->images + 2 * item * bytes;
-        const uint8_t *const rows[4] = {above ? row - bytes : zeros, row, row + bytes, below ? row + 2 * bytes : zeros};
+        const uint8_t *rows[4] = {above ? row - bytes : zeros, row, row + bytes, below ? row + 2 * bytes : zeros};
+        for (int k = 0; bytes < VBYTES && k < 4; k++) rows[k] = memcpy(s->short_rows[k], rows[k], (size_t)bytes);
         for (i64 from = 0; from < bytes; from += PIECE) {
             const i64 n = tk_min(bytes - from, PIECE);
             uint8_t *out = job->out + (item * bytes + from) / 2;
@@ -157,8 +163,68 @@ static int halve(const void *params, const void *buffers) {
     const halve_buffers *b = buffers;
     halve_job job = {.p = p, .out = b->out, .images = b->images, .bytes = 2 * p->out_width * p->channels};
     for (int k = 0; k < 16; k++) job.picks[k] = (uint8_t)((2 * k - k % p->channels) & 15);
-    return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 2), (i64)sizeof(piece) + job.bytes,
+    return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 2), (i64)sizeof(piece) + job.bytes + VBYTES,
                            halve_rows, &job);
 }
 
-TK_EXPORT(resize_halve, TK_KERNEL(halve, halve_params, halve_buffers));
+/* ---- Floats ---- */
+
+enum { FLOAT_AHEAD = 1536 /* bytes */, OVERRUN = 2 * VL /* floats that a row may read or write past its end */ };
+
+typedef struct {
+    const halve_float_params *p;
+    float *out;
+    const float *images;
+} halve_float_job;
+
+/* Halves first: the sum of two large floats could overflow. */
+TK_INLINE vf mean_of(vf a, vf b) { return vf_fma(a, vf_splat(0.5f), vf_mul(b, vf_splat(0.5f))); }
+
+TK_INLINE void halve_float_row(float *out, const float *top, const float *bottom, i64 count, i64 channels) {
+    for (i64 i = 0; channels == 1 && i < count; i += VL) {
+        const vf a = mean_of(vf_load(top + 2 * i), vf_load(bottom + 2 * i));
+        const vf b = mean_of(vf_load(top + 2 * i + VL), vf_load(bottom + 2 * i + VL));
+        vf_store(out + i, mean_of(vf_evens(a, b), vf_odds(a, b)));
+    }
+    const int32_t step = (int32_t)(8 * channels), quads[4] = {0, step, 2 * step, 3 * step};
+    for (i64 i = 0; channels > 1 && i < count; i += QUADS * channels) {
+        vf mean = vf_zero();
+        fetch_at(top, 8 * i + FLOAT_AHEAD);
+        fetch_at(bottom, 8 * i + FLOAT_AHEAD);
+        TK_UNROLL for (int t = 0; t < 4; t++) {
+            const vi tap = vi_gather_quads((t < 2 ? top : bottom) + 2 * i + t % 2 * channels, quads, 1);
+            mean = vf_fma(vf_from_bits(tap), vf_splat(0.25f), mean);
+        }
+        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * channels, vf_bits(mean), q);
+    }
+}
+
+static void halve_float_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const halve_float_job *job = context;
+    const halve_float_params *p = job->p;
+    const i64 count = p->out_width * p->channels, items = p->batch * p->out_height;
+    float *spare_out = scratch, *spare_in = spare_out + count + OVERRUN;
+    for (i64 item = begin; item < end; item++) {
+        const float *top = job->images + 4 * count * item;
+        if ((items - 1 - item) * 4 * count < OVERRUN) {
+            memset(spare_in + 4 * count, 0, OVERRUN * sizeof(float));
+            top = memcpy(spare_in, top, (size_t)(4 * count) * sizeof(float));
+        }
+        float *out = job->out + item * count;
+        float *to = (end - 1 - item) * count >= OVERRUN ? out : spare_out; /* a row may spill into the next ones */
+        halve_float_row(to, top, top + 2 * count, count, p->channels);
+        if (to != out) memcpy(out, to, (size_t)count * sizeof(float));
+    }
+}
+
+static int halve_floats(const void *params, const void *buffers) {
+    const halve_float_params *p = params;
+    const halve_float_buffers *b = buffers;
+    const halve_float_job job = {.p = p, .out = b->out, .images = b->images};
+    const i64 count = p->out_width * p->channels;
+    return tk_parallel_for(p->batch * p->out_height, tk_grain(2 * count), (5 * count + 2 * OVERRUN) * (i64)sizeof(float),
+                           halve_float_rows, &job);
+}
+
+TK_EXPORT(resize_halve, TK_KERNEL(halve, halve_params, halve_buffers),
+          TK_KERNEL(halve_floats, halve_float_params, halve_float_buffers));

@@ -27,7 +27,47 @@ typedef struct {
 /* The image. This is a scatter, so each band of the result has one writer. It walks the whole of dy
  * in order and takes what lands in its rows: how the bands are cut changes no sum. */
 
-TK_INLINE void add_scaled(float *restrict to, const float *restrict dy, float weight, i64 channels) {
+enum { LONG_SUM = 1024 }; /* a float32 sum of more terms than this can be off in its fifth digit */
+
+/* A bound on how many output pixels read one input pixel. It depends on the matrix alone. */
+static double most_readers(const warp_params *p, const float *matrix) {
+    double a[8];
+    for (int i = 0; i < 8; i++) a[i] = matrix[i];
+    const double out_width = (double)p->out_width, out_height = (double)p->out_height, all = out_width * out_height;
+    const double det = a[0] * (a[4] - a[5] * a[7]) - a[1] * (a[3] - a[5] * a[6]) + a[2] * (a[3] * a[7] - a[4] * a[6]);
+    const double last[2] = {(double)(p->width - 1), (double)(p->height - 1)};
+    /* Each of these is greatest at a corner. Entry [i][j] of the Jacobian is at most slope[i][j] / k. */
+    double most_k = 0, slope[2][2] = {{0}}, beyond[2] = {0};
+    for (int corner = 0; corner < 4; corner++) {
+        const double u = corner % 2 * (out_width - 1), v = corner / 2 * (out_height - 1), k = a[6] * u + a[7] * v + 1;
+        if (!(k > 0 && fabs(det) > 0)) return all;
+        most_k = fmax(most_k, k);
+        for (int i = 0; i < 2; i++) {
+            const double at = (a[3 * i] * u + a[3 * i + 1] * v + a[3 * i + 2]) / k;
+            beyond[i] = fmax(beyond[i], fmax(-at, at - last[i]));
+            for (int j = 0; j < 2; j++) slope[i][j] = fmax(slope[i][j], fabs(a[3 * i + j] - a[6 + j] * at));
+        }
+    }
+    /* The positions that read a pixel fill `copies` rectangles, whose sides are `side`. */
+    double side[2] = {2, 2}, copies = 1;
+    for (int i = 0; i < 2; i++) {
+        const double periods = ceil(beyond[i] / fmax(last[i], 1));
+        if (p->fill_mode == TK_FILL_NEAREST) {
+            side[i] += last[i] ? beyond[i] : 2 * beyond[i];
+        } else if (p->fill_mode != TK_FILL_CONSTANT) {
+            side[i] += periods; /* "wrap" slips by a pixel with each period */
+            copies *= 1 + 2 * periods;
+        }
+    }
+    const double scale = most_k * most_k / fabs(det); /* the Jacobian's determinant is det / k^3 */
+    const double columns = (side[0] * slope[1][1] + side[1] * slope[0][1]) * scale + 1;
+    const double rows = (side[0] * slope[1][0] + side[1] * slope[0][0]) * scale + 1;
+    return fmin(copies * fmin(columns, out_width) * fmin(rows, out_height), all);
+}
+
+static int has_long_sums(const warp_params *p, const float *matrix) { return most_readers(p, matrix) > LONG_SUM; }
+
+TK_INLINE void add_floats(float *restrict to, const float *restrict dy, float weight, i64 channels) {
     i64 c = 0;
     for (; c + VL <= channels; c += VL)
         vf_store(to + c, vf_add(vf_load(to + c), vf_mul(vf_load(dy + c), vf_splat(weight))));
@@ -35,12 +75,34 @@ TK_INLINE void add_scaled(float *restrict to, const float *restrict dy, float we
         to[0] += weight * dy[0];
         to[1] += weight * dy[1];
         to[2] += weight * dy[2];
-    } else
+    } else {
         for (; c < channels; c++) to[c] += weight * dy[c];
+    }
+}
+
+TK_INLINE void add_doubles(double *restrict to, const float *restrict dy, double weight, i64 channels) {
+    i64 c = 0;
+    for (; c + 8 <= channels; c += 8) /* a fixed count, which compilers turn into vectors */
+        for (int i = 0; i < 8; i++) to[c + i] += weight * dy[c + i];
+    if (channels == 3) {
+        to[0] += weight * dy[0];
+        to[1] += weight * dy[1];
+        to[2] += weight * dy[2];
+    } else {
+        for (; c < channels; c++) to[c] += weight * dy[c];
+    }
+}
+
+/* Adds to the pixel at `to`, or if `wide` to its place in `sums`, which holds the band in double. */
+TK_INLINE void add_scaled(const source *s, double *sums, int wide, float *to, const float *dy, float weight,
+                          i64 channels) {
+    if (wide) add_doubles(sums + (to - (const float *)s->base), dy, weight, channels);
+    else add_floats(to, dy, weight, channels);
 }
 
 /* `s` describes dx, with the band as its rows. */
-TK_INLINE void scatter_segment(const source *s, const float *dy, i64 column, i64 row, i64 count, i64 channels) {
+TK_INLINE void scatter_segment(const source *s, double *sums, int wide, const float *dy, i64 column, i64 row, i64 count,
+                               i64 channels) {
     const warp_params *p = s->p;
     const ahead next = plan_prefetch(s, dy, row);
     const i64 below = p->width * channels;
@@ -59,41 +121,56 @@ TK_INLINE void scatter_segment(const source *s, const float *dy, i64 column, i64
             float *dx = (float *)(s->base + g.at[i]);
             if (all_taps >> lane & 1) {
                 TK_UNROLL for (int t = 0; t < 4; t++)
-                    add_scaled(dx + t / 2 * below + t % 2 * channels, values, w[t][lane], channels);
+                    add_scaled(s, sums, wide, dx + t / 2 * below + t % 2 * channels, values, w[t][lane], channels);
             } else if (inner >> lane & 1) {
                 TK_UNROLL for (int t = 0; t < 4; t++)
                     if (w[t][lane] != 0)
-                        add_scaled(dx + t / 2 * below + t % 2 * channels, values, w[t][lane], channels);
+                        add_scaled(s, sums, wide, dx + t / 2 * below + t % 2 * channels, values, w[t][lane], channels);
             } else if (live >> lane & 1 && g.y[i] >= (float)(s->first_row - 1) && g.y[i] < (float)(s->last_row + 1)) {
                 const taps found = taps_of(s, &g, i);
                 for (int t = 0; t < 4; t++)
                     if (w[t][lane] != 0 && found.tap[t] && found.tap[t] >= s->base &&
                         found.tap[t] < s->pixels + (s->last_row + 1) * s->row_bytes)
-                        add_scaled((float *)found.tap[t], values, w[t][lane], channels);
+                        add_scaled(s, sums, wide, (float *)found.tap[t], values, w[t][lane], channels);
             }
         }
     }
 }
 
+TK_INLINE void scatter_band(const gradient_job *job, const source *s, i64 image, double *sums, int wide) {
+    const warp_params *p = job->p;
+    for (i64 tile = 0; tile < p->out_height; tile += TILE_ROWS)
+        for (i64 column = 0; column < p->out_width; column += SHORT_SEGMENT)
+            for (i64 row = tile; row < tk_min(tile + TILE_ROWS, p->out_height); row++) {
+                const float *dy = job->dy + ((image * p->out_height + row) * p->out_width + column) * p->channels;
+                const i64 count = tk_min(SHORT_SEGMENT, p->out_width - column);
+                if (p->channels == 1) scatter_segment(s, sums, wide, dy, column, row, count, 1);
+                else if (p->channels == 3) scatter_segment(s, sums, wide, dy, column, row, count, 3);
+                else scatter_segment(s, sums, wide, dy, column, row, count, p->channels);
+            }
+}
+
+TK_NOINLINE void scatter_band_wide(const gradient_job *job, const source *s, i64 image, double *sums, i64 size) {
+    float *dx = (float *)s->base;
+    memset(sums, 0, (size_t)size * sizeof(double));
+    scatter_band(job, s, image, sums, 1);
+    for (i64 i = 0; i < size; i++) dx[i] = (float)sums[i];
+}
+
 static void scatter_bands(const void *context, i64 begin, i64 end, void *scratch) {
     const gradient_job *job = context;
     const warp_params *p = job->p;
-    (void)scratch;
     for (i64 item = begin; item < end; item++) {
         const i64 image = item / job->bands, band = item % job->bands;
         const i64 top = p->height * band / job->bands, bottom = p->height * (band + 1) / job->bands;
         source s = open_source(p, job->out, job->matrices, image, 0);
         set_rows(&s, top, bottom - 1);
-        memset((char *)s.base, 0, (size_t)((bottom - top) * s.row_bytes));
-        for (i64 tile = 0; tile < p->out_height; tile += TILE_ROWS)
-            for (i64 column = 0; column < p->out_width; column += SHORT_SEGMENT)
-                for (i64 row = tile; row < tk_min(tile + TILE_ROWS, p->out_height); row++) {
-                    const float *dy = job->dy + ((image * p->out_height + row) * p->out_width + column) * p->channels;
-                    const i64 count = tk_min(SHORT_SEGMENT, p->out_width - column);
-                    if (p->channels == 1) scatter_segment(&s, dy, column, row, count, 1);
-                    else if (p->channels == 3) scatter_segment(&s, dy, column, row, count, 3);
-                    else scatter_segment(&s, dy, column, row, count, p->channels);
-                }
+        if (has_long_sums(p, s.matrix)) {
+            scatter_band_wide(job, &s, image, scratch, (bottom - top) * p->width * p->channels);
+        } else {
+            memset((char *)s.base, 0, (size_t)((bottom - top) * s.row_bytes));
+            scatter_band(job, &s, image, NULL, 0);
+        }
     }
 }
 
@@ -105,7 +182,10 @@ static int transform_image_grad(const void *params, const void *buffers) {
     const i64 bands = tk_min(tk_max(for_threads, for_offsets), p->height);
     const image_gradient_buffers *b = buffers;
     const gradient_job job = {.p = p, .out = b->out, .dy = b->dy, .matrices = b->transforms, .bands = bands};
-    return tk_parallel_for(p->batch * bands, tk_grain(size / bands), 0, scatter_bands, &job);
+    int wide = 0;
+    for (i64 i = 0; i < p->matrices && !wide; i++) wide = has_long_sums(p, b->transforms + 8 * i);
+    const i64 scratch = wide ? tk_ceil_div(p->height, bands) * p->width * p->channels * (i64)sizeof(double) : 0;
+    return tk_parallel_for(p->batch * bands, tk_grain(size / bands), scratch, scatter_bands, &job);
 }
 
 /* The matrix. Each band of TILE_ROWS output rows gives eight sums, which are added in order. */
@@ -153,7 +233,11 @@ TK_INLINE slopes narrow_slopes(const source *s, const segment *g, i64 i, const f
     return sum;
 }
 
-/* The same for one live pixel of any kind. */
+TK_INLINE vm is_finite(vf v) { return vf_lt(vf_abs(v), vf_splat(INFINITY)); }
+TK_INLINE vm is_nonzero(vf v) { return vm_not(vf_eq(v, vf_zero())); }
+
+/* The same for one live pixel of any kind. A dy of 0 takes nothing from the image. Nor does a tap of weight 0
+ * that is not finite: its neighbour stands in for it, which makes that slope 0. */
 TK_NOINLINE void pixel_slopes(float *x, float *y, const source *s, const taps *t, const float *dy) {
     const warp_params *p = s->p;
     slopes sum = {vf_zero(), vf_zero()};
@@ -161,9 +245,12 @@ TK_NOINLINE void pixel_slopes(float *x, float *y, const source *s, const taps *t
         const i64 n = tk_min(VL, p->channels - c);
         vf v[4];
         TK_UNROLL for (int i = 0; i < 4; i++) v[i] = tap_channels(s, t->tap[i], c, n);
-        const slopes r = differences(v, vf_splat(t->fx), vf_splat(t->fy), vf_load_n(dy + c, n));
-        sum.x = vf_add(sum.x, vf_keep(vm_first(n), r.x));
-        sum.y = vf_add(sum.y, vf_keep(vm_first(n), r.y));
+        for (int i = 0; t->fx == 0 && i < 4; i += 2) v[i + 1] = vf_select(is_finite(v[i + 1]), v[i + 1], v[i]);
+        for (int i = 0; t->fy == 0 && i < 2; i++) v[i + 2] = vf_select(is_finite(v[i + 2]), v[i + 2], v[i]);
+        const vf cotangent = vf_load_n(dy + c, n); /* 0 in the lanes past n */
+        const slopes r = differences(v, vf_splat(t->fx), vf_splat(t->fy), cotangent);
+        sum.x = vf_add(sum.x, vf_keep(is_nonzero(cotangent), r.x));
+        sum.y = vf_add(sum.y, vf_keep(is_nonzero(cotangent), r.y));
     }
     *x = vf_sum(sum.x);
     *y = vf_sum(sum.y);
@@ -182,10 +269,11 @@ static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i6
         if (!g.live[i / VL]) continue;
         const i64 lanes = tk_min(VL, count - i);
         const unsigned inner = g.inner[i / VL], live = g.live[i / VL] & ((1u << lanes) - 1);
-        const unsigned done = channels <= 4 && dy_end - dy >= VL * channels + 4 ? inner : 0;
+        unsigned done = channels <= 4 && dy_end - dy >= VL * channels + 4 ? inner : 0;
         slopes r = {vf_zero(), vf_zero()};
         prefetch_pixels(next, g.at + i, i, 4 * channels, 4);
         if (done) FOR_DTYPE(T, p->dtype, r = narrow_slopes(s, &g, i, dy, T));
+        done &= vm_bits(is_finite(vf_add(r.x, r.y))); /* the others are done again, with care */
         if (live & ~done) {
             float x[VL], y[VL];
             vf_store(x, r.x);
@@ -204,7 +292,8 @@ static void sum_segment(double sums[8], const source *s, i64 column, i64 row, i6
         vf x = at.x, y = at.y, x_slope, y_slope;
         const vm counts = vm_and(apply_fill_mode(p, &x, &y, &x_slope, &y_slope), vm_first(lanes));
         const vf scale = vf_div(vf_splat(1), at.k);
-        const vf gx = vf_mul(vf_mul(r.x, x_slope), scale), gy = vf_mul(vf_mul(r.y, y_slope), scale);
+        const vf gx = vf_keep(is_nonzero(x_slope), vf_mul(vf_mul(r.x, x_slope), scale));
+        const vf gy = vf_keep(is_nonzero(y_slope), vf_mul(vf_mul(r.y, y_slope), scale));
         const vf terms[3] = {gx, gy, vf_neg(vf_fma(gx, at.x, vf_mul(gy, at.y)))};
         TK_UNROLL for (int t = 0; t < 3; t++) {
             const vf term = vf_keep(counts, terms[t]);

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, Table, constant, launch
-from tensorkit.core.dtypes import FLOAT32, UINT8
+from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, Table, launch
+from tensorkit.backends.cpu.resize import halve
+from tensorkit.core.dtypes import FLOAT32, UINT8, UINT16
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
@@ -12,11 +13,7 @@ from tensorkit.geometry.resample import UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.geometry.resize import Resize
 
 _LONG_RUN = 1024  # a float32 sum of more terms than this can be off in its fifth digit
-
-
-def _is_short(row: int) -> bool:
-    """The specialised kernels take four vectors at a time."""
-    return row < 4 * constant("MAX_LANES")
+_LONG_RUN_UINT16 = 128  # and of more than this by half a step of uint16
 
 
 def resample(
@@ -41,6 +38,7 @@ def resample(
 def _launch(
     x: Spec, out: AnyPlan | Spec, batch: int, depth: Runs, height: Runs, width: Runs, channels: int
 ) -> Program:
+    long_run = _LONG_RUN_UINT16 if UINT16 in (x.dtype, out.dtype) else _LONG_RUN
     tables: dict[str, Table] = {}
     for name, axis in (("depth", depth), ("height", height), ("width", width)):
         first, count, weights = axis.table.T
@@ -62,54 +60,54 @@ def _launch(
         in_dtype=x.dtype,
         out_dtype=out.dtype,
         keeps_width=width.is_identity,
-        long_down=depth.extent.longest * height.extent.longest > _LONG_RUN,
-        long_across=width.extent.longest > _LONG_RUN,
+        zeros_down=x.dtype is FLOAT32 and (depth.has_zero_weights or height.has_zero_weights),
+        zeros_across=x.dtype is FLOAT32 and width.has_zero_weights,
+        long_down=depth.extent.longest * height.extent.longest > long_run,
+        long_across=width.extent.longest > long_run,
     )
 
 
-@binder("cpu", "Resample", "ResampleGrad", "GaussianBlur")
+@binder("cpu", "Resample", "ResampleGrad")
 def _separable(plan: Plan[Resample]) -> Program | None:
     g = plan.geometry
     if all(axis.copies for axis in g.axes):
         return _copy_pixels(plan)
-    return (
-        _blur(plan)
-        or _halve(plan)
-        or resample(plan, g.batch, g.depth.packed(), g.height.packed(), g.width.packed(), g.channels)
+    return _halve(plan) or resample(
+        plan, g.batch, g.depth.packed(), g.height.packed(), g.width.packed(), g.channels
     )
 
 
+@binder("cpu", "GaussianBlur")
 def _blur(plan: Plan[Resample]) -> Program | None:
+    """One kernel takes every shape, so a pixel's bits do not depend on the size of its image."""
     batch, _, height, width, channels = plan.geometry
+    if height.copies and width.copies:
+        return _copy_pixels(plan)
     if not (isinstance(height, Gaussian) and isinstance(width, Gaussian) and plan.dtype in PIXEL_DTYPES):
         return None
-    if _is_short(width.size * channels) or not all(0 < axis.radius < axis.size for axis in (height, width)):
-        return None
+    down, across = (axis.folded_kernel().astype(FLOAT32) for axis in (height, width))
     return launch(
         "blur",
         plan,
         {"images": plan.inputs[0]},
-        {"down": height.kernel().astype(FLOAT32), "across": width.kernel().astype(FLOAT32)},
+        {"down": down, "across": across},
         batch=batch,
         height=height.size,
         width=width.size,
         channels=channels,
         dtype=plan.dtype,
-        radius_y=height.radius,
-        radius_x=width.radius,
+        radius_y=len(down) // 2,
+        radius_x=len(across) // 2,
     )
 
 
 def _halve(plan: Plan[Resample]) -> Program | None:
     batch, depth, height, width, channels = plan.geometry
-    if plan.dtype is not UINT8 or channels > 4 or _is_short(width.size * channels) or depth != UNCHANGED:
+    if plan.dtype is not UINT8 or depth != UNCHANGED:
         return None
     for method in ("area", "antialiased_linear"):
         if all(axis == Stretch.whole(method, 2 * axis.out, axis.out) for axis in (height, width)):
-            sizes = {"out_height": height.out, "out_width": width.out, "channels": channels}
-            return launch(
-                "halve", plan, {"images": plan.inputs[0]}, batch=batch, tent=method != "area", **sizes
-            )
+            return halve(plan, batch, height.out, width.out, channels, tent=method != "area")
     return None
 
 

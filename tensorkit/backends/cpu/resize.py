@@ -7,10 +7,12 @@ import numpy as np
 from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
-from tensorkit.core.plan import Plan
+from tensorkit.core.plan import AnyPlan, Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.geometry.resize import Resize
+
+_MAX_NARROW_CHANNELS = 4  # a pixel of up to this many fits a quad of lanes
 
 
 def _sizes(g: Resize) -> dict[str, int]:
@@ -32,10 +34,21 @@ def _shuffles_bytes() -> bool:
     return instruction_set.isa not in ("scalar", "sse2")
 
 
-def _halves(g: Resize, dtype: DType) -> bool:
-    """Whether the kernel that averages 2x2 blocks applies."""
-    takes = g.channels <= 4 and (dtype is FLOAT32 or (dtype is UINT8 and _shuffles_bytes()))
-    return takes and all(axis == (2 * axis.out, axis.out, "half_pixel") for axis in (g.height, g.width))
+def halve(
+    plan: AnyPlan, batch: int, height: int, width: int, channels: int, tent: bool = False
+) -> Program | None:
+    """Bind the mean of each 2x2 block, or the 4x4 `tent`, for a result of `height` by `width`."""
+    sizes = {"batch": batch, "out_height": height, "out_width": width, "channels": channels}
+    images = plan.inputs[0]
+    if channels > _MAX_NARROW_CHANNELS or images.dtype is not plan.dtype:
+        return None
+    if plan.dtype is UINT8:
+        return launch("halve", plan, {"images": images}, {}, **sizes, tent=tent)
+    return (
+        launch("halve_floats", plan, {"images": images}, {}, **sizes)
+        if plan.dtype is FLOAT32 and not tent
+        else None
+    )
 
 
 def _pixel_tables(g: Resize, dtype: DType) -> dict[str, Array]:
@@ -45,7 +58,7 @@ def _pixel_tables(g: Resize, dtype: DType) -> dict[str, Array]:
 
 def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     """Tables by element, if the taps of every four output elements lie within 16 bytes."""
-    if g.channels > 4 or not _shuffles_bytes():
+    if g.channels > _MAX_NARROW_CHANNELS or not _shuffles_bytes():
         return None
     low, _, weight = g.width.linear()
     taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel() * dtype.itemsize).reshape(
@@ -71,6 +84,9 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
     row_bytes = g.width.size * g.channels * dtype.itemsize
     if dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or row_bytes >= 2**31:
         return None
+    halves = all(axis == (2 * axis.out, axis.out, "half_pixel") for axis in (g.height, g.width))
+    if halves and (program := halve(plan, g.batch, g.height.out, g.width.out, g.channels)):
+        return program
     top, _, down = g.height.linear()
     quads = _quad_tables(g, dtype)
     return launch(
@@ -83,7 +99,6 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
         dtype=dtype,
         out_dtype=plan.dtype,
         shuffled=quads is not None,
-        halved=dtype is plan.dtype and _halves(g, dtype),
     )
 
 

@@ -10,11 +10,14 @@ from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, launch
 from tensorkit.backends.cpu.morphology.flat import flat_morphology
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import FLOAT32, Array
-from tensorkit.core.plan import Plan, spec_of
+from tensorkit.core.plan import Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Branch, Builder, Program, single
-from tensorkit.geometry.window import Window
+from tensorkit.core.steps import Branch, Builder, Program, chain, single
+from tensorkit.geometry.window import UNIT_AXIS, Axis, Window
 
+# The flat kernel works on the padded image, which may be this much larger than the input and the output.
+_MAX_PADDED_RATIO = 16
+_FREE_PIXELS = 4096
 _KEPT_FILTERS = 4
 _BYTES_PER_TAP = 12  # of a bound filter: at worst every other tap is a chord
 
@@ -40,9 +43,9 @@ def _flat_pays(plan: Plan[Window]) -> bool:
     window, (depth, height, width) = plan.geometry, plan.geometry.axes
     if (depth.taps, depth.stride, depth.before, depth.out) != (1, 1, 0, 1) or depth.size != 1:
         return False
-    for axis in (height, width):
-        if (axis.out - 1) * axis.stride + (axis.taps - 1) * axis.dilation > 4 * axis.size + 256:
-            return False
+    pixels = height.size * width.size + height.out * width.out
+    if height.extent * width.extent > _MAX_PADDED_RATIO * pixels + _FREE_PIXELS:
+        return False
     skipped = height.stride * width.stride
     return skipped == 1 or window.taps > 4 * skipped * plan.dtype.itemsize
 
@@ -51,9 +54,26 @@ def _flat_pays(plan: Plan[Window]) -> bool:
 def _max_pool(plan: Plan[Window]) -> Program | None:
     if plan.dtype not in PIXEL_DTYPES:
         return None
-    return (
-        flat_morphology(plan, plan.inputs[0], plan.geometry) if _flat_pays(plan) else _window_max(plan, False)
+    window = plan.geometry.trimmed()
+    passes = None if window.depth.taps == 1 else window.passes()
+    if passes is None:
+        return _max_pass(plan.inputs[0], plan.shape, window)
+    shapes = [plan.inputs[0].shape, *(step.output_5d for step in passes[:-1]), plan.shape]
+    return chain(
+        [_max_pass(spec_of(shapes[i], plan.dtype), shapes[i + 1], step) for i, step in enumerate(passes)]
     )
+
+
+def _max_pass(x: Spec, shape: Shape, window: Window) -> Program:
+    """One launch. A window that moves along depth alone, or not along it at all, is an image's."""
+    batch, depth, height, width, *_ = window
+    if depth.is_identity:
+        window = window._replace(batch=batch * depth.size, depth=UNIT_AXIS)
+    elif height.is_identity and width.is_identity and height.size * width.size:
+        plane = Axis(height.size * width.size, height.size * width.size, 1, 1, 1, 0)
+        window = window._replace(depth=UNIT_AXIS, height=depth, width=plane)
+    plan = Plan(shape, x.dtype, window, inputs=(x,))
+    return flat_morphology(plan, x, window) if _flat_pays(plan) else _window_max(plan, False)
 
 
 @binder("cpu", "MaxPoolWinners", "Dilation2DWinners")
