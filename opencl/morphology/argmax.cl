@@ -16,10 +16,18 @@ INLINE V add_filter(V value, V entry) {
     return entry == (V)-INFINITY ? entry : value + entry;
 }
 
-INLINE void update_max(State *state, V value, int tap) {
-    const Ints is_larger = !(value <= state->best) & (state->best == state->best);
+/* The tap's index, or -1 in the lanes that its filter entry leaves out. */
+INLINE Ints candidate(int tap, V entry) {
+    return entry == (V)-INFINITY ? (Ints)-1 : (Ints)tap;
+}
+
+/* `tap` is -1 where `value` is padding or left out. The first other tap is taken even if it is -inf. */
+INLINE void update_max(State *state, V value, Ints tap) {
+    Ints is_larger = !(value <= state->best) & (state->best == state->best);
+    if (ARGMAX)
+        is_larger |= state->argmax < (Ints)0;
     state->best = is_larger ? value : state->best;
-    state->argmax = is_larger ? (Ints)tap : state->argmax;
+    state->argmax = is_larger ? tap : state->argmax;
 }
 
 INLINE VECTOR(OUT) result_of(State state) {

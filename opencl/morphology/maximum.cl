@@ -7,9 +7,13 @@
 INLINE void visit(State *state, V value, global const EXTRA *filter, const Tap *tap) {
     if (MINIMUM)
         value = -value;
-    if (FILTERED)
-        value = add_filter(value, LOAD_FLOATS(EXTRA, filter + ((index_t)tap->index * tap->channels + tap->channel)));
-    update_max(state, tap->live ? value : (V)-INFINITY, tap->index);
+    Ints index = (Ints)(tap->live ? tap->index : -1);
+    if (FILTERED) {
+        const V entry = LOAD_FLOATS(EXTRA, filter + ((index_t)tap->index * tap->channels + tap->channel));
+        value = add_filter(value, entry);
+        index = candidate(tap->live ? tap->index : -1, entry);
+    }
+    update_max(state, tap->live ? value : (V)-INFINITY, index);
 }
 
 INLINE VECTOR(OUT) finish(State state, int taps) {

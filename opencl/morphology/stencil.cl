@@ -92,7 +92,7 @@ INLINE State tap_by_tap(global const T *x, global const FILTER *filter, const It
             const int tap = i * it->taps.x + j;
             const V value = LOAD_FLOATS(T, x + (it->origin + (row + i) * it->row_step + j * it->step));
             const V entry = LOAD_FLOATS(FILTER, filter + ((index_t)tap * it->channels + it->channel));
-            update_max(&state, add_filter(value, entry), tap);
+            update_max(&state, add_filter(value, entry), candidate(tap, entry));
         }
     }
     return state;
@@ -140,7 +140,10 @@ kernel void stencil(global OUT *restrict out, global const T *restrict x, global
         }
     }
     const index_t target = (image * height + top) * out_pitch + (index_t)column * channels + channel;
-    if (is_valid(states, probe)) {
+    bool found = true; /* the pieces find no argmax among values that are all -inf */
+    UNROLLED for (int r = 0; r < (ARGMAX ? ROWS : 0); r++)
+        found &= states[r].argmax >= 0 || top + r * dilation.y >= height;
+    if (found && is_valid(states, probe)) {
         UNROLLED for (int r = 0; r < ROWS; r++)
             if (top + r * dilation.y < height)
                 STORE(OUT, out + (target + r * dilation.y * out_pitch), result_of(states[r]));

@@ -92,7 +92,7 @@ def test_a_box_that_is_not_finite_leaves_the_other_soft_scores_alone():
 
 
 @pytest.mark.parametrize("taps", [2, 300])
-def test_pixels_of_minus_infinity_tie_like_any_others(host, taps):
+def test_pixels_of_minus_infinity_tie_like_any_others(backend, taps):
     def gradient(f, value):
         return tk.grad(f)(np.full((2, 2 * taps, 2), value, np.float32)).numpy()
 
