@@ -18,23 +18,23 @@ kernel void double_spans(global T *levels, global const T *x, index_t count, ind
         levels[(level - 1) * count + i] = best(below[i], below[step < count - i ? i + step : i], minimum);
 }
 
-/* A chord is its row, its first column and the one after its last, from the pixel. */
+/* A chord is its row, its first column, the one after its last, and its plane, from the pixel. */
 kernel void chords(global T *restrict out, global const T *restrict x, global const T *restrict levels,
                    global const int4 *restrict table, index_t count, Divisor channels, Divisor width,
-                   Divisor height, int chord_count, int minimum, T padding_value) {
+                   Divisor height, Divisor depth, int chord_count, int minimum, T padding_value) {
     const index_t i = get_global_id(0), pixel = value_of(channels), pitch = value_of(width) * pixel;
     if (i >= count)
         return;
     index_t rest = quotient(i, channels);
-    const int column = divmod(&rest, width), row = divmod(&rest, height);
+    const int column = divmod(&rest, width), row = divmod(&rest, height), plane = divmod(&rest, depth);
     T result = padding_value;
     for (int c = 0; c < chord_count; c++) {
         const int4 chord = table[c];
-        const int down = chord.s0, left = chord.s1, right = chord.s2;
+        const int down = chord.s0, left = chord.s1, right = chord.s2, deeper = chord.s3;
         const int first = max(left, -column), end = min(right, (int)value_of(width) - column);
-        if (first < end && row + down >= 0 && row + down < value_of(height)) {
+        if (first < end && (uint)(row + down) < value_of(height) && (uint)(plane + deeper) < value_of(depth)) {
             const int k = 31 - clz(end - first);
-            global const T *spans = level_of(x, levels, count, k) + (i + down * pitch);
+            global const T *spans = level_of(x, levels, count, k) + (i + (deeper * value_of(height) + down) * pitch);
             result = best(result, best(spans[first * pixel], spans[(end - (1 << k)) * pixel], minimum), minimum);
         }
     }

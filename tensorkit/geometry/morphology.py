@@ -41,7 +41,7 @@ class Flat(NamedTuple):
         return ((0, 0), *((axis.before, axis.taps - 1 - axis.before) for axis in self.axes), (0, 0))
 
     def planar_passes(self) -> list[Window]:
-        """A full window as windows on images: one within each plane, and one along the depth if needed."""
+        """The window as windows on images: one within each plane, and one along the depth if it has any."""
         batch, depth, height, width, channels, *_ = self.window
         passes = [Window(batch * depth.size, UNIT_AXIS, height, width, channels, 2, True)]
         if depth.taps > 1:

@@ -191,3 +191,24 @@ GREY = np.zeros((4, 4), np.float32)
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("width", [1, 31, 32, 45])
+def test_int16_runs_in_c(target, width, rng):
+    if target == "opencl":
+        pytest.skip("this is for the C kernels' keys")
+    x = rng.integers(-(2**15), 2**15, (2, 9, width, 1), np.int16)
+    uneven = rng.integers(-(2**15), 2**15, (3, 2, 1), np.int16)
+    filters = [uneven, *(np.full((3, 7, 1), level, np.int16) for level in (0, 20000, -20000, -(2**15)))]
+    for op in (tk.image.dilate, tk.image.erode):
+        for footprint in (3, 5, (7, 9), tk.image.disk(2)):
+            check_kernel(target, lambda op=op, footprint=footprint: op(x, footprint))
+    for pad in ("same", 4):
+        for filter in filters:
+            check_kernel(target, lambda pad=pad, filter=filter: tk.dilation2d(x, filter, 1, pad))
+        for size, stride in ((3, 1), (2, 2), (7, 2)):
+            window = (size, stride, pad)
+            check_kernel(target, lambda window=window: tk.max_pool(x, *window))
+            check_kernel(target, lambda window=window: tk.avg_pool(x, *window), atol=0.01)
+    check_kernel(target, lambda: tk.max_pool3d(x, 3, 1, "same"))
+    check_kernel(target, lambda: tk.dilation2d(x, np.zeros((3, 3, 1), np.float32), 1, "same"))

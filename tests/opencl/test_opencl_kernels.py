@@ -259,6 +259,38 @@ def test_max_pool_and_its_gradient(rng, channels, size, strides):
     check_kernel("opencl", lambda: tk.value_and_grad(pool)(x, dy))
 
 
+@cases(
+    ("dtype", "channels", "size"),
+    ("float32", 1, 5),
+    ("uint8", 3, 3),
+    ("int16", 2, (7, 3)),
+    ("uint16", 5, (1, 9)),
+)
+def test_median_networks(rng, launched, dtype, channels, size):
+    x = spoiled(rng, random_array(rng, (2, 11, 7, channels), dtype) - np.dtype(dtype).type(99), 0.02)
+    check_kernel("opencl", lambda: tk.image.median_filter(x, size), rtol=0, atol=0)
+    assert launched == {"network.medians"}
+
+
+@cases(
+    ("dtype", "channels", "footprint"),
+    ("float32", 1, tk.image.ball(2)),
+    ("uint8", 3, np.random.default_rng(1).random((2, 3, 8)) < 0.5),
+    ("int16", 5, (3, 1, 2)),
+)
+def test_small_footprints_of_volumes(rng, launched, dtype, channels, footprint):
+    x = spoiled(rng, random_array(rng, (2, 5, 6, 7, channels), dtype) - np.dtype(dtype).type(99))
+    check_kernel("opencl", lambda: tk.image.opening3d(x, footprint), rtol=0, atol=0)
+    assert launched == {"small_footprint.extremes"}
+
+
+@pytest.mark.variants
+def test_large_footprints_of_volumes(rng):
+    x = spoiled(rng, random_array(rng, (2, 7, 6, 7, 2)))
+    for footprint in (tk.image.ball(5), (11, 3, 4)):
+        check_kernel("opencl", lambda footprint=footprint: tk.image.erode3d(x, footprint), rtol=0, atol=0)
+
+
 @pytest.mark.variants
 def test_64_bit_offsets(rng, monkeypatch):
     monkeypatch.setattr(launch, "WIDE_BYTES", 0)

@@ -34,6 +34,8 @@ CALLS = {
     "dilation": differentiated(lambda x, f: tk.dilation2d(x, f, 1, "same"), IMAGES, IMAGES[0, :2, :3]),
     "average": differentiated(lambda x: tk.avg_pool(x, 3, 2, "same"), IMAGES),
     "chords": lambda: tk.image.erode(IMAGES, tk.image.disk(3)),
+    "ball": differentiated(lambda x: tk.image.dilate3d(x, tk.image.ball(1)), IMAGES),
+    "median": differentiated(lambda x: tk.image.median_filter(x, (13, 11)), IMAGES[:1, :5, :4]),
     "blur": lambda: tk.image.gaussian_blur(IMAGES, 1.5),
     "elementwise": lambda: [tk.add(MATRIX, MATRIX), tk.mul(MATRIX, MATRIX[0]), tk.mul(MATRIX, MATRIX[:, :1])],
     "conversions": lambda: [

@@ -11,6 +11,7 @@ import tensorkit
 PACKAGE = Path(tensorkit.__file__).parent
 CHECKOUT = Path(__file__).parents[2]
 FAMILIES = {"conv", "elementwise", "gather", "layout", "matmul", "morphology", "pool", "random", "reduce"}
+FAMILIES |= {"median", "regions"}
 FAMILIES |= {"resample", "resize", "warp"}
 
 # What each folder may import besides itself. "faces" stands for the modules at the top of the package.
@@ -117,5 +118,7 @@ def test_a_family_has_one_name_everywhere():
     assert names_in(backends / "numpy") >= FAMILIES
     assert names_in(backends / "cpu") == in_c | {"backend", "boundary", "instruction_set", "windows"}
     assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
-    assert names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES | {"shared"}
+    assert (
+        names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES - {"regions"} | {"shared"}
+    )
     assert {name.removeprefix("test_") for name in names_in(CHECKOUT / "tests" / "kernels")} >= FAMILIES

@@ -4,6 +4,7 @@
  * reversed. Across a row, a maximum over a long run is built from a few shorter ones. Down the
  * rows, a rectangle takes prefix and suffix maxima in blocks (van Herk, Gil and Werman), and any
  * other outline is cut into chords, each of which updates the output row that it belongs to. */
+#include "kernels/shared/keys.h"
 #include "kernels/shared/window.h"
 
 /* `chords` is 0 for a full rectangle. `offset` is added to every result; for float32 it holds the bits. */
@@ -45,10 +46,11 @@ TK_INLINE vi to_key(vi value, vi flip, i64 type) {
     return vi_select(vf_isnan(vf_from_bits(value)), vi_splat(INT32_MAX), vi_xor(order_bits(value), flip));
 }
 
-TK_INLINE vi from_key(vi key, vi flip, vi offset, i64 type) {
+/* An integer key is flipped by `flip`, raised by `offset`, and flipped by `last_flip`. */
+TK_INLINE vi from_key(vi key, vi flip, vi offset, vi last_flip, i64 type) {
     key = vi_xor(key, flip);
     if (type == TK_F32) return vf_bits(vf_add(vf_from_bits(order_bits(key)), vf_from_bits(offset)));
-    return type == TK_U8 ? vi_add_sat_u8(key, offset) : vi_add_sat_u16(key, offset);
+    return type == TK_U8 ? vi_add_sat_u8(key, offset) : vi_xor(vi_add_sat_u16(key, offset), last_flip);
 }
 
 TK_INLINE void stage_row(char *out, const flat_job *job, i64 row, i64 type) {
@@ -56,10 +58,10 @@ TK_INLINE void stage_row(char *out, const flat_job *job, i64 row, i64 type) {
     const i64 pixel = p->channels * tk_itemsize(type), before = tk_min(p->w_before * pixel, job->padded_bytes);
     const i64 bytes = tk_min(p->w_size * pixel, job->padded_bytes - before);
     const char *from = element(job->x, row * p->w_size * p->channels, p->dtype);
-    const vi flip = vi_splat(p->minimum ? -1 : 0);
+    const vi flip = vi_splat((p->minimum ? -1 : 0) ^ sign_bits(p->out_dtype));
     fill_lowest(out, before, type);
     out += before;
-    if (p->dtype != type) {
+    if (type == TK_F32 && p->dtype != TK_F32) {
         load_row((float *)out, from, bytes / 4, p->dtype);
         from = out;
     }
@@ -100,20 +102,21 @@ TK_INLINE void emit(const flat_job *job, i64 image, i64 y, const char *const *ro
     const flat_params *p = job->p;
     if (y % p->h_stride) return;
     const i64 pixel = p->channels * tk_itemsize(type), bytes = job->dense_bytes;
-    const vi flip = vi_splat(p->minimum ? -1 : 0);
-    const vi offset = vi_splat((int32_t)(uint32_t)(p->offset * (type == TK_U8    ? 0x1010101
-                                                                : type == TK_U16 ? 0x10001
-                                                                                 : 1)));
+    /* Lowering a key is raising its complement. */
+    const int32_t lowers = p->offset < 0 ? -1 : 0;
+    const i64 amount = lowers ? -p->offset : p->offset, per_lane = type == TK_U8 ? 0x1010101 : type == TK_U16 ? 0x10001 : 1;
+    const vi flip = vi_splat((p->minimum ? -1 : 0) ^ lowers), last_flip = vi_splat(lowers ^ sign_bits(p->out_dtype));
+    const vi offset = vi_splat((int32_t)(uint32_t)(amount * per_lane));
     char *out = job->out + (image * p->h_out + y / p->h_stride) * p->w_out * pixel,
          *to = p->w_stride == 1 ? out : spare;
     for (i64 i = 0; i < bytes; i += VBYTES) {
         vi key = vi_load(rows[0] + i);
         TK_UNROLL for (int r = 1; r < count; r++) key = key_max(key, vi_load(rows[r] + i), type);
         if (i + VBYTES <= bytes) {
-            vi_store(to + i, from_key(key, flip, offset, type));
+            vi_store(to + i, from_key(key, flip, offset, last_flip, type));
         } else {
             char rest[VBYTES];
-            vi_store(rest, from_key(key, flip, offset, type));
+            vi_store(rest, from_key(key, flip, offset, last_flip, type));
             memcpy(to + i, rest, (size_t)(bytes - i));
         }
     }
@@ -183,7 +186,7 @@ static void flat_rows(const void *context, i64 begin, i64 end, void *scratch) {
                   first = group % phases + j * p->h_dilation;
         items = tk_min(end - item, job->phase_rows - j);
         const i64 count = tk_min(items, tk_ceil_div(job->dense_rows - first, p->h_dilation));
-        if (count > 0) FOR_DTYPE(T, p->out_dtype, slide_down(job, group / phases, first, count, scratch, T));
+        if (count > 0) FOR_KEY(T, p->out_dtype, slide_down(job, group / phases, first, count, scratch, T));
     }
 }
 
@@ -200,11 +203,12 @@ TK_INLINE vi extreme(vi a, vi b, int minimum, i64 type) {
 /* `bytes` is at least a vector, and nothing past it is touched. */
 TK_INLINE void extreme_of(char *out, const char *const *from, int count, i64 bytes, int minimum, i64 type) {
     const char *rows[DIRECT_ROWS];
+    const vi flip = vi_splat(sign_bits(type));
     TK_UNROLL for (int r = 0; r < count; r++) rows[r] = from[r];
     for (i64 i = 0, last = bytes - VBYTES;; i = tk_min(i + VBYTES, last)) {
-        vi best = vi_load(rows[0] + i);
-        TK_UNROLL for (int r = 1; r < count; r++) best = extreme(best, vi_load(rows[r] + i), minimum, type);
-        vi_store(out + i, best);
+        vi best = vi_xor(vi_load(rows[0] + i), flip);
+        TK_UNROLL for (int r = 1; r < count; r++) best = extreme(best, vi_xor(vi_load(rows[r] + i), flip), minimum, type);
+        vi_store(out + i, vi_xor(best, flip));
         if (i == last) return;
     }
 }
@@ -222,8 +226,8 @@ static void small_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const flat_job *job = context;
     const flat_params *p = job->p;
     const i64 pixel = p->channels * tk_itemsize(p->dtype), row_bytes = p->w_size * pixel;
-    const vi padding_value =
-        p->dtype == TK_F32 ? vf_bits(vf_splat(p->minimum ? INFINITY : -INFINITY)) : vi_splat(p->minimum ? -1 : 0);
+    const vi padding_value = p->dtype == TK_F32 ? vf_bits(vf_splat(p->minimum ? INFINITY : -INFINITY))
+                                                : vi_splat((p->minimum ? -1 : 0) ^ sign_bits(p->dtype));
     char *padded = scratch;
     for (i64 item = begin, image = begin / p->h_out, y = begin % p->h_out; item < end; item++, y++) {
         if (y == p->h_out) {

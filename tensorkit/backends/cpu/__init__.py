@@ -5,9 +5,11 @@ from tensorkit.backends.cpu import elementwise as elementwise
 from tensorkit.backends.cpu import gather as gather
 from tensorkit.backends.cpu import layout as layout
 from tensorkit.backends.cpu import matmul as matmul
+from tensorkit.backends.cpu import median as median
 from tensorkit.backends.cpu import morphology as morphology
 from tensorkit.backends.cpu import pool as pool
 from tensorkit.backends.cpu import reduce as reduce
+from tensorkit.backends.cpu import regions as regions
 from tensorkit.backends.cpu import resample as resample
 from tensorkit.backends.cpu import resize as resize
 from tensorkit.backends.cpu import warp as warp

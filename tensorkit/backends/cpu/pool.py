@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, Table, launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, Table, launch
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
@@ -21,7 +21,7 @@ def _rising(runs: Runs) -> Table:
 
 def _bind(plan: Plan[Window], backward: bool) -> Program | None:
     window, source = plan.geometry, plan.inputs[0]
-    if plan.dtype is not FLOAT32 or source.dtype not in ((FLOAT32,) if backward else PIXEL_DTYPES):
+    if plan.dtype is not FLOAT32 or source.dtype not in ((FLOAT32,) if backward else IMAGE_DTYPES):
         return None
     width = window.width
     padded = width.before + (width.out - 1) * width.stride + (width.taps - 1) * width.dilation

@@ -8,6 +8,7 @@ from tensorkit.backends.opencl import elementwise as elementwise
 from tensorkit.backends.opencl import gather as gather
 from tensorkit.backends.opencl import layout as layout
 from tensorkit.backends.opencl import matmul as matmul
+from tensorkit.backends.opencl import median as median
 from tensorkit.backends.opencl import morphology as morphology
 from tensorkit.backends.opencl import pool as pool
 from tensorkit.backends.opencl import random as random

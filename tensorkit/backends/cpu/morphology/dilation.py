@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
 from tensorkit.backends.cpu.morphology.flat import flat_morphology
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import FLOAT32, Array
@@ -52,7 +52,7 @@ def _flat_pays(plan: Plan[Window]) -> bool:
 
 @binder("cpu", "MaxPool", "MaxPool3D")
 def _max_pool(plan: Plan[Window]) -> Program | None:
-    if plan.dtype not in PIXEL_DTYPES:
+    if plan.dtype not in IMAGE_DTYPES:
         return None
     window = plan.geometry.trimmed()
     passes = None if window.depth.taps == 1 else window.passes()
@@ -79,7 +79,7 @@ def _max_pass(x: Spec, shape: Shape, window: Window) -> Program:
 @binder("cpu", "MaxPoolWinners", "Dilation2DWinners", "Dilation3DWinners")
 def _argmax(plan: Plan[Window]) -> Program | None:
     x, *filters = plan.inputs
-    if x.dtype not in PIXEL_DTYPES or any(spec.dtype is not FLOAT32 for spec in filters):
+    if x.dtype not in IMAGE_DTYPES or any(spec.dtype is not FLOAT32 for spec in filters):
         return None
     return _window_max(plan, True)
 
@@ -87,7 +87,7 @@ def _argmax(plan: Plan[Window]) -> Program | None:
 @binder("cpu", "Dilation2D")
 def _dilation(plan: Plan[Window]) -> Program | None:
     window, (x_spec, filter_spec) = plan.geometry, plan.inputs
-    if x_spec.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
+    if x_spec.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES:
         return None
     # An integer offset would lift a window that holds only padding above the lowest value.
     takes_offset = plan.dtype is FLOAT32 or all(axis.valid_taps()[1].all() for axis in window.axes)

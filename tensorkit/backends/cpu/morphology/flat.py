@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
 from tensorkit.backends.cpu.elementwise import cast
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import BOOL, FLOAT32, UINT8, Array
@@ -13,6 +13,8 @@ from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.morphology import Flat, chords_of
 from tensorkit.geometry.window import Window
+
+_FEW_CHORDS = 25  # up to which a box takes one pass, like any footprint
 
 
 def flat_morphology(
@@ -46,13 +48,35 @@ def flat_morphology(
     )
 
 
+def _volumes(out: Spec, x: Spec, flat: Flat) -> Program:
+    chords = flat.chords()
+    rows, start, length = chords[np.lexsort((chords[:, 1], -chords[:, 2]))].T
+    planes, row = np.divmod(rows, flat.window.height.taps)
+    return launch(
+        "volume_morphology",
+        out,
+        {"x": x},
+        {"footprint": {"row": row, "start": start, "length": length}, "planes": planes.astype(np.int64)},
+        **window_fields(flat.window),
+        dtype=out.dtype,
+        minimum=flat.minimum,
+        chords=len(chords),
+    )
+
+
 @binder("cpu", "FlatMorphology")
 def _flat(plan: Plan[Flat]) -> Program | None:
-    flat = plan.geometry
-    if plan.dtype not in (*PIXEL_DTYPES, BOOL) or flat.is_empty or flat.window.rank == 3:
+    flat, window, (x,) = plan.geometry, plan.geometry.window, plan.inputs
+    if plan.dtype not in (*IMAGE_DTYPES, BOOL) or flat.is_empty:
         return None
     out = spec_of(plan.shape, UINT8 if plan.dtype is BOOL else plan.dtype)
-    mask = None if flat.taps is None else flat.mask()
-    program = flat_morphology(out, plan.inputs[0], flat.window, mask, minimum=flat.minimum)
+    if window.depth.taps > 1 and (flat.taps or window.depth.taps * window.height.taps <= _FEW_CHORDS):
+        passes = [_volumes(out, x, flat)]
+    else:
+        mask = None if flat.taps is None else flat.mask().reshape(flat.size[-2:])
+        passes = [
+            flat_morphology(out, out if i else x, step, mask, minimum=flat.minimum)
+            for i, step in enumerate(flat.planar_passes())
+        ]
     # A byte of 255 is no bool: the minimum of no pixel gives one, and so do Pillow's 1-bit images.
-    return chain([program, cast(out, BOOL)]) if plan.dtype is BOOL else program
+    return chain([*passes, cast(out, BOOL)] if plan.dtype is BOOL else passes)

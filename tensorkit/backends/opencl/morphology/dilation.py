@@ -66,7 +66,7 @@ def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
 
 def _any_filter(plan: Plan[Window], argmax: bool = False, gate: Gate = NO_GATE) -> Program:
     window, (x, filter) = plan.geometry, plan.inputs
-    if specialising() and windows.is_compact(window):
+    if specialising() and window.rank == 2 and windows.is_compact(window):
         return _stencil(plan, argmax, gate)
     return windows.walk_maximum(window, x.dtype, filter.dtype, plan.dtype, argmax=argmax, gate=gate)
 
@@ -126,7 +126,7 @@ def _dilation(plan: Plan[Window]) -> Program | None:
     return single(Branch(choose, spec_of(plan.shape, plan.dtype)), 2)
 
 
-@binder("Dilation2DWinners")
+@binder("Dilation2DWinners", "Dilation3DWinners")
 def _argmax(plan: Plan[Window]) -> Program | None:
     x, filter = plan.inputs
     if x.dtype not in PIXEL_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):

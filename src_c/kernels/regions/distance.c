@@ -1,0 +1,267 @@
+/* The exact Euclidean distance transform, one axis after another (Saito and Toriwaki; Meijster et al.).
+ *
+ * A mask is a stack of slices: the rows of an image, or the planes of a volume. Two sweeps through the stack
+ * count the steps to the nearest zero along it. Within a slice, each line of squared distances f then becomes
+ * the least f[j] + (i - j)^2, in units of that line's spacing. Where that j is near, vectors try every one. The
+ * other lines take the lower envelope of the parabolas, so the time is linear either way. */
+#include <stdlib.h>
+
+#include "runtime/parallel.h"
+#include "simd/simd.h"
+
+/* An image's slices have one row. `spacing` is between slices, rows and columns. */
+TK_PARAMS(distance_params, batch, slices, rows, columns, channels);
+TK_BUFFERS(distance_buffers,
+    float *out TK_LENGTH(batch * slices * rows * columns * channels);
+    const uint8_t *mask TK_LENGTH(batch * slices * rows * columns * channels);
+    const double *spacing TK_LENGTH(3););
+
+enum { NEAR = 48, NEAR_STEP = 4, NEAR_VECTORS = 2, NEAR_SPAN = NEAR_VECTORS * VL };
+enum { MOST_BLOCK = 32, LEAST_BLOCK = 4, ENOUGH_BLOCKS = 32 };
+static const double FLOAT_SAFE = 1e10; /* a factor within this of 1 keeps every square in the range of float32 */
+
+typedef struct {
+    const distance_params *p;
+    const distance_buffers *b;
+    i64 size, pitch, longest; /* the elements of a slice, rounded up to vectors, and of its longest line */
+    i64 block, blocks;        /* the slices of a block, and the blocks of a mask */
+    float *above, *below;     /* by block and element: the nearest slice outside the block that has a zero there */
+    int floats_suffice;
+} distance_job;
+
+/* Scratch memory for a line. */
+typedef struct {
+    float *near, *best; /* `near` has NEAR infinities on each side */
+    double *f, *result;
+    int32_t *sites;
+} line;
+
+TK_INLINE vm zeros_at(const uint8_t *mask, i64 count) {
+    uint8_t lanes[VL] = {0};
+    for (i64 i = 0; count < VL && i < count; i++) lanes[i] = mask[i];
+    return vi_eq(vi_load_u8(count < VL ? lanes : mask), vi_splat(0));
+}
+
+TK_INLINE const uint8_t *slice_of(const distance_job *job, i64 block, i64 slice) {
+    return job->b->mask + (block / job->blocks * job->p->slices + slice) * job->size;
+}
+
+/* Leaves each block's own last and first zeros in `above` and `below`. */
+static void find_zeros(const void *context, i64 begin, i64 end, void *scratch) {
+    const distance_job *job = context;
+    const i64 size = job->size;
+    (void)scratch;
+    for (i64 block = begin; block < end; block++) {
+        const i64 top = block % job->blocks * job->block, count = tk_min(job->block, job->p->slices - top);
+        const uint8_t *mask = slice_of(job, block, top);
+        for (i64 i = 0; i < size; i += VL) {
+            vf last = vf_splat(-INFINITY), first = vf_splat(INFINITY), at = vf_splat((float)top);
+            for (i64 s = 0; s < count; s++, at = vf_add(at, vf_splat(1))) {
+                const vm zero = zeros_at(mask + s * size + i, size - i);
+                last = vf_select(zero, at, last);
+                first = vf_select(zero, vf_min(first, at), first);
+            }
+            vf_store(job->above + block * job->pitch + i, last);
+            vf_store(job->below + block * job->pitch + i, first);
+        }
+    }
+}
+
+static void spread_zeros(const void *context, i64 begin, i64 end, void *scratch) {
+    const distance_job *job = context;
+    const i64 vectors = job->pitch / VL;
+    (void)scratch;
+    for (i64 item = begin; item < end; item++) {
+        const i64 start = item / vectors * job->blocks * job->pitch + item % vectors * VL;
+        vf last = vf_splat(-INFINITY), first = vf_splat(INFINITY);
+        for (i64 block = 0; block < job->blocks; block++) {
+            float *above = job->above + start + block * job->pitch;
+            float *below = job->below + start + (job->blocks - 1 - block) * job->pitch;
+            const vf own_last = vf_load(above), own_first = vf_load(below);
+            vf_store(above, last);
+            vf_store(below, first);
+            last = vf_max(last, own_last);
+            first = vf_min(first, own_first);
+        }
+    }
+}
+
+/* From l->near to l->best. Returns 0, and gives up, if some nearest j may be more than NEAR away. */
+static int search_near(const line *l, i64 n) {
+    float *const f = l->near, *const out = l->best;
+    for (i64 i = n; i < n + NEAR + NEAR_SPAN; i += VL) vf_store(f + i, vf_splat(INFINITY));
+    for (i64 i = 0; i < n; i += NEAR_SPAN) {
+        vf best[NEAR_VECTORS];
+        TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) best[v] = vf_load(f + i + v * VL);
+        if (i + NEAR_SPAN > n)
+            TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) best[v] = vf_keep(vm_first(n - i - v * VL), best[v]);
+        vf square = vf_splat(1), rise = vf_splat(3);
+        for (int shift = 1; vm_any(vf_lt(square, vf_max(best[0], best[1]))); shift += NEAR_STEP) {
+            if (shift > NEAR) return 0;
+            TK_UNROLL for (int s = 0; s < NEAR_STEP; s++) {
+                TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) {
+                    const float *at = f + i + v * VL;
+                    best[v] = vf_min(best[v], vf_add(vf_min(vf_load(at - shift - s), vf_load(at + shift + s)), square));
+                }
+                square = vf_add(square, rise);
+                rise = vf_add(rise, vf_splat(2));
+            }
+        }
+        TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) vf_store(out + i + v * VL, best[v]);
+    }
+    return 1;
+}
+
+/* From l->f to l->result. A zero hides all that lies beyond it, so the line is cut at its zeros. */
+static void lower_envelope(const line *l, i64 n) {
+    const double *f = l->f;
+    double *out = l->result;
+    int32_t *sites = l->sites;
+    for (i64 first = 0, end; first < n; first = end) {
+        for (; first < n && f[first] == 0; first++) out[first] = 0;
+        i64 count = 0;
+        if (first) sites[count++] = (int32_t)(first - 1);
+        for (end = first; end < n; end++) {
+            const double next = f[end];
+            if (next == INFINITY) continue;
+            /* The last site goes if the one before it and the new one are lower everywhere. */
+            for (; count > 1; count--) {
+                const i64 last = sites[count - 1], before = sites[count - 2];
+                const double a = (double)(last - before), b = (double)(end - last);
+                if ((next - f[last] + b * b) * a > (f[last] - f[before] - a * a) * b) break;
+            }
+            sites[count++] = (int32_t)end;
+            if (next == 0) break;
+        }
+        for (i64 i = first, k = 0; i < end; i++) {
+#define HEIGHT(k) (f[sites[k]] + (double)((i - sites[k]) * (i - sites[k])))
+            double best = count ? HEIGHT(k) : INFINITY;
+            for (; k + 1 < count && HEIGHT(k + 1) <= best; k++) best = HEIGHT(k + 1);
+            out[i] = best;
+        }
+    }
+}
+
+TK_INLINE void write_roots(float *out, i64 stride, const line *l, i64 n, int is_near, double unit) {
+    if (!is_near) {
+        for (i64 i = 0; i < n; i++) out[i * stride] = (float)(sqrt(l->result[i]) * unit);
+        return;
+    }
+    float *to = stride == 1 ? out : l->best;
+    for (i64 i = 0; i < n; i += VL) {
+        const vf roots = vf_mul(vf_sqrt(vf_load(l->best + i)), vf_splat((float)unit));
+        if (i + VL <= n) vf_store(to + i, roots);
+        else vf_store_n(to + i, roots, n - i);
+    }
+    for (i64 i = 0; stride > 1 && i < n; i++) out[i * stride] = l->best[i];
+}
+
+/* Transforms a line of counted steps, each of which is `step` of the line's own. Returns whether it was near. */
+static int transform_steps(const line *l, const float *steps, i64 stride, i64 n, double step, int floats_suffice) {
+    const double factor = step * step;
+    if (floats_suffice) {
+        i64 i = 0;
+        for (; stride == 1 && i + VL <= n; i += VL)
+            vf_store(l->near + i, vf_mul(vf_mul(vf_load(steps + i), vf_load(steps + i)), vf_splat((float)factor)));
+        for (; i < n; i++) l->near[i] = steps[i * stride] * steps[i * stride] * (float)factor;
+        if (search_near(l, n)) return 1;
+    }
+    for (i64 i = 0; i < n; i++) l->f[i] = (double)steps[i * stride] * steps[i * stride] * factor;
+    lower_envelope(l, n);
+    return 0;
+}
+
+/* Turns a slice's counted steps into distances. */
+static void finish_slice(float *slice, const distance_job *job, const line *l, double *plane) {
+    const i64 rows = job->p->rows, columns = job->p->columns, channels = job->p->channels;
+    const double *spacing = job->b->spacing, factor = spacing[1] / spacing[2] * (spacing[1] / spacing[2]);
+    for (i64 c = 0; c < channels; c++, slice++) {
+        if (rows == 1) {
+            const int is_near = transform_steps(l, slice, channels, columns, spacing[0] / spacing[2], job->floats_suffice);
+            write_roots(slice, channels, l, columns, is_near, spacing[2]);
+            continue;
+        }
+        /* Along the rows first, so that the columns of `plane` are read and written in one go. */
+        for (i64 y = 0; y < rows; y++) {
+            const int is_near = transform_steps(l, slice + y * columns * channels, channels, columns,
+                                                spacing[0] / spacing[2], job->floats_suffice);
+            double *to = plane + y * (columns | 1);
+            for (i64 x = 0; x < columns; x++) to[x] = is_near ? l->best[x] : l->result[x];
+        }
+        const double scale = 1 / factor;
+        for (i64 x = 0; x < columns; x++) {
+            for (i64 y = 0; y < rows; y++) {
+                l->f[y] = plane[y * (columns | 1) + x] * scale;
+                l->near[y] = job->floats_suffice ? (float)l->f[y] : 0;
+            }
+            const int is_near = job->floats_suffice && search_near(l, rows);
+            if (!is_near) lower_envelope(l, rows);
+            write_roots(slice + x * channels, columns * channels, l, rows, is_near, spacing[1]);
+        }
+    }
+}
+
+TK_INLINE i64 line_size(const distance_job *job) { return tk_round_up(job->longest + 2 * (NEAR + NEAR_SPAN), TK_MAX_LANES); }
+
+/* An odd pitch keeps the elements of a column in different sets of the cache. */
+TK_INLINE i64 plane_size(const distance_params *p) { return p->rows > 1 ? p->rows * (p->columns | 1) : 0; }
+
+static void distance_blocks(const void *context, i64 begin, i64 end, void *scratch) {
+    const distance_job *job = context;
+    const i64 size = job->size, n = line_size(job), whole = size / VL * VL;
+    float *floats = scratch;
+    double *doubles = (double *)(floats + 3 * n);
+    const line l = {floats + NEAR, floats + n, doubles, doubles + n, (int32_t *)(floats + 2 * n)};
+    for (i64 i = 0; i < NEAR; i++) floats[i] = INFINITY;
+    for (i64 block = begin; block < end; block++) {
+        const i64 top = block % job->blocks * job->block, bottom = tk_min(top + job->block, job->p->slices);
+        float *above = job->above + block * job->pitch, *below = job->below + block * job->pitch;
+        float *out = job->b->out + block / job->blocks * job->p->slices * size;
+        for (i64 s = bottom - 1; s >= top; s--) {
+            const uint8_t *mask = slice_of(job, block, s);
+            const vf at = vf_splat((float)s);
+            float *steps = out + s * size;
+            for (i64 i = 0; i < size; i += VL) {
+                const vf zero = vf_select(zeros_at(mask + i, size - i), at, vf_load(below + i));
+                vf_store(below + i, zero);
+                if (i < whole) vf_store(steps + i, vf_sub(zero, at));
+                else vf_store_n(steps + i, vf_sub(zero, at), size - i);
+            }
+        }
+        for (i64 s = top; s < bottom; s++) {
+            const vf at = vf_splat((float)s);
+            float *steps = out + s * size;
+            for (i64 i = 0; i < size; i += VL) {
+                const vf down = i < whole ? vf_load(steps + i) : vf_load_n(steps + i, size - i);
+                const vf zero = vf_select(vf_eq(down, vf_zero()), at, vf_load(above + i));
+                vf_store(above + i, zero);
+                if (i < whole) vf_store(steps + i, vf_min(down, vf_sub(at, zero)));
+                else vf_store_n(steps + i, vf_min(down, vf_sub(at, zero)), size - i);
+            }
+            finish_slice(steps, job, &l, doubles + 2 * n);
+        }
+    }
+}
+
+TK_INLINE int is_moderate(double ratio) { return ratio * ratio < FLOAT_SAFE && ratio * ratio > 1 / FLOAT_SAFE; }
+
+static int distance_transform(const void *params, const void *buffers) {
+    const distance_params *p = params;
+    distance_job job = {.p = p, .b = buffers, .size = p->rows * p->columns * p->channels, .longest = tk_max(p->rows, p->columns)};
+    const double *spacing = job.b->spacing;
+    job.floats_suffice = is_moderate(spacing[0] / spacing[2]) && is_moderate(spacing[1] / spacing[2]);
+    job.pitch = tk_round_up(job.size, VL);
+    job.block = tk_min(tk_max(p->batch * p->slices / ENOUGH_BLOCKS, LEAST_BLOCK), MOST_BLOCK);
+    job.blocks = tk_ceil_div(p->slices, job.block);
+    const i64 blocks = p->batch * job.blocks, grain = tk_grain(job.block * job.size);
+    const i64 scratch = line_size(&job) * 3 * (i64)sizeof(float) + (2 * line_size(&job) + plane_size(p)) * (i64)sizeof(double);
+    if (!(job.above = malloc((size_t)(2 * blocks * job.pitch) * sizeof(float)))) return TK_NO_MEMORY;
+    job.below = job.above + blocks * job.pitch;
+    int status = tk_parallel_for(blocks, 4 * grain, 0, find_zeros, &job);
+    if (!status) status = tk_parallel_for(p->batch * job.pitch / VL, tk_grain(job.blocks * VL), 0, spread_zeros, &job);
+    if (!status) status = tk_parallel_for(blocks, grain, scratch, distance_blocks, &job);
+    free(job.above);
+    return status;
+}
+
+TK_EXPORT(regions_distance, TK_KERNEL(distance_transform, distance_params, distance_buffers));
