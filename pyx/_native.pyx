@@ -8,4 +8,5 @@ cnp.import_array()
 
 include "memory.pxi"
 include "launch.pxi"
+include "lookup.pxi"
 include "threads.pxi"

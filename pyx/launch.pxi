@@ -29,6 +29,8 @@ cdef extern from "runtime/dispatch.h":
 cdef enum:
     MAX_PARAMS = 64
     MAX_BUFFERS = 32
+    # A kernel whose buffers are this small ends sooner than the GIL can be handed over and taken back.
+    TINY_BYTES = 2048
 
 
 cdef const tk_kernel *find_kernel(str name, str isa) except NULL:
@@ -54,6 +56,7 @@ cdef class Launch:
     cdef int input_positions[MAX_BUFFERS]
     cdef tuple input_layouts
     cdef Layout output_layout
+    cdef bint is_tiny
     cdef readonly str name
     cdef readonly object output
     cdef readonly tuple tables
@@ -71,6 +74,7 @@ cdef class Launch:
             self.buffers[at] = cnp.PyArray_DATA(table)
         self.input_layouts = tuple([Layout(spec.shape, spec.dtype, spec.nbytes) for spec in inputs.values()])
         self.output_layout = Layout(output.shape, output.dtype, output.nbytes)
+        self.is_tiny = sum([spec.nbytes for spec in (output, *inputs.values())]) <= TINY_BYTES
         self.name, self.output, self.tables = name, output, tuple(tables.values())
 
     def __call__(self, *inputs):
@@ -94,8 +98,11 @@ cdef class Launch:
         buffers[0] = out
         for i in range(len(inputs)):
             buffers[self.input_positions[i]] = (<Layout>self.input_layouts[i]).data_of(inputs[i])
-        with nogil:
+        if self.is_tiny:
             status = self.kernel.run(self.params, buffers)
+        else:
+            with nogil:
+                status = self.kernel.run(self.params, buffers)
         if status:
             raise MemoryError("there is no memory left for the kernel's scratch rows")
         return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class Profile:
         self.transfers.append(TransferRecord(direction, nbytes))
 
     @staticmethod
-    def _time(call: Call, buffers: list[Any], profiles: tuple[Profile, ...]) -> Any:
+    def _time(call: Call, buffers: Sequence[Any], profiles: tuple[Profile, ...]) -> Any:
         assert call.backend is not None
         call.backend.synchronize()
         start = time.perf_counter()

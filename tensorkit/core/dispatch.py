@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,18 @@ from tensorkit.core.dtypes import FLOAT64, INT32, INT64, as_dtype
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
+from tensorkit.system.extension import native
 
 _PLAIN = frozenset([int, bool, str, type(None)])
 _ARRAYS = (Tensor, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
-_ndarray, _new = np.ndarray, object.__new__
+_ndarray = np.ndarray
+_new: Callable[[type[Tensor]], Tensor] = native.new_instance if native else object.__new__
 _calls, _tapes = registry.calls, context.tapes
 _state = context.current.get
+# Without the extension, every call takes the longer way to the cache, through `_resolve`.
+_find_call: Callable[..., Any] = native.find_call if native else lambda *_: None
 
 
 def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None) -> Tensor:
@@ -44,33 +48,16 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
     [11.0, 22.0]
     """
     state = _state()
-    key: list[Any] = [name, state.backend or context.default_backend]
-    buffers = []
-    call: Call | None
-    try:
-        for label, x in inputs.items():
-            if type(x) is _ndarray and name in registry.kernels:
-                x = as_tensor(
-                    x, registry.kernels[name].op, x.dtype.char == "d" and _in_float64(inputs, attrs)
-                )
-                inputs = {**inputs, label: x}
-            key += (label, x._spec)
-            buffers.append(x._data)
-        if attrs:
-            key += attrs.items()
-        call = _calls.get(tuple(key))
-        if attrs and call:
-            for label, value in call.ambiguous:
-                if attrs[label] is not value and exact(attrs[label]) != exact(value):
-                    call = None
-    except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
-        call = None
-    if call is None:
+    found = _find_call(_calls, name, state.backend or context.default_backend, inputs, attrs)
+    if found is None and (borrowed := _with_arrays_borrowed(name, inputs, attrs)):
+        return run_kernel(name, borrowed, attrs)
+    if found is None:
         inputs, attrs = _normalise(name, inputs, attrs)
         if name in registry.compositions:
             return _compose(name, inputs, attrs)
-        call = _resolve(name, inputs, attrs)
-        buffers = [x._data for x in inputs.values()]
+        found = _resolve(name, inputs, attrs), [x._data for x in inputs.values()]
+    call: Call
+    call, buffers = found
 
     try:
         if call.backend is None:
@@ -86,11 +73,26 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
             call, profiles = instead, state.profiles
             data = profiles[-1]._time(call, buffers, profiles) if profiles else call.run(*buffers)
     out = _new(Tensor)  # without __init__, whose frame shows on small tensors
-    out._data, out._spec, out._id = data, call.output, 0
+    out._data = data
+    out._spec = call.output
+    out._id = 0
     if _tapes:
         for tape in _tapes.copy():
             tape.record(call, inputs, buffers, attrs, out)
     return out
+
+
+def _with_arrays_borrowed(name: Any, inputs: Any, attrs: Any) -> dict[str, Any] | None:
+    """The inputs with tensors for their NumPy arrays, or None if there are none."""
+    if type(inputs) is not dict or type(name) is not str or not (attrs is None or type(attrs) is dict):
+        return None
+    tensors = None
+    for label, x in inputs.items():
+        if type(x) is _ndarray and name in registry.kernels:
+            tensors = tensors or inputs.copy()
+            keep_float64 = x.dtype.char == "d" and _in_float64(inputs, attrs)
+            tensors[label] = as_tensor(x, registry.kernels[name].op, keep_float64)
+    return tensors
 
 
 def freeze(value: Any) -> Any:

@@ -11,7 +11,9 @@ plans memory can join programs with `Builder.add`, and give `Program.execute` a 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -20,6 +22,8 @@ from tensorkit.core.plan import Spec
 
 Run: TypeAlias = Callable[..., Any]  # input buffers in, the output buffer out
 Slot: TypeAlias = int  # a buffer of a program. Its inputs come first
+# Each step's launch or check, a way to pick its inputs, its output, and the temporaries that it reads last.
+_Schedule: TypeAlias = list[tuple[Any, Callable[[Any], Sequence[Any]], Slot | None, list[Slot]]]
 
 
 class Launch(Protocol):
@@ -53,7 +57,7 @@ class Check(NamedTuple):
 class Program:
     """Steps in order. `constants` were filled when the plan was bound, and the steps fill `written`."""
 
-    __slots__ = ("_last_reads", "arity", "constants", "result", "steps", "written")
+    __slots__ = ("_run", "_schedule", "arity", "constants", "result", "steps", "written")
 
     def __init__(
         self,
@@ -69,14 +73,22 @@ class Program:
         self.written = written
         self.result = result
         last_reader = {slot: index for index, step in enumerate(steps) for slot in step.inputs}
-        self._last_reads = [
-            [
-                slot
-                for slot in set(step.inputs)
-                if last_reader[slot] == index and slot in written and slot != result
-            ]
+        freed = [slot for slot in last_reader if slot in written and slot != result]
+        self._schedule: _Schedule = [
+            (
+                step[0],
+                _picker(step.inputs),
+                step.output if isinstance(step, Step) else None,
+                [slot for slot in freed if last_reader[slot] == index],
+            )
             for index, step in enumerate(steps)
         ]
+        # These do not refer to the program, so reference counting frees its tables.
+        self._run: Run = partial(_run_eagerly, self._schedule, constants, result)
+        if len(steps) == 1 and isinstance(only := steps[0], Step) and not constants:
+            run = only.launch.function if isinstance(only.launch, Function) else only.launch
+            pick = _picker(only.inputs)
+            self._run = run if only.inputs == tuple(range(arity)) else lambda *inputs: run(*pick(inputs))
 
     @property
     def output(self) -> Spec:
@@ -88,25 +100,38 @@ class Program:
 
     def runner(self) -> Run:
         """The quickest way to call this program. For a single launch it is that launch."""
-        first = self.steps[0]
-        if len(self.steps) == 1 and isinstance(first, Step) and first.inputs == tuple(range(self.arity)):
-            return first.launch.function if isinstance(first.launch, Function) else first.launch
-        return lambda *inputs: self.execute(dict(enumerate(inputs)))
+        return self._run
 
     def execute(self, buffers: dict[Slot, Any]) -> Any:
         """Run on the inputs in `buffers`. It may also hold written slots; the rest are allocated."""
-        buffers.update(self.constants)
-        for step, finished in zip(self.steps, self._last_reads, strict=True):
-            inputs = [buffers[slot] for slot in step.inputs]
-            if isinstance(step, Check):
-                step.function(*inputs)
-            elif step.output in buffers:
-                step.launch.into(buffers[step.output], *inputs)
-            else:
-                buffers[step.output] = step.launch(*inputs)
-            for slot in finished:  # so that the next step can reuse a temporary's memory
-                del buffers[slot]
-        return buffers[self.result]
+        return _execute(self._schedule, buffers | self.constants, self.result)
+
+
+def _picker(slots: tuple[Slot, ...]) -> Callable[[Any], Sequence[Any]]:
+    """A quick way to take those slots' buffers, as a sequence also if there is only one."""
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return (lambda buffers: (buffers[slots[0]],)) if slots else lambda buffers: ()
+
+
+def _run_eagerly(schedule: _Schedule, constants: dict[Slot, Any], result: Slot, *inputs: Any) -> Any:
+    buffers = constants.copy()
+    for slot, buffer in enumerate(inputs):
+        buffers[slot] = buffer
+    return _execute(schedule, buffers, result)
+
+
+def _execute(schedule: _Schedule, buffers: dict[Slot, Any], result: Slot) -> Any:
+    for launch, pick, output, freed in schedule:
+        if output is None:
+            launch(*pick(buffers))
+        elif output in buffers:
+            launch.into(buffers[output], *pick(buffers))
+        else:
+            buffers[output] = launch(*pick(buffers))
+        for slot in freed:  # so that the next step can reuse a temporary's memory
+            del buffers[slot]
+    return buffers[result]
 
 
 class Builder:
@@ -173,7 +198,7 @@ class Branch(NamedTuple):
     nbytes: int = 0  # the most that `choose` may come to keep, for the call cache to count
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.choose(*inputs).runner()(*inputs)
+        return self.choose(*inputs)._run(*inputs)
 
     def into(self, out: Any, /, *inputs: Any) -> None:
         program = self.choose(*inputs)

@@ -115,6 +115,8 @@ def _checked(page: Any) -> Any:
         if not all(isinstance(n, Integral) and int(n) >= 0 for n in values):
             raise ValueError(f"its {name} tag does not hold whole numbers")
         setattr(page, name, tuple(map(int, values)))
+    if not isinstance(page.jpegtables, bytes | None):
+        raise ValueError("its JPEG tables are not bytes")
     return page
 
 

@@ -19,6 +19,7 @@ from tensorkit.ops.shape import reshape
 # TensorFlow's (0.2989, 0.587, 0.114), scaled to add up to 1. With 16 bits each, float32 sums the products
 # with 8-bit values exactly, so a grey pixel keeps its value.
 _LUMA = np.array([19591, 38473, 7472]) / 2**16
+_MOST_LIFTED = 1 / 4
 
 
 def _with_channels(image: TensorLike, channels: int) -> Tensor:
@@ -82,6 +83,7 @@ def threshold(
     """Binarise grey or RGB images at a fixed level or at Otsu's.
 
     Otsu's level is exact for any dtype and range, since it is chosen among the image's own finite values.
+    8-bit RGB keeps TensorFlow.js's level, a whole number.
     An image of one value lies above it. NaN gives 0, inverted or not.
 
     Args:
@@ -109,11 +111,34 @@ def threshold(
     if checks.choice(method, "method", ("binary", "otsu")) == "otsu":
         batch = grey.shape[:-3]
         planes = grey.numpy().reshape(math.prod(batch), math.prod(grey.shape[-3:]))
-        least = wrap(np.array([_otsu(plane) for plane in planes], grey.dtype).reshape(*batch, 1, 1, 1))
+        find = _otsu_of_luma if image.shape[-1] == 3 and _is_8_bit(image.numpy()) else _otsu
+        least = wrap(np.array([find(plane) for plane in planes], grey.dtype).reshape(*batch, 1, 1, 1))
         chosen = grey < least if inverted else grey >= least
     else:
         chosen = grey <= level if inverted else grey > level
     return converted(chosen, INT32) * 255
+
+
+def _is_8_bit(values: Array) -> bool:
+    return values.dtype == np.uint8 or bool(
+        ((values >= 0) & (values <= 255) & (values == np.rint(values))).all()
+    )
+
+
+def _otsu_of_luma(luma: Array) -> Any:
+    """`_otsu` as in TensorFlow.js: the level is the dark class's top, rounded, and the luma is not rounded.
+
+    That lifts the dark pixels which round down to the level. Where they are a flat colour and so much of the
+    class, the split between the classes stands.
+    """
+    rounded = np.rint(luma).astype(np.uint8)
+    is_dark = rounded < _otsu(rounded)
+    if not is_dark.any():
+        return _otsu(luma)
+    level = luma.dtype.type(rounded[is_dark].max())
+    if np.mean(luma[is_dark] > level) > _MOST_LIFTED:
+        return luma[~is_dark].min()
+    return np.nextafter(level, luma.dtype.type(np.inf))
 
 
 def _otsu(values: Array) -> Any:

@@ -102,7 +102,9 @@ def _flat_indices(picks: list[Array], sizes: list[int]) -> Array:
         raise IndexError(f"indices of shapes {[pick.shape for pick in picks]} do not broadcast") from None
     limits.check_output(spec_of(shape, INT64))
     flat = np.zeros(shape, INT64)
-    for pick, size in zip(picks if flat.size else (), sizes, strict=False):
+    for pick, size in zip(picks, sizes, strict=True):
+        if pick.ndim and not flat.size:  # NumPy checks a lone integer even where nothing is picked
+            continue
         for end in (int(pick.min()), int(pick.max())):
             if not -size <= end < size:
                 raise IndexError(f"index {end} is out of range for an axis of size {size}")

@@ -29,10 +29,11 @@ def resample(x=FLOAT32, **changes):
     tables = {f"{axis}_runs": RUNS for axis in ("depth", "height", "width")}
     tables |= {f"{axis}_weights": np.float32([w]) for axis, w in (("depth", 2), ("height", 3), ("width", 5))}
     sizes = ["batch", "depth", "height", "width", "channels", "out_depth", "out_height", "out_width"]
-    params = dict.fromkeys(sizes, 1) | dict.fromkeys(["keeps_width", "long_down", "long_across"], False)
+    params = dict.fromkeys(boundary._signature("resample")[0], 0) | dict.fromkeys(sizes, 1)
+    params |= {"in_dtype": FLOAT32, "out_dtype": FLOAT32}
     one = spec_of((1,), FLOAT32)
     inputs = {"x": spec_of((1,), x)}
-    return launch("resample", one, inputs, tables | changes, in_dtype=FLOAT32, out_dtype=FLOAT32, **params)
+    return launch("resample", one, inputs, tables | changes, **params)
 
 
 def test_names_decide_and_not_order():

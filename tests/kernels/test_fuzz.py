@@ -62,7 +62,11 @@ def test_odd_values_excuse_no_other_error(name, inputs, values, got, want):
 
 def test_the_fuzzer_notices_a_wrong_kernel(fuzzer, monkeypatch):
     key = "ResizeNearestNeighbor", "cpu"
-    monkeypatch.setitem(registry.binders, key, lambda plan: lambda _: np.zeros(plan.shape, plan.dtype))
+
+    def bind(plan):
+        return registry.python_program(key[0], plan, lambda _: np.zeros(plan.shape, plan.dtype))
+
+    monkeypatch.setitem(registry.binders, key, bind)
     case = Case(key[0], {"images": np.ones((1, 2, 2, 1), "float32")}, {"size": (3, 3)}, "mild")
     with pytest.raises(AssertionError, match="differs from NumPy in 9 of 9"):
         fuzzer.check(case, ["cpu"])

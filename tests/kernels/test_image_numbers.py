@@ -228,3 +228,12 @@ def test_otsu_parts_the_same_pixels_at_any_depth(rng, dtype, scale, offset):
 def test_otsu_leaves_out_what_is_not_finite():
     pixels = np.float32([0.1, 0.2, 0.8, 0.9, NAN, INF, -INF]).reshape(1, -1, 1)
     assert image.threshold(pixels, "otsu").flatten().tolist() == [0, 0, 255, 255, 0, 255, 0]
+
+
+def test_otsu_of_8_bit_colours_parts_two_flat_ones_and_otherwise_keeps_a_whole_level():
+    ink, paper = [10, 20, 30], [240, 230, 220]  # the ink's luma is 18.15
+    assert tk.image.threshold(np.uint8([[ink, ink, paper]]), "otsu").flatten().tolist() == [0, 0, 255]
+    greys = [[level] * 3 for level in (2, 6, 10, 14)]
+    assert (
+        tk.image.threshold(np.uint8([[*greys, ink, paper]]), "otsu").flatten().tolist() == [0] * 4 + [255] * 2
+    )

@@ -122,7 +122,8 @@ def test_huge_windows_take_memory_in_proportion_to_the_image(backend):
             (square, lambda x: tk.dilation2d(x, square, 256, "valid")),
             (square, lambda x: tk.image.resize(x, (1, 1), "bicubic")),
             (column, lambda x: tk.max_pool(x, (65536, 1), 1, "valid")),
-            (column, lambda x: tk.max_pool(x, (2**30, 1), (2**29, 1), [[0, 0], [2**30, 2**30], [0, 0], [0, 0]])),
+            (column, lambda x: tk.max_pool(x, (2**30, 1), (2**29, 1),
+                                           [[0, 0], [2**30, 2**30], [0, 0], [0, 0]])),
         ]:
             tk.grad(f)(x)
         assert peak() - before < 24, peak() - before

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy import s_
 from numpy.testing import assert_array_equal
@@ -74,6 +74,7 @@ entries = st.one_of(
 
 
 @settings(max_examples=300)
+@example((3,), (False, 3))
 @given(st.sampled_from([(), (3,), (2, 3), (3, 2, 3, 2)]), st.lists(entries, max_size=4).map(tuple))
 def test_any_key_gives_numpys_result_or_error(shape, key):
     a = np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape)

@@ -99,11 +99,16 @@ static void materialize(char *out, const map_job *job, i64 k, const char *source
 static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     const map_job *job = context;
     const map_params *p = job->p;
-    const i64 last = p->rank - 1, length = job->b.shape[last], per_line = tk_ceil_div(length, p->rows);
+    const i64 last = p->rank - 1, length = job->b.shape[last];
     tile_buffer buffers[OPERANDS];
     const char *held[OPERANDS] = {0}, *in[OPERANDS] = {0};
     i64 held_rows[OPERANDS] = {0}, starts[OPERANDS] = {0}, index[64];
-    i64 line = begin / per_line, row = begin % per_line * p->rows;
+    i64 line = 0, row = 0;
+    if (begin) { /* on a tiny tensor, divisions show */
+        const i64 per_line = tk_ceil_div(length, p->rows);
+        line = begin / per_line;
+        row = begin % per_line * p->rows;
+    }
     (void)scratch;
     for (i64 axis = last - 1, rest = line; axis >= 0; rest /= job->b.shape[axis--]) {
         index[axis] = rest % job->b.shape[axis];

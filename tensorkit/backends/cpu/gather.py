@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorkit.backends.cpu.boundary import launch
 from tensorkit.core.dtypes import FLOAT32, INT16
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Builder, Program
 from tensorkit.geometry.axes import Lookup
+
+_lowest, _highest = np.minimum.reduce, np.maximum.reduce  # the arrays' own methods go through Python
 
 
 def _lookup(kernel: str, plan: Plan[Lookup]) -> Program | None:
@@ -24,7 +28,7 @@ def _lookup(kernel: str, plan: Plan[Lookup]) -> Program | None:
         **sizes,
     )
     build = Builder(2)
-    build.check(lambda picks: g.check(int(picks.min()), int(picks.max())), build.inputs[1])
+    build.check(lambda picks: g.check(int(_lowest(picks, None)), int(_highest(picks, None))), build.inputs[1])
     return build.program(build.add(rows, *build.inputs))
 
 

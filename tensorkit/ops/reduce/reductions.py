@@ -94,14 +94,16 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def checked_product(
-    product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor], x: Tensor
+    product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor], x: Tensor, one_kernel: bool = True
 ) -> Tensor:
     """`product(x)`, done again in float64 if a partial product left float32's range and spoiled it.
 
     `total` adds the same elements that `product` multiplies. Their logarithms cannot overflow, and so give
-    the size to expect.
+    the size to expect. A device's kernels carry the exponent apart, so there `one_kernel` needs no check.
     """
     y = product(x)
+    if one_kernel and y.device != HOST:
+        return y
     if y.dtype is not FLOAT32 or not x.size or (x.device == HOST and _stays_in_range(x.numpy(), y.size)):
         return y
     expected, size = exp(total(log(abs(stop_gradient(x))))), abs(stop_gradient(y))

@@ -124,6 +124,7 @@ def _prod_gradient(dy: Tensor, call: Saved) -> Tensor:
         lambda x: mul(_cumprod(x, 1, True, False), _cumprod(x, 1, True, True)),
         lambda x: add(cumsum(x, 1, True), cumsum(x, 1, True, True)),
         rows,
+        one_kernel=False,
     )
     others = reshape(others, moved.shape)
     return mul_no_nan(kept(dy, call), transpose(others, tuple(order.index(axis) for axis in range(rank))))

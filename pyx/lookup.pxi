@@ -1,0 +1,66 @@
+# What core/dispatch.py does for every call, and what in Python would be a third of a tiny op's time.
+
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.type cimport PyType_GenericAlloc
+from libc.math cimport signbit
+
+
+cdef inline void put(tuple items, Py_ssize_t at, value) noexcept:
+    Py_INCREF(value)
+    PyTuple_SET_ITEM(items, at, value)
+
+
+cdef bint surely_same(a, b) except -1:
+    """For attrs that are known to be equal."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if type(a) is float:
+        return (signbit(<double>a) != 0) == (signbit(<double>b) != 0)
+    return type(a) is int or type(a) is str
+
+
+@cython.binding(False)
+def find_call(dict calls, name, backend, inputs, attrs, /):
+    """The cached call and its inputs' buffers. None if there is none, or an input is no tensor."""
+    if type(inputs) is not dict or not (attrs is None or type(attrs) is dict):
+        return None
+    cdef dict tensors = inputs, options = attrs
+    cdef Py_ssize_t count = len(tensors), attr_count = 0 if options is None else len(options), i = 0
+    cdef tuple key = PyTuple_New(2 + 2 * count + attr_count), buffers = PyTuple_New(count)
+    put(key, 0, name)
+    put(key, 1, backend)
+    try:
+        for label, x in tensors.items():
+            # An array is common, and quicker to see than through an exception.
+            if type(x) is cnp.ndarray or i == count:
+                return None
+            put(key, 2 + 2 * i, label)
+            put(key, 3 + 2 * i, x._spec)
+            put(buffers, i, x._data)
+            i += 1
+        if i != count or (attr_count and len(options) != attr_count):  # another thread has changed them
+            return None
+        if attr_count:
+            i = 2 + 2 * count
+            for label, value in options.items():
+                put(key, i, (label, value))
+                i += 1
+        call = calls.get(key)
+    except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
+        return None
+    if call is None:
+        return None
+    if attr_count:
+        for label, value in call.ambiguous:
+            if not surely_same(options[label], value):
+                return None
+    return call, buffers
+
+
+@cython.binding(False)
+def new_instance(type cls not None, /):
+    """`object.__new__`, for a class that is written in Python."""
+    return PyType_GenericAlloc(cls, 0)
