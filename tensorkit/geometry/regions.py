@@ -15,6 +15,15 @@ class Masks(NamedTuple):
     channels: int
 
 
+class Slices(NamedTuple):
+    """Masks as stacks of rows or planes, each of `size` pixels."""
+
+    batch: int
+    slices: int
+    size: int
+    channels: int
+
+
 class Labelling(NamedTuple):
     masks: Masks
     connectivity: int  # along how many axes a neighbour may be one step off

@@ -9,15 +9,13 @@ from typing import Any
 from tensorkit.core import checks
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
-from tensorkit.geometry.regions import Distances, Labelling, Masks
+from tensorkit.geometry.regions import Distances, Labelling, Masks, Slices
 from tensorkit.ops.arguments import split_axes
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.layout.fill import zeros
-from tensorkit.ops.reduce import reductions
 
 MAX_LABELLED_PIXELS = 2**32 - 2  # of one mask: every other pixel may need a label, which is an int32
 MAX_DISTANCE_SIDE = 2**24  # float32 counts this far
@@ -117,16 +115,13 @@ def _bytes(mask: TensorLike) -> Tensor:
 
 def _label(mask: TensorLike, rank: int, connectivity: int) -> tuple[Tensor, Tensor]:
     labels = run_kernel("Label", {"mask": _bytes(mask)}, {"rank": rank, "connectivity": connectivity})
-    batch, _, channels = split_axes(labels._spec, rank, "mask")
-    if labels.size == 0:
-        return labels, zeros(batch + channels, INT32)
-    return labels, reductions.max(labels, tuple(range(len(batch), len(batch) + rank)))
+    return labels, run_kernel("LabelCount", {"labels": labels}, {"rank": rank})
 
 
-def _masks(mask: Spec, rank: int) -> Masks:
+def _masks(mask: Spec, rank: int, *dtypes: DType) -> Masks:
     batch, sides, channels = split_axes(mask, rank, "mask")
-    if mask.dtype not in (BOOL, UINT8):
-        raise TypeError(f"mask must be bool or uint8, got {mask.dtype}")
+    if mask.dtype not in dtypes:
+        raise TypeError(f"mask must be {' or '.join(map(str, dtypes))}, got {mask.dtype}")
     depth, height, width = (1, *sides)[-3:]
     return Masks(math.prod(batch), depth, height, width, math.prod(channels))
 
@@ -134,7 +129,7 @@ def _masks(mask: Spec, rank: int) -> Masks:
 @plan("Label", "label", "mask")
 def _plan_labels(mask: Spec, rank: Any, connectivity: Any) -> Plan[Labelling]:
     rank = checks.integer(rank, "rank", 2, 3)
-    masks = _masks(mask, rank)
+    masks = _masks(mask, rank, BOOL, UINT8)
     pixels = masks.depth * masks.height * masks.width
     checks.integer(pixels, "the number of pixels in one mask", most=MAX_LABELLED_PIXELS)
     if connectivity not in range(1, rank + 1):
@@ -143,10 +138,19 @@ def _plan_labels(mask: Spec, rank: Any, connectivity: Any) -> Plan[Labelling]:
     return Plan(mask.shape, INT32, Labelling(masks, int(connectivity)), 8 * mask.size)
 
 
+@plan("LabelCount", "label", "labels")
+def _plan_count(labels: Spec, rank: Any) -> Plan[Slices]:
+    """The highest label of each result of `Label`, which the last few rows or planes usually show."""
+    rank = checks.integer(rank, "rank", 2, 3)
+    masks = _masks(labels, rank, INT32)
+    batch, sides, channels = split_axes(labels, rank, "mask")
+    return Plan(batch + channels, INT32, Slices(masks.batch, sides[0], math.prod(sides[1:]), masks.channels))
+
+
 @plan("DistanceTransform", "distance_transform", "mask")
 def _plan_distances(mask: Spec, rank: Any, spacing: Any = None) -> Plan[Distances]:
     rank = checks.integer(rank, "rank", 2, 3)
-    masks = _masks(mask, rank)
+    masks = _masks(mask, rank, BOOL, UINT8)
     checks.integers(masks[1:4], "each side of mask", most=MAX_DISTANCE_SIDE)
     given = spacing if isinstance(spacing, tuple) else (1 if spacing is None else spacing,) * rank
     if len(given) != rank:

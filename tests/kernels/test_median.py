@@ -1,5 +1,8 @@
 """The median filter against SciPy, by sorting networks and by histograms."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,6 +13,7 @@ import tensorkit as tk
 from tensorkit.geometry.median import network
 from tensorkit.image import median_filter
 
+CHECKOUT = Path(__file__).parents[2]
 DTYPES = ["float32", "uint8", "uint16", "int16"]
 everywhere = pytest.mark.parametrize("target", ALL_TARGETS)
 
@@ -46,6 +50,12 @@ def test_a_network_is_right_for_all_zeros_and_ones(rows, columns, windows):
         np.testing.assert_array_equal(values[median], ones > rows * columns // 2)
 
 
+@pytest.mark.skipif(not (CHECKOUT / "src_c").is_dir(), reason="needs the sources")
+def test_the_built_in_networks_are_current():
+    tool = runpy.run_path(str(CHECKOUT / "tools" / "median_networks.py"))
+    assert tool["HEADER"].read_text(encoding="utf-8") == tool["text"]()
+
+
 @everywhere
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_matches_scipy(target, dtype, rng):
@@ -59,19 +69,19 @@ def test_matches_scipy(target, dtype, rng):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_tail_width(target, dtype, rng):
-    for width in range(1, 5 if target == "opencl" else 128 // np.dtype(dtype).itemsize + 2):
-        side = (3, 5, 7)[width % 3]
-        check(target, noise(rng, (1, 1 + width % 9, width, 1), dtype), (side, side))
+    for width in range(1, 5 if target == "opencl" else 256 // np.dtype(dtype).itemsize + 2):
+        side = (3, 5, 7, 9)[width % 4]
+        check(target, noise(rng, (1, 1 + width % 5, width, 1), dtype), (side, side))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_across_strips_and_tiles(target, dtype, rng):
     check(target, noise(rng, (1, 5, 1500, 3), dtype), (3, 3))
     check(target, noise(rng, (1, 3, 9, 700), dtype), (3, 5))
-    (got,) = results_on(target, lambda: median_filter(noise(np.random.default_rng(1), (150, 600), dtype), 25))
-    x = noise(np.random.default_rng(1), (150, 600), dtype)
+    x = noise(rng, (30, 40) if target == "opencl" else (270, 300), dtype)  # which has no tiles
+    (got,) = results_on(target, lambda: median_filter(x, 25))
     windows = sliding_window_view(np.pad(x, 12, "edge"), (25, 25))
-    for picked in (np.s_[::37, :], np.s_[:, ::149]):
+    for picked in (np.s_[::89, :], np.s_[:, ::99]):
         np.testing.assert_array_equal(got[picked], np.median(windows[picked], (-2, -1)))
 
 

@@ -13,7 +13,7 @@ on_the_host = pytest.mark.parametrize("target", [target for target in ALL_TARGET
 
 def check_labels(target, mask, connectivity):
     op = image.label if mask.ndim == 2 else image.label3d
-    labels, count = results_on(target, lambda: op(mask, connectivity), ["Label"])
+    labels, count = results_on(target, lambda: op(mask, connectivity), ["Label", "LabelCount"])
     want, wanted = ndimage.label(mask, ndimage.generate_binary_structure(mask.ndim, connectivity))
     np.testing.assert_array_equal(labels, want.astype(np.int32), strict=True)
     assert (count.shape, count.dtype, count) == ((), np.int32, wanted)

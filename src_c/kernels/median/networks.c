@@ -16,7 +16,7 @@ TK_BUFFERS(network_buffers,
     const int32_t *exchanges TK_LENGTH(4 * exchange_count);
     const int32_t *medians TK_LENGTH(windows););
 
-enum { STRIP_BYTES = 3072, SLOT_VECTORS = VL == 16 ? 2 : 4, SLOT_BYTES = SLOT_VECTORS * VBYTES };
+enum { STRIP_BYTES = 3072, FETCH_AHEAD = 512, SLOT_VECTORS = 4, SLOT_BYTES = SLOT_VECTORS * VBYTES };
 
 /* Values are compared as TK_F32, TK_U8, TK_U16, or as floats among which there is a NaN. */
 enum { WITH_NAN = TK_DTYPE_COUNT };
@@ -76,32 +76,34 @@ static int stage_row(char *out, const network_job *job, const char *row, i64 lef
     return vm_any(nan);
 }
 
-/* All UNROLLED_WINDOWS rows are written, in whole vectors. */
-TK_INLINE void run_unrolled(const tile *t, char *const *targets, i64 begin, i64 end, vi flip, int side, int type) {
-    const char *rows[5 + UNROLLED_WINDOWS - 1];
-    char *outs[UNROLLED_WINDOWS];
-    const i64 pixel = t->pixel, row_bytes = t->row_bytes;
-    const char *ahead = t->ahead;
-    TK_UNROLL for (int r = 0; r < side + UNROLLED_WINDOWS - 1; r++) rows[r] = t->rows[r];
-    TK_UNROLL for (int r = 0; r < UNROLLED_WINDOWS; r++) outs[r] = targets[r];
 #define READ(value, row, column) const vi value = vi_load(rows[row] + i + column * pixel);
-#define LOW(value, a, b) const vi value = lesser(a, b, type);
-#define HIGH(value, a, b) const vi value = greater(a, b, type);
-#define WRITE(window, value) vi_store(outs[window] + (i - begin), type == TK_U16 ? vi_xor(value, flip) : value);
-    for (i64 i = begin; i < end; i += VBYTES) {
-        TK_UNROLL for (int r = 0; r < UNROLLED_WINDOWS; r++) fetch_at(ahead, r * row_bytes + i);
-        if (side == 3) {
-            MEDIANS_3X3
-        } else {
-            MEDIANS_5X5
-        }
-    }
-}
+#define LOW(value, a, b) const vi value = lesser(a, b, T);
+#define HIGH(value, a, b) const vi value = greater(a, b, T);
+#define WRITE(window, value) vi_store(outs[window] + (i - begin), (int)T == TK_U16 ? vi_xor(value, flip) : value);
 
-TK_NOINLINE void unrolled_part(const tile *t, char *const *targets, i64 begin, i64 end, const network_params *p) {
-    const vi flip = vi_splat(sign_bits(p->dtype));
-    if (p->rows == 3) FOR_KEY(T, p->dtype, run_unrolled(t, targets, begin, end, flip, 3, T));
-    else FOR_KEY(T, p->dtype, run_unrolled(t, targets, begin, end, flip, 5, T));
+/* Defines a function that writes bytes [begin, end) of UNROLLED_WINDOWS rows, in whole vectors. */
+#define UNROLLED(name, side, network)                                                                \
+    TK_NOINLINE void name(const tile *t, char *const *targets, i64 begin, i64 end, i64 dtype) {      \
+        const char *rows[side + UNROLLED_WINDOWS - 1], *ahead = t->ahead;                            \
+        char *outs[UNROLLED_WINDOWS];                                                                \
+        const i64 pixel = t->pixel, row_bytes = t->row_bytes;                                        \
+        const vi flip = vi_splat(sign_bits(dtype));                                                  \
+        TK_UNROLL for (int r = 0; r < side + UNROLLED_WINDOWS - 1; r++) rows[r] = t->rows[r];        \
+        TK_UNROLL for (int r = 0; r < UNROLLED_WINDOWS; r++) outs[r] = targets[r];                   \
+        FOR_KEY(T, dtype, for (i64 i = begin; i < end; i += VBYTES) {                                \
+            TK_UNROLL for (int r = 0; r < UNROLLED_WINDOWS; r++) {                                   \
+                fetch_at(ahead, r * row_bytes + i);                                                  \
+                fetch_at(outs[r], i + FETCH_AHEAD);                                                  \
+            }                                                                                        \
+            network                                                                                  \
+        });                                                                                          \
+    }
+UNROLLED(unrolled_3x3, 3, MEDIANS_3X3)
+UNROLLED(unrolled_5x5, 5, MEDIANS_5X5)
+UNROLLED(unrolled_7x7, 7, MEDIANS_7X7)
+
+static void unrolled_part(const tile *t, char *const *targets, i64 begin, i64 end, const network_params *p) {
+    (p->rows == 3 ? unrolled_3x3 : p->rows == 5 ? unrolled_5x5 : unrolled_7x7)(t, targets, begin, end, p->dtype);
 }
 
 /* `spare` takes the rows below the image. */
@@ -154,7 +156,7 @@ static void network_tiles(const void *context, i64 begin, i64 end, void *scratch
     const network_job *job = context;
     const network_params *p = job->p;
     const i64 row_bytes = p->width * job->pixel, ring_rows = job->ring_rows;
-    const int is_unrolled = p->rows == p->columns && (p->rows == 3 || p->rows == 5) && p->windows == UNROLLED_WINDOWS;
+    const int is_unrolled = p->rows == p->columns && p->rows >= 3 && p->rows <= 7 && p->windows == UNROLLED_WINDOWS;
     char *slots = scratch, *spare = slots + p->slots * SLOT_BYTES, *ring = spare + job->pitch;
     const char **rows = (const char **)(ring + ring_rows * job->pitch);
     memset(ring, 0, (size_t)(ring_rows * job->pitch)); /* lanes past a row's end are compared too */

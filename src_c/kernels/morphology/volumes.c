@@ -43,9 +43,15 @@ TK_INLINE vi load_tail(const char *from, const char *end) {
     return vi_load(rest);
 }
 
+/* Rows that are about to come from memory. Each pass over the block fetches one of these as it goes. */
+typedef struct {
+    const char *rows[2];
+    int next;
+} prefetches;
+
 /* For each of `rows` rows, joins `bytes` bytes of `count` input rows to those of the block. */
 TK_INLINE void join_rows(char *block, const char *const *sources, int count, i64 rows, i64 bytes, const volume_job *job,
-                         int type) {
+                         const char *ahead, int type) {
     const char *from[FAN], *const x_end = job->x_end;
     const i64 whole = bytes / VBYTES * VBYTES, pitch = job->pitch, row_bytes = job->row_bytes;
     const vi flip = vi_splat(job->flip), lowest = vi_splat(job->lowest), tail = first_bytes(bytes - whole);
@@ -53,6 +59,7 @@ TK_INLINE void join_rows(char *block, const char *const *sources, int count, i64
     for (i64 r = 0, at = 0; r < rows; r++, block += pitch, at += row_bytes) {
         for (i64 i = 0; i < whole; i += VBYTES) {
             vi best = vi_load(block + i);
+            fetch_at(ahead, at + i);
             TK_UNROLL for (int s = 0; s < count; s++) best = key_max(best, vi_xor(vi_load(from[s] + at + i), flip), type);
             vi_store(block + i, best);
         }
@@ -65,31 +72,34 @@ TK_INLINE void join_rows(char *block, const char *const *sources, int count, i64
     }
 }
 
-TK_NOINLINE void join(char *block, const char **sources, int count, i64 rows, i64 bytes, const volume_job *job) {
+TK_NOINLINE void join(char *block, const char **sources, int count, i64 rows, i64 bytes, const volume_job *job,
+                      prefetches *wanted) {
+    const char *ahead = count > 1 && wanted->next < 2 ? wanted->rows[wanted->next++] : sources[0];
     if (count == 3) sources[3] = sources[2];
-    if (count == 1) FOR_KEY(T, job->p->dtype, join_rows(block, sources, 1, rows, bytes, job, T));
-    else if (count == 2) FOR_KEY(T, job->p->dtype, join_rows(block, sources, 2, rows, bytes, job, T));
-    else FOR_KEY(T, job->p->dtype, join_rows(block, sources, FAN, rows, bytes, job, T));
+    if (count == 1) FOR_KEY(T, job->p->dtype, join_rows(block, sources, 1, rows, bytes, job, ahead, T));
+    else if (count == 2) FOR_KEY(T, job->p->dtype, join_rows(block, sources, 2, rows, bytes, job, ahead, T));
+    else FOR_KEY(T, job->p->dtype, join_rows(block, sources, FAN, rows, bytes, job, ahead, T));
 }
 
-TK_INLINE void widen_once(char *block, i64 bytes, i64 near, i64 far, int type) {
-    if (near == far)
-        for (i64 i = 0; i < bytes; i += VBYTES) vi_store(block + i, key_max(vi_load(block + i), vi_load(block + i + far), type));
+TK_INLINE void widen_once(char *block, i64 bytes, i64 second, i64 last, int type) {
+    if (second == last)
+        for (i64 i = 0; i < bytes; i += VBYTES) vi_store(block + i, key_max(vi_load(block + i), vi_load(block + i + last), type));
     else
         for (i64 i = 0; i < bytes; i += VBYTES)
-            vi_store(block + i, key_max(key_max(vi_load(block + i), vi_load(block + i + near), type), vi_load(block + i + far), type));
+            vi_store(block + i, key_max(key_max(vi_load(block + i), vi_load(block + i + second), type), vi_load(block + i + last), type));
 }
 
 /* Makes each key the maximum of `taps` pixels from it on. What runs into the next row is never used. */
 static void widen(char *block, i64 rows, i64 taps, const volume_job *job) {
     for (i64 have = 1; have < taps; have = tk_min(3 * have, taps)) {
-        const i64 far = (tk_min(3 * have, taps) - have) * job->pixel, near = tk_min(have * job->pixel, far);
-        FOR_KEY(T, job->p->dtype, widen_once(block, rows * job->pitch - far, near, far, T));
+        const i64 last = (tk_min(3 * have, taps) - have) * job->pixel, second = tk_min(have * job->pixel, last);
+        FOR_KEY(T, job->p->dtype, widen_once(block, rows * job->pitch - last, second, last, T));
     }
 }
 
 /* Joins the input rows under chords that have one start and length. */
-static void join_chords(char *block, const volume_job *job, i64 plane, i64 top, i64 rows, i64 first, i64 end) {
+static void join_chords(char *block, const volume_job *job, i64 plane, i64 top, i64 rows, i64 first, i64 end,
+                        prefetches *wanted) {
     const volume_params *p = job->p;
     const chord *chords = job->b->footprint;
     const i64 z = plane % p->d_size, shift = chords[first].start - p->w_before;
@@ -104,13 +114,13 @@ static void join_chords(char *block, const volume_job *job, i64 plane, i64 top, 
         if (z + deeper < 0 || z + deeper >= p->d_size || from >= to) continue;
         const char *source[FAN] = {BYTES(job->b->x) + ((plane + deeper) * p->h_size + y + from) * job->row_bytes +
                                    (left + shift) * job->pixel};
-        if (to - from < rows) join(block + from * job->pitch, source, 1, to - from, bytes, job);
+        if (to - from < rows) join(block + from * job->pitch, source, 1, to - from, bytes, job, wanted);
         else sources[count++] = source[0];
         if (count < FAN) continue;
-        join(block, sources, count, rows, bytes, job);
+        join(block, sources, count, rows, bytes, job, wanted);
         count = 0;
     }
-    if (count) join(block, sources, count, rows, bytes, job);
+    if (count) join(block, sources, count, rows, bytes, job, wanted);
 }
 
 /* The planes of a block come one after another, so that the rows that they share are still in the cache. */
@@ -125,11 +135,13 @@ static void volume_blocks(const void *context, i64 begin, i64 end, void *scratch
         const i64 band = item / p->d_size, plane = band / job->blocks * p->d_size + item % p->d_size;
         const i64 top = band % job->blocks * job->block_rows, rows = tk_min(job->block_rows, p->h_size - top);
         char *out = (char *)job->b->out + (plane * p->h_size + top) * row_bytes;
+        const i64 next_plane = tk_min(plane + p->d_taps - p->d_before, p->batch * p->d_size - 1);
+        prefetches wanted = {{BYTES(job->b->x) + (next_plane * p->h_size + top) * row_bytes, out}, 0};
         for (i64 i = 0; i < rows * pitch + VBYTES; i += VBYTES) vi_store(block + i, lowest);
         for (i64 first = 0, next; first < p->chords; first = next) {
             const chord c = chords[first];
             for (next = first + 1; next < p->chords && chords[next].length == c.length && chords[next].start == c.start;) next++;
-            join_chords(block, job, plane, top, rows, first, next);
+            join_chords(block, job, plane, top, rows, first, next, &wanted);
             widen(block, rows, c.length - (next < p->chords ? chords[next].length : 1) + 1, job);
         }
         for (i64 r = 0; r < rows; r++, out += row_bytes) {

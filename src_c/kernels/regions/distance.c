@@ -1,13 +1,14 @@
 /* The exact Euclidean distance transform, one axis after another (Saito and Toriwaki; Meijster et al.).
  *
- * A mask is a stack of slices: the rows of an image, or the planes of a volume. Two sweeps through the stack
- * count the steps to the nearest zero along it. Within a slice, each line of squared distances f then becomes
+ * A mask is a stack of slices: the rows of an image, or the planes of a volume. It is packed into bits by blocks
+ * of slices, which give the steps to the nearest zero along the stack. Within a slice, each line of squared distances f then becomes
  * the least f[j] + (i - j)^2, in units of that line's spacing. Where that j is near, vectors try every one. The
  * other lines take the lower envelope of the parabolas, so the time is linear either way. */
+#include <float.h>
 #include <stdlib.h>
 
+#include "kernels/shared/pixels.h"
 #include "runtime/parallel.h"
-#include "simd/simd.h"
 
 /* An image's slices have one row. `spacing` is between slices, rows and columns. */
 TK_PARAMS(distance_params, batch, slices, rows, columns, channels);
@@ -16,8 +17,9 @@ TK_BUFFERS(distance_buffers,
     const uint8_t *mask TK_LENGTH(batch * slices * rows * columns * channels);
     const double *spacing TK_LENGTH(3););
 
+enum { FETCH_AHEAD = 2048 };
 enum { NEAR = 48, NEAR_STEP = 4, NEAR_VECTORS = 2, NEAR_SPAN = NEAR_VECTORS * VL };
-enum { MOST_BLOCK = 32, LEAST_BLOCK = 4, ENOUGH_BLOCKS = 32 };
+enum { MOST_BLOCK = 24, LEAST_BLOCK = 4, ENOUGH_BLOCKS = 32 }; /* a float holds the bits of a block exactly */
 static const double FLOAT_SAFE = 1e10; /* a factor within this of 1 keeps every square in the range of float32 */
 
 typedef struct {
@@ -25,15 +27,17 @@ typedef struct {
     const distance_buffers *b;
     i64 size, pitch, longest; /* the elements of a slice, rounded up to vectors, and of its longest line */
     i64 block, blocks;        /* the slices of a block, and the blocks of a mask */
-    float *above, *below;     /* by block and element: the nearest slice outside the block that has a zero there */
+    int32_t *zeros;           /* by block and element: bit s is set if the block's slice s has a zero there */
+    float *above, *below;     /* likewise, the nearest slice outside the block that has one */
     int floats_suffice;
 } distance_job;
 
 /* Scratch memory for a line. */
 typedef struct {
-    float *near, *best; /* `near` has NEAR infinities on each side */
+    float *padded, *best; /* `padded` has NEAR infinities on each side */
     double *f, *result;
     int32_t *sites;
+    const float *ahead; /* the line that is written next */
 } line;
 
 TK_INLINE vm zeros_at(const uint8_t *mask, i64 count) {
@@ -42,56 +46,74 @@ TK_INLINE vm zeros_at(const uint8_t *mask, i64 count) {
     return vi_eq(vi_load_u8(count < VL ? lanes : mask), vi_splat(0));
 }
 
-TK_INLINE const uint8_t *slice_of(const distance_job *job, i64 block, i64 slice) {
-    return job->b->mask + (block / job->blocks * job->p->slices + slice) * job->size;
+/* The position of the highest bit that is set, and of the lowest. */
+TK_INLINE vf highest_bit(vi bits) {
+    return vf_from_int(vi_sub(vi_shift_right(vf_bits(vf_from_int(bits)), FLT_MANT_DIG - 1), vi_splat(FLT_MAX_EXP - 1)));
 }
+TK_INLINE vf lowest_bit(vi bits) { return highest_bit(vi_and(bits, vi_sub(vi_splat(0), bits))); }
 
-/* Leaves each block's own last and first zeros in `above` and `below`. */
-static void find_zeros(const void *context, i64 begin, i64 end, void *scratch) {
+static void pack_zeros(const void *context, i64 begin, i64 end, void *scratch) {
     const distance_job *job = context;
-    const i64 size = job->size;
+    const i64 size = job->size, whole = size / VL * VL;
     (void)scratch;
     for (i64 block = begin; block < end; block++) {
         const i64 top = block % job->blocks * job->block, count = tk_min(job->block, job->p->slices - top);
-        const uint8_t *mask = slice_of(job, block, top);
-        for (i64 i = 0; i < size; i += VL) {
-            vf last = vf_splat(-INFINITY), first = vf_splat(INFINITY), at = vf_splat((float)top);
-            for (i64 s = 0; s < count; s++, at = vf_add(at, vf_splat(1))) {
-                const vm zero = zeros_at(mask + s * size + i, size - i);
-                last = vf_select(zero, at, last);
-                first = vf_select(zero, vf_min(first, at), first);
+        const uint8_t *mask = job->b->mask + (block / job->blocks * job->p->slices + top) * size;
+        int32_t *zeros = job->zeros + block * job->pitch;
+        memset(zeros, 0, (size_t)job->pitch * sizeof(int32_t));
+        for (i64 s = 0; s < count; s++, mask += size) {
+            const vi bit = vi_splat(1 << s);
+#define MARK(i, lanes) \
+    vi_store(zeros + i, vi_select(zeros_at(mask + i, lanes), vi_or(vi_load(zeros + i), bit), vi_load(zeros + i)))
+            for (i64 i = 0; i < whole; i += VL) {
+                fetch_at(mask, i + FETCH_AHEAD);
+                MARK(i, VL);
             }
-            vf_store(job->above + block * job->pitch + i, last);
-            vf_store(job->below + block * job->pitch + i, first);
+            if (whole < size) MARK(whole, size - whole);
         }
     }
 }
 
-static void spread_zeros(const void *context, i64 begin, i64 end, void *scratch) {
+static void find_outer_zeros(const void *context, i64 begin, i64 end, void *scratch) {
     const distance_job *job = context;
     const i64 vectors = job->pitch / VL;
     (void)scratch;
     for (i64 item = begin; item < end; item++) {
         const i64 start = item / vectors * job->blocks * job->pitch + item % vectors * VL;
         vf last = vf_splat(-INFINITY), first = vf_splat(INFINITY);
-        for (i64 block = 0; block < job->blocks; block++) {
-            float *above = job->above + start + block * job->pitch;
-            float *below = job->below + start + (job->blocks - 1 - block) * job->pitch;
-            const vf own_last = vf_load(above), own_first = vf_load(below);
-            vf_store(above, last);
-            vf_store(below, first);
-            last = vf_max(last, own_last);
-            first = vf_min(first, own_first);
+        for (i64 down = 0, up = job->blocks - 1; up >= 0; down++, up--) {
+            const vi upper = vi_load(job->zeros + start + down * job->pitch);
+            const vi lower = vi_load(job->zeros + start + up * job->pitch);
+            vf_store(job->above + start + down * job->pitch, last);
+            vf_store(job->below + start + up * job->pitch, first);
+            last = vf_select(vi_eq(upper, vi_splat(0)), last, vf_add(highest_bit(upper), vf_splat((float)(down * job->block))));
+            first = vf_select(vi_eq(lower, vi_splat(0)), first, vf_add(lowest_bit(lower), vf_splat((float)(up * job->block))));
         }
     }
 }
 
-/* From l->near to l->best. Returns 0, and gives up, if some nearest j may be more than NEAR away. */
+/* The steps along the stack to the nearest zero, for slice `s` of a block that starts at slice `top`. */
+static void count_steps(float *steps, const distance_job *job, i64 block, i64 top, int s) {
+    const int32_t *zeros = job->zeros + block * job->pitch;
+    const float *above = job->above + block * job->pitch, *below = job->below + block * job->pitch;
+    const vf at = vf_splat((float)(top + s)), within = vf_splat((float)s);
+    const vi none = vi_splat(0), so_far = vi_splat((1 << s) - 1);
+    for (i64 i = 0, size = job->size; i < size; i += VL) {
+        const vi bits = vi_load(zeros + i), before = vi_and(bits, so_far), after = vi_xor(bits, before);
+        const vf up = vf_select(vi_eq(before, none), vf_sub(at, vf_load(above + i)), vf_sub(within, highest_bit(before)));
+        const vf down = vf_select(vi_eq(after, none), vf_sub(vf_load(below + i), at), vf_sub(lowest_bit(after), within));
+        if (i + VL <= size) vf_store(steps + i, vf_min(up, down));
+        else vf_store_n(steps + i, vf_min(up, down), size - i);
+    }
+}
+
+/* From l->padded to l->best. Returns 0, and gives up, if some nearest j may be more than NEAR away. */
 static int search_near(const line *l, i64 n) {
-    float *const f = l->near, *const out = l->best;
+    float *const f = l->padded, *const out = l->best;
     for (i64 i = n; i < n + NEAR + NEAR_SPAN; i += VL) vf_store(f + i, vf_splat(INFINITY));
     for (i64 i = 0; i < n; i += NEAR_SPAN) {
         vf best[NEAR_VECTORS];
+        TK_UNROLL for (int v = 0; v < NEAR_SPAN; v += TK_MAX_LANES) fetch_at(l->ahead, 4 * (i + v));
         TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) best[v] = vf_load(f + i + v * VL);
         if (i + NEAR_SPAN > n)
             TK_UNROLL for (int v = 0; v < NEAR_VECTORS; v++) best[v] = vf_keep(vm_first(n - i - v * VL), best[v]);
@@ -162,8 +184,8 @@ static int transform_steps(const line *l, const float *steps, i64 stride, i64 n,
     if (floats_suffice) {
         i64 i = 0;
         for (; stride == 1 && i + VL <= n; i += VL)
-            vf_store(l->near + i, vf_mul(vf_mul(vf_load(steps + i), vf_load(steps + i)), vf_splat((float)factor)));
-        for (; i < n; i++) l->near[i] = steps[i * stride] * steps[i * stride] * (float)factor;
+            vf_store(l->padded + i, vf_mul(vf_mul(vf_load(steps + i), vf_load(steps + i)), vf_splat((float)factor)));
+        for (; i < n; i++) l->padded[i] = steps[i * stride] * steps[i * stride] * (float)factor;
         if (search_near(l, n)) return 1;
     }
     for (i64 i = 0; i < n; i++) l->f[i] = (double)steps[i * stride] * steps[i * stride] * factor;
@@ -192,7 +214,7 @@ static void finish_slice(float *slice, const distance_job *job, const line *l, d
         for (i64 x = 0; x < columns; x++) {
             for (i64 y = 0; y < rows; y++) {
                 l->f[y] = plane[y * (columns | 1) + x] * scale;
-                l->near[y] = job->floats_suffice ? (float)l->f[y] : 0;
+                l->padded[y] = job->floats_suffice ? (float)l->f[y] : 0;
             }
             const int is_near = job->floats_suffice && search_near(l, rows);
             if (!is_near) lower_envelope(l, rows);
@@ -208,36 +230,17 @@ TK_INLINE i64 plane_size(const distance_params *p) { return p->rows > 1 ? p->row
 
 static void distance_blocks(const void *context, i64 begin, i64 end, void *scratch) {
     const distance_job *job = context;
-    const i64 size = job->size, n = line_size(job), whole = size / VL * VL;
+    const i64 size = job->size, n = line_size(job);
     float *floats = scratch;
     double *doubles = (double *)(floats + 3 * n);
-    const line l = {floats + NEAR, floats + n, doubles, doubles + n, (int32_t *)(floats + 2 * n)};
+    line l = {.padded = floats + NEAR, .best = floats + n, .sites = (int32_t *)(floats + 2 * n), .f = doubles, .result = doubles + n};
     for (i64 i = 0; i < NEAR; i++) floats[i] = INFINITY;
     for (i64 block = begin; block < end; block++) {
         const i64 top = block % job->blocks * job->block, bottom = tk_min(top + job->block, job->p->slices);
-        float *above = job->above + block * job->pitch, *below = job->below + block * job->pitch;
-        float *out = job->b->out + block / job->blocks * job->p->slices * size;
-        for (i64 s = bottom - 1; s >= top; s--) {
-            const uint8_t *mask = slice_of(job, block, s);
-            const vf at = vf_splat((float)s);
-            float *steps = out + s * size;
-            for (i64 i = 0; i < size; i += VL) {
-                const vf zero = vf_select(zeros_at(mask + i, size - i), at, vf_load(below + i));
-                vf_store(below + i, zero);
-                if (i < whole) vf_store(steps + i, vf_sub(zero, at));
-                else vf_store_n(steps + i, vf_sub(zero, at), size - i);
-            }
-        }
         for (i64 s = top; s < bottom; s++) {
-            const vf at = vf_splat((float)s);
-            float *steps = out + s * size;
-            for (i64 i = 0; i < size; i += VL) {
-                const vf down = i < whole ? vf_load(steps + i) : vf_load_n(steps + i, size - i);
-                const vf zero = vf_select(vf_eq(down, vf_zero()), at, vf_load(above + i));
-                vf_store(above + i, zero);
-                if (i < whole) vf_store(steps + i, vf_min(down, vf_sub(at, zero)));
-                else vf_store_n(steps + i, vf_min(down, vf_sub(at, zero)), size - i);
-            }
+            float *steps = job->b->out + (block / job->blocks * job->p->slices + s) * size;
+            count_steps(steps, job, block, top, (int)(s - top));
+            l.ahead = steps + size;
             finish_slice(steps, job, &l, doubles + 2 * n);
         }
     }
@@ -255,10 +258,11 @@ static int distance_transform(const void *params, const void *buffers) {
     job.blocks = tk_ceil_div(p->slices, job.block);
     const i64 blocks = p->batch * job.blocks, grain = tk_grain(job.block * job.size);
     const i64 scratch = line_size(&job) * 3 * (i64)sizeof(float) + (2 * line_size(&job) + plane_size(p)) * (i64)sizeof(double);
-    if (!(job.above = malloc((size_t)(2 * blocks * job.pitch) * sizeof(float)))) return TK_NO_MEMORY;
+    if (!(job.above = malloc((size_t)(3 * blocks * job.pitch) * sizeof(float)))) return TK_NO_MEMORY;
     job.below = job.above + blocks * job.pitch;
-    int status = tk_parallel_for(blocks, 4 * grain, 0, find_zeros, &job);
-    if (!status) status = tk_parallel_for(p->batch * job.pitch / VL, tk_grain(job.blocks * VL), 0, spread_zeros, &job);
+    job.zeros = (int32_t *)(job.below + blocks * job.pitch);
+    int status = tk_parallel_for(blocks, 4 * grain, 0, pack_zeros, &job);
+    if (!status) status = tk_parallel_for(p->batch * job.pitch / VL, tk_grain(job.blocks * VL), 0, find_outer_zeros, &job);
     if (!status) status = tk_parallel_for(blocks, grain, scratch, distance_blocks, &job);
     free(job.above);
     return status;

@@ -6,15 +6,15 @@
 #include <stdlib.h>
 
 #include "kernels/shared/bits.h"
+#include "kernels/shared/pixels.h"
 #include "runtime/parallel.h"
-#include "simd/simd.h"
 
 TK_PARAMS(label_params, batch, depth, height, width, channels, connectivity);
 TK_BUFFERS(label_buffers,
     int32_t *out TK_LENGTH(batch * depth * height * width * channels);
     const uint8_t *mask TK_LENGTH(batch * depth * height * width * channels););
 
-enum { WORD = 64, BLOCKS_PER_THREAD = 2 };
+enum { WORD = 64, BLOCKS_PER_THREAD = 2, FETCH_AHEAD = 2048 };
 
 /* Rows are counted through the depth, then the channels, and then the batch. */
 typedef struct {
@@ -50,6 +50,7 @@ static void pack_rows(const void *context, i64 begin, i64 end, void *scratch) {
             const i64 count = tk_min(width - w * WORD, WORD);
             uint64_t word = 0;
             i64 i = 0;
+            fetch_at(mask, w * WORD + FETCH_AHEAD);
 #define PACK(i) word |= (uint64_t)vm_bits(vi_lt(vi_splat(0), vi_load_u8(mask + w * WORD + (i)))) << (i)
             if (channels == 1 && count == WORD) {
                 TK_UNROLL for (; i < WORD; i += VL) PACK(i);
@@ -165,6 +166,7 @@ static void paint_rows(const void *context, i64 begin, i64 end, void *scratch) {
             int32_t *to = channels == 1 && count == WORD ? out + w * WORD : lanes;
             TK_UNROLL for (int i = 0; i < WORD; i += VL) {
                 const uint32_t pixels = (uint32_t)(word >> i) & ((1u << VL) - 1), lefts = (uint32_t)(left >> i);
+                if (i % TK_MAX_LANES == 0) fetch_at(to + i, FETCH_AHEAD);
                 vi_store(to + i, painted(pixels, labels - (pixels & lefts & 1)));
                 labels += popcount(pixels & ~lefts);
             }
@@ -209,4 +211,38 @@ static int label(const void *params, const void *buffers) {
     return status;
 }
 
-TK_EXPORT(regions_label, TK_KERNEL(label, label_params, label_buffers));
+TK_PARAMS(count_params, batch, slices, size, channels);
+TK_BUFFERS(count_buffers,
+    int32_t *out TK_LENGTH(batch * channels);
+    const int32_t *labels TK_LENGTH(batch * slices * size * channels););
+
+static int32_t highest_label(const int32_t *labels, i64 size, i64 channels) {
+    int32_t lanes[VL], highest = 0;
+    vi best = vi_splat(0);
+    i64 i = 0;
+    for (; channels == 1 && i + VL <= size; i += VL) best = vi_max(best, vi_load(labels + i));
+    vi_store(lanes, best);
+    for (int lane = 0; i && lane < VL; lane++) highest = (int32_t)tk_max(highest, lanes[lane]);
+    for (; i < size; i++) highest = (int32_t)tk_max(highest, labels[i * channels]);
+    return highest;
+}
+
+/* Goes back from the last slice until one lacks the highest label so far. That component starts after this
+ * slice, and so do all later ones. */
+static int count_labels(const void *params, const void *buffers) {
+    const count_params *p = params;
+    const count_buffers *b = buffers;
+    for (i64 mask = 0; mask < p->batch * p->channels; mask++) {
+        const int32_t *labels = b->labels + mask / p->channels * p->slices * p->size * p->channels + mask % p->channels;
+        int32_t count = 0;
+        for (i64 s = p->slices - 1; s >= 0; s--) {
+            const int32_t highest = highest_label(labels + s * p->size * p->channels, p->size, p->channels);
+            if (highest < count) break;
+            count = highest;
+        }
+        b->out[mask] = count;
+    }
+    return TK_OK;
+}
+
+TK_EXPORT(regions_label, TK_KERNEL(label, label_params, label_buffers), TK_KERNEL(count_labels, count_params, count_buffers));

@@ -10,14 +10,27 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8
 from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
-from tensorkit.geometry.median import Median, Network, network
+from tensorkit.geometry.median import Exchange, Median, Network, network
 from tensorkit.geometry.window import Window
 
-UNROLLED_SIDES, UNROLLED_WINDOWS = (3, 5), 4  # see tools/median_networks.py
+UNROLLED_SIDES, UNROLLED_WINDOWS = (3, 5, 7), 4  # see tools/median_networks.py
 _MOST_WINDOWS = 8
+_REORDERED = 512  # exchanges at a time: more would keep too many values alive for the first cache
 # By the bytes of a pixel, the largest window at which a network still beats the histogram.
-_MOST_TAPS = {1: 17 * 17, 2: 19 * 19, 4: 15 * 15}
+_MOST_TAPS = {1: 17 * 17, 2: 19 * 19, 4: 17 * 17}
 _MOST_COLUMNS = 63  # neighbouring windows do not share the sorting of a row
+
+
+def _interleaved(net: Network) -> Network:
+    """With independent exchanges side by side, so that none waits for the store of the one before."""
+    exchanges: list[Exchange] = []
+    for first in range(0, len(net.exchanges), _REORDERED):
+        batch = net.exchanges[first : first + _REORDERED]
+        depth: dict[int | None, int] = {}
+        for low, high, a, b in batch:
+            depth[low] = depth[high] = 1 + max(depth.get(a, 0), depth.get(b, 0))
+        exchanges += sorted(batch, key=lambda each: depth[each.high if each.low is None else each.low])
+    return net._replace(exchanges=tuple(exchanges))
 
 
 def _in_slots(net: Network) -> tuple[list[int], list[int], int]:
@@ -44,7 +57,7 @@ def _in_slots(net: Network) -> tuple[list[int], list[int], int]:
 def _by_network(out: Spec, x: Spec, g: Median) -> Program:
     is_unrolled = g.rows == g.columns and g.rows in UNROLLED_SIDES
     windows = UNROLLED_WINDOWS if is_unrolled else min(g.height, _MOST_WINDOWS)
-    exchanges, medians, slots = _in_slots(network(g.rows, g.columns, windows))
+    exchanges, medians, slots = _in_slots(_interleaved(network(g.rows, g.columns, windows)))
     return launch(
         "median_by_network",
         out,

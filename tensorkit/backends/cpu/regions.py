@@ -8,7 +8,7 @@ from tensorkit.backends.cpu.boundary import launch
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
-from tensorkit.geometry.regions import Distances, Labelling
+from tensorkit.geometry.regions import Distances, Labelling, Slices
 
 
 @binder("cpu", "Label")
@@ -18,6 +18,11 @@ def _label(plan: Plan[Labelling]) -> Program:
     depth, height, width = (1, 1, 1, *(side for side in masks[1:4] if side > 1))[-3:]
     masks = masks._replace(depth=depth, height=height, width=width)
     return launch("label", plan, {"mask": plan.inputs[0]}, **masks._asdict(), connectivity=connectivity)
+
+
+@binder("cpu", "LabelCount")
+def _count(plan: Plan[Slices]) -> Program:
+    return launch("count_labels", plan, {"labels": plan.inputs[0]}, **plan.geometry._asdict())
 
 
 @binder("cpu", "DistanceTransform")

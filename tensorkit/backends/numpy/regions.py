@@ -9,7 +9,7 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan
-from tensorkit.geometry.regions import Distances, Labelling
+from tensorkit.geometry.regions import Distances, Labelling, Slices
 
 _SHIFTED = {-1: slice(None, -1), 0: slice(None), 1: slice(1, None)}
 
@@ -38,6 +38,15 @@ def _label(plan: Plan[Labelling], mask: Array) -> Array:
     is_first = inside & (roots.reshape(inside.shape) == pixels)
     numbers = is_first.reshape(masks.batch * masks.channels, -1).cumsum(1, np.int32)
     return np.moveaxis(numbers.ravel()[roots].reshape(inside.shape) * inside, 1, -1)
+
+
+@kernel("LabelCount")
+def _count(plan: Plan[Slices], labels: Array) -> Array:
+    """Back from the last slice, the highest label rises to the count before it first falls."""
+    highest = labels.reshape(plan.geometry).max(2, initial=0)[:, ::-1]
+    has_fallen = np.logical_or.accumulate(np.diff(highest, axis=1, prepend=0) < 0, 1)
+    counts: Array = highest.max(1, where=~has_fallen, initial=0)
+    return counts
 
 
 def _nearest_along(squares: Array, step: float) -> Array:
