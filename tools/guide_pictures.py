@@ -83,9 +83,32 @@ def registration() -> Panels:
     return {"fixed": fixed, "moving": moving, "overlaid before": overlaid(moving), "after": overlaid(aligned)}
 
 
+def cells() -> Panels:
+    """The guide's example, which makes up its own cells."""
+    rng = np.random.default_rng(0)
+    centres = 18 + 25 * np.indices((6, 6)) + rng.integers(-5, 6, (2, 6, 6))
+    field = np.ones((SIDE, SIDE), bool)
+    field[*centres] = False
+    noisy = rng.normal(np.where(image.distance_transform(field) < 10, 170, 60), 35)
+    mask = image.median_filter(noisy, 5) > 115
+    distances = image.distance_transform(mask).numpy()
+    regions, touching = image.label(mask)
+    cores, count = image.label(distances > 7.5, connectivity=2)
+    colours = rng.integers(70, 256, (int(count) + 1, 3), np.uint8)
+    colours[0] = 0
+    behind = np.where(mask, 45, 0).astype(np.uint8)[..., None]
+    return {
+        "input": noisy.clip(0, 255).astype(np.uint8),
+        f"label: {int(touching)} regions": colours[regions],
+        "distance_transform": (255 * distances / distances.max()).astype(np.uint8),
+        f"label: {int(count)} cores": np.maximum(colours[cores], behind),
+    }
+
+
 def main() -> None:
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "docs" / "pictures"
     strip(resizing()).convert("L").save(folder / "resizing.png", optimize=True)
+    strip(cells()).quantize().save(folder / "cells.png", optimize=True)
     for make in (morphology, warps, registration):
         strip(make()).save(folder / f"{make.__name__}.jpg", quality=88)
 

@@ -39,7 +39,8 @@ kernel void search(global T *restrict out, global const T *restrict x, index_t c
     for (int pass = 0; low < high && least == least; pass++) {
         const float share = (rank + 0.5f - under_low) / (up_to_high - under_low);
         const float guess = value_from(low) * (1 - share) + value_from(high) * share;
-        const int pivot = pass % 3 == 2 || !isfinite(guess) ? hadd(low, high) : clamp(key_of((Value)guess), low, high - 1);
+        const int pivot =
+            pass % 3 == 2 || !isfinite(guess) ? hadd(low, high) : clamp(key_of((Value)guess), low, high - 1);
         int up_to_pivot = 0, below = low, above = high;
         FOR_EACH_TAP(const int key = key_of(value);
                      up_to_pivot += key <= pivot;

@@ -39,7 +39,8 @@ kernel void extremes(global T *restrict out, global const T *restrict x, index_t
     UNROLLED for (int y = 0; y < ROWS + TAPS_Y - 1; y++)
         has_row[y] = y == BEFORE_Y || (uint)(top + y - BEFORE_Y) < height;
     UNROLLED for (int c = 0; c < TAPS_X; c++)
-        has_column[c] = c < BEFORE_X ? element >= (BEFORE_X - c) * pixel : c == BEFORE_X || element + (c - BEFORE_X) * pixel < pitch;
+        has_column[c] = c < BEFORE_X ? element >= (BEFORE_X - c) * pixel
+                                     : c == BEFORE_X || element + (c - BEFORE_X) * pixel < pitch;
 
     const Value padding = padding_value;
     Value span, results[PLANES][ROWS];

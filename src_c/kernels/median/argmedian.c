@@ -39,8 +39,8 @@ static void argmedian_rows(const void *context, i64 begin, i64 end, void *scratc
                     for (; i + VL <= to; i += VL)
                         mark(taps + (i - left), vf_load(row + (i + shift)), vf_load(median + i), tap, vm_first(VL));
                     if (i < to)
-                        mark(taps + (i - left), vf_load_n(row + (i + shift), to - i), vf_load_n(median + i, to - i), tap,
-                             vm_first(to - i));
+                        mark(taps + (i - left), vf_load_n(row + (i + shift), to - i), vf_load_n(median + i, to - i),
+                             tap, vm_first(to - i));
                 }
             void *out = out_element(job->b->out, item * size + left, p->out_dtype);
             if (p->out_dtype == TK_I32) memcpy(out, taps, (size_t)(right - left) * sizeof(int32_t));

@@ -135,7 +135,14 @@ static void rank_pixels(tile *t, const void *x, const histogram_params *p, ranke
     for (i64 i = count; i < count + VL; i++) t->ys[i] = t->xs[i] = -1;
 }
 
-TK_INLINE vm is_inside(vi at, span s) { return vm_and(vi_lt(vi_splat(s.first - 1), at), vi_lt(at, vi_splat(s.last + 1))); }
+TK_INLINE vm is_inside(vi at, span s) {
+    return vm_and(vi_lt(vi_splat(s.first - 1), at), vi_lt(at, vi_splat(s.last + 1)));
+}
+
+TK_INLINE vi weights_in(span s, vi at) {
+    return vi_add(vi_select(vi_eq(at, vi_splat(s.first)), vi_splat(1 + s.more_first), vi_splat(1)),
+                  vi_select(vi_eq(at, vi_splat(s.last)), vi_splat(s.more_last), vi_splat(0)));
+}
 
 /* The key of the window's pixel that has `rank` of the window's taps before it in its bucket. */
 TK_INLINE uint32_t search_bucket(const tile *t, i64 bucket, int32_t rank, span down, span across) {
@@ -147,10 +154,7 @@ TK_INLINE uint32_t search_bucket(const tile *t, i64 bucket, int32_t rank, span d
         uint32_t lanes = vm_bits(inside);
         int32_t found = popcount(lanes);
         if (repeats) {
-#define WEIGHTS(at, s)                                                                            \
-    vi_add(vi_select(vi_eq(at, vi_splat(s.first)), vi_splat(1 + s.more_first), vi_splat(1)), \
-           vi_select(vi_eq(at, vi_splat(s.last)), vi_splat(s.more_last), zero))
-            const vi weight = vi_select(inside, vi_mul(WEIGHTS(ys, down), WEIGHTS(xs, across)), zero);
+            const vi weight = vi_select(inside, vi_mul(weights_in(down, ys), weights_in(across, xs)), zero);
             if (vm_any(vi_lt(vi_splat(1), weight))) {
                 int32_t weights[VL];
                 vi_store(weights, weight);
@@ -212,14 +216,16 @@ TK_INLINE void slide(counts *sum, const counts *columns, const extent *across, i
         const counts *in = columns + (tk_min(x + across->reach, across->side - 1) - across->origin);
         const counts *out = columns + (tk_max(x - across->reach - 1, 0) - across->origin);
         TK_UNROLL for (int i = 0; i < BINS; i += VL)
-            vi_store(sum->up_to + i, vi_add(vi_load(sum->up_to + i), vi_sub(vi_load(in->up_to + i), vi_load(out->up_to + i))));
+            vi_store(sum->up_to + i,
+                     vi_add(vi_load(sum->up_to + i), vi_sub(vi_load(in->up_to + i), vi_load(out->up_to + i))));
     }
 }
 
 /* The bin that holds a rank, which becomes the rank within that bin. */
 TK_INLINE int find_bin(const counts *c, int32_t *rank) {
     uint32_t passed = 0;
-    TK_UNROLL for (int i = 0; i < BINS; i += VL) passed |= vm_bits(vi_lt(vi_load(c->up_to + i), vi_splat(*rank + 1))) << i;
+    TK_UNROLL for (int i = 0; i < BINS; i += VL)
+        passed |= vm_bits(vi_lt(vi_load(c->up_to + i), vi_splat(*rank + 1))) << i;
     const int bin = popcount(passed);
     *rank -= c->up_to[(bin - 1) & (BINS - 1)] & -(bin > 0);
     return bin;
@@ -242,13 +248,14 @@ static void median_row(void *out, const tile *t, const histogram_params *p, i64 
         slide(fine + bin, t->fine + bin * across.size, &across, fine_at[bin], x);
         fine_at[bin] = x;
         const int code = bin * BINS + find_bin(fine + bin, &rank);
+        const int has_nan = t->has_nan && coarse.up_to[BINS - 2] < area;
         if (dtype == TK_U8) ((uint8_t *)out)[x * channels] = (uint8_t)code;
-        else found[x - across.first] = (ranked){t->has_nan && coarse.up_to[BINS - 2] < area ? NAN_KEY : (uint32_t)code, (uint32_t)rank};
+        else found[x - across.first] = (ranked){has_nan ? NAN_KEY : (uint32_t)code, (uint32_t)rank};
     }
     const span down = span_of(&t->down, y);
     for (i64 x = across.first; dtype != TK_U8 && x < across.end; x++, found++) {
-        const uint32_t key =
-            found->key == NAN_KEY ? NAN_KEY : search_bucket(t, found->key, (int32_t)found->index, down, span_of(&across, x));
+        uint32_t key = found->key;
+        if (key != NAN_KEY) key = search_bucket(t, key, (int32_t)found->index, down, span_of(&across, x));
         store_key(out, x * channels, key, dtype);
     }
 }
@@ -259,8 +266,8 @@ static void histogram_tiles(const void *context, i64 begin, i64 end, void *scrat
     const histogram_job *job = context;
     const histogram_params *p = job->p;
     const i64 channels = p->channels, row = p->width * channels;
-    ranked *values = (ranked *)((counts *)scratch + (1 + BINS) * job->most_columns), *spare = values + ranked_count(job);
-    ranked *found = spare + ranked_count(job);
+    ranked *values = (ranked *)((counts *)scratch + (1 + BINS) * job->most_columns);
+    ranked *spare = values + ranked_count(job), *found = spare + ranked_count(job);
     for (i64 item = begin; item < end; item++) {
         const i64 place = item / channels, band = place / job->tiles_across;
         const i64 first = band / job->tiles_down * p->height * row + item % channels;

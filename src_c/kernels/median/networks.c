@@ -81,7 +81,9 @@ static int stage_row(char *out, const network_job *job, const char *row, i64 lef
 #define HIGH(value, a, b) const vi value = greater(a, b, T);
 #define WRITE(window, value) vi_store(outs[window] + (i - begin), (int)T == TK_U16 ? vi_xor(value, flip) : value);
 
-/* Defines a function that writes bytes [begin, end) of UNROLLED_WINDOWS rows, in whole vectors. */
+/* Writes bytes [begin, end) of UNROLLED_WINDOWS rows, in whole vectors. */
+typedef void unrolled_fn(const tile *t, char *const *targets, i64 begin, i64 end, i64 dtype);
+
 #define UNROLLED(name, side, network)                                                                \
     TK_NOINLINE void name(const tile *t, char *const *targets, i64 begin, i64 end, i64 dtype) {      \
         const char *rows[side + UNROLLED_WINDOWS - 1], *ahead = t->ahead;                            \
@@ -99,22 +101,29 @@ static int stage_row(char *out, const network_job *job, const char *row, i64 lef
         });                                                                                          \
     }
 UNROLLED(unrolled_3x3, 3, MEDIANS_3X3)
+#ifdef TK_ISA_scalar /* which would take longer to compile the others than all the other targets together */
+static unrolled_fn *const unrolled[] = {unrolled_3x3};
+#else
 UNROLLED(unrolled_5x5, 5, MEDIANS_5X5)
 UNROLLED(unrolled_7x7, 7, MEDIANS_7X7)
+static unrolled_fn *const unrolled[] = {unrolled_3x3, unrolled_5x5, unrolled_7x7};
+#endif
 
-static void unrolled_part(const tile *t, char *const *targets, i64 begin, i64 end, const network_params *p) {
-    (p->rows == 3 ? unrolled_3x3 : p->rows == 5 ? unrolled_5x5 : unrolled_7x7)(t, targets, begin, end, p->dtype);
+static unrolled_fn *unrolled_for(const network_params *p) {
+    const size_t index = (size_t)(p->rows / 2 - 1);
+    const int fits = p->rows == p->columns && p->windows == UNROLLED_WINDOWS;
+    return fits && index < sizeof unrolled / sizeof *unrolled ? unrolled[index] : NULL;
 }
 
 /* `spare` takes the rows below the image. */
-static void unrolled_tile(const tile *t, const network_params *p, char *spare) {
+static void unrolled_tile(const tile *t, unrolled_fn *run, i64 dtype, char *spare) {
     char *targets[UNROLLED_WINDOWS], tails[UNROLLED_WINDOWS][VBYTES];
     const i64 whole = t->bytes / VBYTES * VBYTES;
     for (int r = 0; r < UNROLLED_WINDOWS; r++) targets[r] = r < t->count ? t->out + r * t->row_bytes : spare;
-    unrolled_part(t, targets, 0, whole, p);
+    run(t, targets, 0, whole, dtype);
     if (whole == t->bytes) return;
     for (int r = 0; r < UNROLLED_WINDOWS; r++) targets[r] = tails[r];
-    unrolled_part(t, targets, whole, t->bytes, p);
+    run(t, targets, whole, t->bytes, dtype);
     for (int r = 0; r < t->count; r++) store_part(t->out + r * t->row_bytes + whole, tails[r], t->bytes - whole);
 }
 
@@ -156,7 +165,7 @@ static void network_tiles(const void *context, i64 begin, i64 end, void *scratch
     const network_job *job = context;
     const network_params *p = job->p;
     const i64 row_bytes = p->width * job->pixel, ring_rows = job->ring_rows;
-    const int is_unrolled = p->rows == p->columns && p->rows >= 3 && p->rows <= 7 && p->windows == UNROLLED_WINDOWS;
+    unrolled_fn *const built_in = unrolled_for(p);
     char *slots = scratch, *spare = slots + p->slots * SLOT_BYTES, *ring = spare + job->pitch;
     const char **rows = (const char **)(ring + ring_rows * job->pitch);
     memset(ring, 0, (size_t)(ring_rows * job->pitch)); /* lanes past a row's end are compared too */
@@ -181,7 +190,7 @@ static void network_tiles(const void *context, i64 begin, i64 end, void *scratch
                         .ahead = BYTES(job->b->x) + image + next * row_bytes + left * job->pixel,
                         .count = tk_min(p->windows, p->height - top),
                         .bytes = pixels * job->pixel, .row_bytes = row_bytes, .pixel = job->pixel};
-        if (is_unrolled && last_nan < top) unrolled_tile(&t, p, spare);
+        if (built_in && last_nan < top) unrolled_tile(&t, built_in, p->dtype, spare);
         else table_tile(&t, job, slots, last_nan >= top);
     }
 }

@@ -104,7 +104,8 @@ TK_INLINE void emit(const flat_job *job, i64 image, i64 y, const char *const *ro
     const i64 pixel = p->channels * tk_itemsize(type), bytes = job->dense_bytes;
     /* Lowering a key is raising its complement. */
     const int32_t lowers = p->offset < 0 ? -1 : 0;
-    const i64 amount = lowers ? -p->offset : p->offset, per_lane = type == TK_U8 ? 0x1010101 : type == TK_U16 ? 0x10001 : 1;
+    const i64 amount = lowers ? -p->offset : p->offset;
+    const i64 per_lane = type == TK_U8 ? 0x1010101 : type == TK_U16 ? 0x10001 : 1;
     const vi flip = vi_splat((p->minimum ? -1 : 0) ^ lowers), last_flip = vi_splat(lowers ^ sign_bits(p->out_dtype));
     const vi offset = vi_splat((int32_t)(uint32_t)(amount * per_lane));
     char *out = job->out + (image * p->h_out + y / p->h_stride) * p->w_out * pixel,
@@ -207,7 +208,8 @@ TK_INLINE void extreme_of(char *out, const char *const *from, int count, i64 byt
     TK_UNROLL for (int r = 0; r < count; r++) rows[r] = from[r];
     for (i64 i = 0, last = bytes - VBYTES;; i = tk_min(i + VBYTES, last)) {
         vi best = vi_xor(vi_load(rows[0] + i), flip);
-        TK_UNROLL for (int r = 1; r < count; r++) best = extreme(best, vi_xor(vi_load(rows[r] + i), flip), minimum, type);
+        TK_UNROLL for (int r = 1; r < count; r++)
+            best = extreme(best, vi_xor(vi_load(rows[r] + i), flip), minimum, type);
         vi_store(out + i, vi_xor(best, flip));
         if (i == last) return;
     }

@@ -60,7 +60,8 @@ TK_INLINE void join_rows(char *block, const char *const *sources, int count, i64
         for (i64 i = 0; i < whole; i += VBYTES) {
             vi best = vi_load(block + i);
             fetch_at(ahead, at + i);
-            TK_UNROLL for (int s = 0; s < count; s++) best = key_max(best, vi_xor(vi_load(from[s] + at + i), flip), type);
+            TK_UNROLL for (int s = 0; s < count; s++)
+                best = key_max(best, vi_xor(vi_load(from[s] + at + i), flip), type);
             vi_store(block + i, best);
         }
         if (whole == bytes) continue;
@@ -83,10 +84,12 @@ TK_NOINLINE void join(char *block, const char **sources, int count, i64 rows, i6
 
 TK_INLINE void widen_once(char *block, i64 bytes, i64 second, i64 last, int type) {
     if (second == last)
-        for (i64 i = 0; i < bytes; i += VBYTES) vi_store(block + i, key_max(vi_load(block + i), vi_load(block + i + last), type));
+        for (i64 i = 0; i < bytes; i += VBYTES)
+            vi_store(block + i, key_max(vi_load(block + i), vi_load(block + i + last), type));
     else
         for (i64 i = 0; i < bytes; i += VBYTES)
-            vi_store(block + i, key_max(key_max(vi_load(block + i), vi_load(block + i + second), type), vi_load(block + i + last), type));
+            vi_store(block + i, key_max(key_max(vi_load(block + i), vi_load(block + i + second), type),
+                                        vi_load(block + i + last), type));
 }
 
 /* Makes each key the maximum of `taps` pixels from it on. What runs into the next row is never used. */
@@ -140,7 +143,8 @@ static void volume_blocks(const void *context, i64 begin, i64 end, void *scratch
         for (i64 i = 0; i < rows * pitch + VBYTES; i += VBYTES) vi_store(block + i, lowest);
         for (i64 first = 0, next; first < p->chords; first = next) {
             const chord c = chords[first];
-            for (next = first + 1; next < p->chords && chords[next].length == c.length && chords[next].start == c.start;) next++;
+            next = first + 1;
+            while (next < p->chords && chords[next].length == c.length && chords[next].start == c.start) next++;
             join_chords(block, job, plane, top, rows, first, next, &wanted);
             widen(block, rows, c.length - (next < p->chords ? chords[next].length : 1) + 1, job);
         }

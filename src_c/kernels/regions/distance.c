@@ -1,9 +1,9 @@
 /* The exact Euclidean distance transform, one axis after another (Saito and Toriwaki; Meijster et al.).
  *
  * A mask is a stack of slices: the rows of an image, or the planes of a volume. It is packed into bits by blocks
- * of slices, which give the steps to the nearest zero along the stack. Within a slice, each line of squared distances f then becomes
- * the least f[j] + (i - j)^2, in units of that line's spacing. Where that j is near, vectors try every one. The
- * other lines take the lower envelope of the parabolas, so the time is linear either way. */
+ * of slices, which give the steps to the nearest zero along the stack. Within a slice, each line of squared
+ * distances f then becomes the least f[j] + (i - j)^2, in units of that line's spacing. Where that j is near,
+ * vectors try every one. The other lines take the lower envelope of the parabolas, so the time is linear. */
 #include <float.h>
 #include <stdlib.h>
 
@@ -86,8 +86,10 @@ static void find_outer_zeros(const void *context, i64 begin, i64 end, void *scra
             const vi lower = vi_load(job->zeros + start + up * job->pitch);
             vf_store(job->above + start + down * job->pitch, last);
             vf_store(job->below + start + up * job->pitch, first);
-            last = vf_select(vi_eq(upper, vi_splat(0)), last, vf_add(highest_bit(upper), vf_splat((float)(down * job->block))));
-            first = vf_select(vi_eq(lower, vi_splat(0)), first, vf_add(lowest_bit(lower), vf_splat((float)(up * job->block))));
+            last = vf_select(vi_eq(upper, vi_splat(0)), last,
+                             vf_add(highest_bit(upper), vf_splat((float)(down * job->block))));
+            first = vf_select(vi_eq(lower, vi_splat(0)), first,
+                              vf_add(lowest_bit(lower), vf_splat((float)(up * job->block))));
         }
     }
 }
@@ -100,8 +102,10 @@ static void count_steps(float *steps, const distance_job *job, i64 block, i64 to
     const vi none = vi_splat(0), so_far = vi_splat((1 << s) - 1);
     for (i64 i = 0, size = job->size; i < size; i += VL) {
         const vi bits = vi_load(zeros + i), before = vi_and(bits, so_far), after = vi_xor(bits, before);
-        const vf up = vf_select(vi_eq(before, none), vf_sub(at, vf_load(above + i)), vf_sub(within, highest_bit(before)));
-        const vf down = vf_select(vi_eq(after, none), vf_sub(vf_load(below + i), at), vf_sub(lowest_bit(after), within));
+        const vf up =
+            vf_select(vi_eq(before, none), vf_sub(at, vf_load(above + i)), vf_sub(within, highest_bit(before)));
+        const vf down =
+            vf_select(vi_eq(after, none), vf_sub(vf_load(below + i), at), vf_sub(lowest_bit(after), within));
         if (i + VL <= size) vf_store(steps + i, vf_min(up, down));
         else vf_store_n(steps + i, vf_min(up, down), size - i);
     }
@@ -199,11 +203,12 @@ static void finish_slice(float *slice, const distance_job *job, const line *l, d
     const double *spacing = job->b->spacing, factor = spacing[1] / spacing[2] * (spacing[1] / spacing[2]);
     for (i64 c = 0; c < channels; c++, slice++) {
         if (rows == 1) {
-            const int is_near = transform_steps(l, slice, channels, columns, spacing[0] / spacing[2], job->floats_suffice);
+            const int is_near =
+                transform_steps(l, slice, channels, columns, spacing[0] / spacing[2], job->floats_suffice);
             write_roots(slice, channels, l, columns, is_near, spacing[2]);
             continue;
         }
-        /* Along the rows first, so that the columns of `plane` are read and written in one go. */
+        /* Along the rows first, into `plane`, and then down its columns. */
         for (i64 y = 0; y < rows; y++) {
             const int is_near = transform_steps(l, slice + y * columns * channels, channels, columns,
                                                 spacing[0] / spacing[2], job->floats_suffice);
@@ -223,7 +228,9 @@ static void finish_slice(float *slice, const distance_job *job, const line *l, d
     }
 }
 
-TK_INLINE i64 line_size(const distance_job *job) { return tk_round_up(job->longest + 2 * (NEAR + NEAR_SPAN), TK_MAX_LANES); }
+TK_INLINE i64 line_size(const distance_job *job) {
+    return tk_round_up(job->longest + 2 * (NEAR + NEAR_SPAN), TK_MAX_LANES);
+}
 
 /* An odd pitch keeps the elements of a column in different sets of the cache. */
 TK_INLINE i64 plane_size(const distance_params *p) { return p->rows > 1 ? p->rows * (p->columns | 1) : 0; }
@@ -233,7 +240,8 @@ static void distance_blocks(const void *context, i64 begin, i64 end, void *scrat
     const i64 size = job->size, n = line_size(job);
     float *floats = scratch;
     double *doubles = (double *)(floats + 3 * n);
-    line l = {.padded = floats + NEAR, .best = floats + n, .sites = (int32_t *)(floats + 2 * n), .f = doubles, .result = doubles + n};
+    line l = {.padded = floats + NEAR, .best = floats + n, .sites = (int32_t *)(floats + 2 * n),
+              .f = doubles, .result = doubles + n};
     for (i64 i = 0; i < NEAR; i++) floats[i] = INFINITY;
     for (i64 block = begin; block < end; block++) {
         const i64 top = block % job->blocks * job->block, bottom = tk_min(top + job->block, job->p->slices);
@@ -250,19 +258,22 @@ TK_INLINE int is_moderate(double ratio) { return ratio * ratio < FLOAT_SAFE && r
 
 static int distance_transform(const void *params, const void *buffers) {
     const distance_params *p = params;
-    distance_job job = {.p = p, .b = buffers, .size = p->rows * p->columns * p->channels, .longest = tk_max(p->rows, p->columns)};
+    distance_job job = {.p = p, .b = buffers, .size = p->rows * p->columns * p->channels,
+                        .longest = tk_max(p->rows, p->columns)};
     const double *spacing = job.b->spacing;
     job.floats_suffice = is_moderate(spacing[0] / spacing[2]) && is_moderate(spacing[1] / spacing[2]);
     job.pitch = tk_round_up(job.size, VL);
     job.block = tk_min(tk_max(p->batch * p->slices / ENOUGH_BLOCKS, LEAST_BLOCK), MOST_BLOCK);
     job.blocks = tk_ceil_div(p->slices, job.block);
     const i64 blocks = p->batch * job.blocks, grain = tk_grain(job.block * job.size);
-    const i64 scratch = line_size(&job) * 3 * (i64)sizeof(float) + (2 * line_size(&job) + plane_size(p)) * (i64)sizeof(double);
+    const i64 scratch = line_size(&job) * 3 * (i64)sizeof(float) +
+        (2 * line_size(&job) + plane_size(p)) * (i64)sizeof(double);
     if (!(job.above = malloc((size_t)(3 * blocks * job.pitch) * sizeof(float)))) return TK_NO_MEMORY;
     job.below = job.above + blocks * job.pitch;
     job.zeros = (int32_t *)(job.below + blocks * job.pitch);
     int status = tk_parallel_for(blocks, 4 * grain, 0, pack_zeros, &job);
-    if (!status) status = tk_parallel_for(p->batch * job.pitch / VL, tk_grain(job.blocks * VL), 0, find_outer_zeros, &job);
+    if (!status)
+        status = tk_parallel_for(p->batch * job.pitch / VL, tk_grain(job.blocks * VL), 0, find_outer_zeros, &job);
     if (!status) status = tk_parallel_for(blocks, grain, scratch, distance_blocks, &job);
     free(job.above);
     return status;

@@ -66,14 +66,15 @@ static void pack_rows(const void *context, i64 begin, i64 end, void *scratch) {
 }
 
 TK_INLINE i64 root_of(i64 *parents, i64 run) {
-    while (parents[run] != run) run = parents[run] = parents[parents[run]];
+    for (; parents[run] != run; run = parents[run]) parents[run] = parents[parents[run]];
     return run;
 }
 
 /* Two runs touch where the later one starts within the other, or with `diagonal` just after its end. */
 static void join_rows(const label_job *job, i64 row, i64 other, int diagonal) {
     const i64 words = job->words;
-    const uint64_t *here = job->bits + row * words, *there = job->bits + other * words, slack = diagonal ? UINT64_MAX : 0;
+    const uint64_t *here = job->bits + row * words, *there = job->bits + other * words;
+    const uint64_t slack = diagonal ? UINT64_MAX : 0;
     i64 *parents = job->parents, last_here = job->first_run[row] - 1, last_there = job->first_run[other] - 1;
     uint64_t a_before = 0, b_before = 0;
     for (i64 w = 0; w < words; w++) {
@@ -84,7 +85,8 @@ static void join_rows(const label_job *job, i64 row, i64 other, int diagonal) {
             const uint64_t so_far = contacts ^ (contacts - 1);
             const i64 run = last_here + popcount(a_starts & so_far), touched = last_there + popcount(b_starts & so_far);
             const i64 mine = root_of(parents, run), theirs = root_of(parents, parents[touched]);
-            parents[run] = parents[tk_max(mine, theirs)] = tk_min(mine, theirs);
+            parents[tk_max(mine, theirs)] = tk_min(mine, theirs);
+            parents[run] = tk_min(mine, theirs);
         }
         last_here += popcount(a_starts);
         last_there += popcount(b_starts);
@@ -189,7 +191,8 @@ static int label_runs(label_job *job) {
     job->parents[runs] = job->parents[runs + 1] = 0; /* `painted` reads ahead */
 
     /* Blocks are joined within themselves side by side, and then to each other by this thread. */
-    job->block_rows = tk_max(tk_ceil_div(job->rows, BLOCKS_PER_THREAD * tk_get_num_threads()), tk_max(grain, 8 * reach));
+    job->block_rows =
+        tk_max(tk_ceil_div(job->rows, BLOCKS_PER_THREAD * tk_get_num_threads()), tk_max(grain, 8 * reach));
     if ((status = tk_parallel_for(tk_ceil_div(job->rows, job->block_rows), 1, 0, join_blocks, job))) return status;
     for (i64 top = job->block_rows; top < job->rows; top += job->block_rows)
         join_neighbours(job, top, tk_min(top + reach, job->rows), 0, top);
@@ -245,4 +248,5 @@ static int count_labels(const void *params, const void *buffers) {
     return TK_OK;
 }
 
-TK_EXPORT(regions_label, TK_KERNEL(label, label_params, label_buffers), TK_KERNEL(count_labels, count_params, count_buffers));
+TK_EXPORT(regions_label, TK_KERNEL(label, label_params, label_buffers),
+          TK_KERNEL(count_labels, count_params, count_buffers));
