@@ -101,3 +101,12 @@ def test_extreme_shapes_and_errors(backend):
         image.opening3d(np.zeros((3, 3)), 3)
     with pytest.raises(ValueError, match=r"^ball: radius"):
         image.ball(-1)
+
+
+def test_the_gradient_of_a_footprint_that_covers_the_volume(backend, rng):
+    x = rng.permutation(3 * 4 * 5).reshape(3, 4, 5).astype(np.float32)
+    footprint = np.ones((5, 7, 9), bool)
+    footprint[0, 0, 0] = False
+    x[1, 2, 3] = 99
+    got = tk.grad(lambda x: image.dilate3d(x, footprint))(x)
+    np.testing.assert_array_equal(got, x.size * (x == 99))

@@ -46,7 +46,7 @@ def _argmax_by_output(argmax: Array, window: Window, x: Array, filter: Array | N
         if filter is None:
             found, exists = values.reshape(flat).argmax(1), np.True_
         else:
-            taps = filter[None][inside]
+            taps = filter.reshape(-1, *filter.shape[-3:])[inside]
             candidates = (taps != -np.inf).reshape(flat[1:])
             values = add_tap(values, taps).reshape(flat)
             found = np.where(values.max(1) == -np.inf, candidates.argmax(0), values.argmax(1))
