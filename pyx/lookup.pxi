@@ -1,9 +1,13 @@
 # What core/dispatch.py does for every call, and what in Python would be a third of a tiny op's time.
 
+from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cpython.type cimport PyType_GenericAlloc
 from libc.math cimport signbit
+
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject *cls, Py_ssize_t items)
 
 
 cdef inline void put(tuple items, Py_ssize_t at, value) noexcept:
@@ -63,4 +67,4 @@ def find_call(dict calls, name, backend, inputs, attrs, /):
 @cython.binding(False)
 def new_instance(type cls not None, /):
     """`object.__new__`, for a class that is written in Python."""
-    return PyType_GenericAlloc(cls, 0)
+    return PyType_GenericAlloc(<PyTypeObject *>cls, 0)
