@@ -62,14 +62,22 @@ INLINE Elements add_offset(Elements e, T offset) { return e + offset; }
 typedef uint Word;
 typedef uint4 Words;
 typedef uint2 Quad; /* elements 0 and 2, then 1 and 3 */
+#if SIGNED
+#define HALVES ".s16x2"
+#define AS_HALVES as_short2
+#define NEUTRAL (MINIMUM ? 0x7FFF7FFFu : 0x80008000u)
+#else
+#define HALVES ".u16x2"
+#define AS_HALVES as_ushort2
 #define NEUTRAL (MINIMUM ? UINT_MAX : 0)
+#endif
 
 INLINE Word best(Word a, Word b) {
 #if NVIDIA_SM >= 90
-    asm(BETTER ".u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    asm(BETTER HALVES " %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
 #else
-    return as_uint(MINIMUM ? min(as_ushort2(a), as_ushort2(b)) : max(as_ushort2(a), as_ushort2(b)));
+    return as_uint(MINIMUM ? min(AS_HALVES(a), AS_HALVES(b)) : max(AS_HALVES(a), AS_HALVES(b)));
 #endif
 }
 

@@ -6,11 +6,11 @@
 typedef VECTOR(OUT) Pixel;
 
 #if NVIDIA_SM
-/* An integer's bits, read as a float, are that integer times 2^-149. These GPUs take subnormals at
- * full speed and conversions at an eighth of it, so the weights are scaled instead. */
+/* An unsigned integer's bits, read as a float, are that integer times 2^-149. These GPUs take
+ * subnormals at full speed and conversions at an eighth of it, so the weights are scaled instead. */
 #define RAW(v) PASTE(as_, VECTOR(float))(CONVERT(uint)(v))
-#define WEIGHT_SCALE 0x1p120f
-#define RESULT_SCALE 0x1p29f
+#define WEIGHT_SCALE (IS_UNSIGNED(T) ? 0x1p120f : 1.0f)
+#define RESULT_SCALE (IS_UNSIGNED(T) ? 0x1p29f : 1.0f)
 
 /* The four bytes of `low` and then `high` that start at `offset` % 4. */
 INLINE uint word_at(uint low, uint high, uint offset) {
@@ -54,8 +54,8 @@ INLINE void load_pair(global const T *image, index_t at, index_t step, V *left, 
     }
 #endif
     global const T *p = image + at;
-    *left = IS_FLOAT(T) ? LOAD_FLOATS(T, p) : RAW(LOAD(T, p));
-    *right = IS_FLOAT(T) ? LOAD_FLOATS(T, p + step) : RAW(LOAD(T, p + step));
+    *left = IS_UNSIGNED(T) ? RAW(LOAD(T, p)) : LOAD_FLOATS(T, p);
+    *right = IS_UNSIGNED(T) ? RAW(LOAD(T, p + step)) : LOAD_FLOATS(T, p + step);
 }
 
 INLINE Pixel blend(global const T *image, index_t upper, index_t lower, index_t step, float fx,
@@ -68,8 +68,10 @@ INLINE Pixel blend(global const T *image, index_t upper, index_t lower, index_t 
     const float right = fx * WEIGHT_SCALE, left = WEIGHT_SCALE - right, above = 1 - fy;
     const V sum = fma(a, (V)(left * above),
                       fma(b, (V)(right * above), fma(c, (V)(left * fy), d * (right * fy))));
-    if (IS_FLOAT(OUT) || sizeof(OUT) < sizeof(T))
+    const bool holds_every_t = IS_UNSIGNED(OUT) == IS_UNSIGNED(T) ? sizeof(OUT) >= sizeof(T)
+                                                                  : sizeof(OUT) > sizeof(T);
+    if (IS_FLOAT(OUT) || !holds_every_t)
         return TO_PIXELS(OUT, SUFFIX)(sum * RESULT_SCALE);
-    /* The blend is in range, and adding 2^23 leaves it rounded in the low bits. */
-    return CONVERT(OUT)(PASTE(as_, VECTOR(uint))(fma(sum, (V)RESULT_SCALE, (V)0x1p23f)));
+    /* The blend is in range, and adding 1.5 * 2^23 leaves it rounded in the low bits, whatever its sign. */
+    return CONVERT(OUT)(PASTE(as_, VECTOR(uint))(fma(sum, (V)RESULT_SCALE, (V)0x1.8p23f)));
 }

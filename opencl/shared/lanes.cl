@@ -22,7 +22,8 @@
 #define CONVERT(type) PASTE(convert_, VECTOR(type))
 #define LOAD_FLOATS(type, p) CONVERT(float)(LOAD(type, p))
 #define STORE_PIXELS(type, p, v) STORE(type, p, TO_PIXELS(type, SUFFIX)(v))
-#define IS_FLOAT(type) (sizeof(type) == 4) /* of float, uchar and ushort */
+#define IS_FLOAT(type) (sizeof(type) == 4) /* of float, uchar, ushort and short */
+#define IS_UNSIGNED(type) ((type)-1 > 0)
 
 typedef VECTOR(float) V;
 typedef VECTOR(int) Ints;

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, group_size, launch
 from tensorkit.backends.opencl.shared import windows
 from tensorkit.backends.opencl.shared.lanes import channel_lanes, specialising
 from tensorkit.core.dtypes import FLOAT32, Array, DType
@@ -95,7 +95,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
 
 def _average(plan: Plan[Window], adjoint: bool) -> Program | None:
     window, dtype = plan.geometry, plan.inputs[0].dtype
-    if dtype not in PIXEL_DTYPES or not windows.fits_tables(window):
+    if dtype not in IMAGE_DTYPES or not windows.fits_tables(window):
         return None
     small = all(axis.dilation == 1 and axis.taps <= _MAX_BOX_TAPS for axis in window.axes)
     # A window that nearly covers its input is a reduction, with no neighbours to share sums with.
@@ -116,13 +116,14 @@ binder("AvgPoolGrad", "AvgPool3DGrad")(lambda plan: _average(plan, adjoint=True)
 
 @binder("MaxPool", "MaxPool3D")
 def _maximum(plan: Plan[Window]) -> Program | None:
-    if plan.dtype not in PIXEL_DTYPES or not windows.fits_tables(plan.geometry):
+    if plan.dtype not in IMAGE_DTYPES or not windows.fits_tables(plan.geometry):
         return None
     return rectangle.extremum(plan.geometry, plan.dtype)
 
 
 @binder("MaxPoolWinners")
 def _argmax(plan: Plan[Window]) -> Program | None:
-    if plan.inputs[0].dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
+    (x,) = plan.inputs
+    if x.dtype not in IMAGE_DTYPES or not windows.fits_tables(plan.geometry):
         return None
-    return windows.walk_maximum(plan.geometry, FLOAT32, None, plan.dtype, argmax=True)
+    return windows.walk_maximum(plan.geometry, x.dtype, None, plan.dtype, argmax=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkit.backends.opencl.resample import band
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, group_size, launch
 from tensorkit.backends.opencl.shared.lanes import pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.plan import AnyPlan, Plan, ceil_div
@@ -64,7 +64,7 @@ def _taps(scale: Scale, count: int, always_two: bool) -> Array:
 @binder("ResizeBilinear")
 def _bilinear(plan: Plan[Resize]) -> Program | None:
     g, (images,) = plan.geometry, plan.inputs
-    if images.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
+    if images.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES:
         return None
     lanes = pixel_lanes(g.channels)
     if g.width.size == 1 and images.dtype != FLOAT32:  # there is no second tap

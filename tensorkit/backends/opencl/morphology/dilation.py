@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, fitted, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared import windows
 from tensorkit.backends.opencl.shared.lanes import specialising
@@ -105,7 +105,7 @@ def _asking_the_device(plan: Plan[Window], filter: Spec) -> Program:
 @binder("Dilation2D")
 def _dilation(plan: Plan[Window]) -> Program | None:
     window, (x, filter) = plan.geometry, plan.inputs
-    if x.dtype not in PIXEL_DTYPES or filter.dtype not in PIXEL_DTYPES or not windows.fits_tables(window):
+    if x.dtype not in IMAGE_DTYPES or filter.dtype not in IMAGE_DTYPES or not windows.fits_tables(window):
         return None
     # On floats a small window runs at the speed of memory whatever its filter.
     small = window.taps <= (9 if x.dtype == FLOAT32 else 1)
@@ -129,6 +129,6 @@ def _dilation(plan: Plan[Window]) -> Program | None:
 @binder("Dilation2DWinners", "Dilation3DWinners")
 def _argmax(plan: Plan[Window]) -> Program | None:
     x, filter = plan.inputs
-    if x.dtype not in PIXEL_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
+    if x.dtype not in IMAGE_DTYPES or filter.dtype != FLOAT32 or not windows.fits_tables(plan.geometry):
         return None
     return _any_filter(plan, argmax=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorkit.backends.opencl.morphology import rectangle, small_footprint
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, launch
-from tensorkit.core.dtypes import BOOL, INT16, UINT8
+from tensorkit.core.dtypes import BOOL, UINT8
 from tensorkit.core.plan import Plan, spec_of
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.morphology import Flat
@@ -22,7 +22,7 @@ def _flat(plan: Plan[Flat]) -> Program | None:
         return small_footprint.extremum(plan, dtype)
     if g.taps is None:
         passes = g.planar_passes()
-        if passes[-1].width.size > MAX_EXTENT // 2 or dtype is INT16:
+        if passes[-1].width.size > MAX_EXTENT // 2:
             return None
         return chain([rectangle.extremum(step, dtype, g.minimum) for step in passes])
 

@@ -33,7 +33,7 @@ def saves_work(window: Window, dtype: DType) -> bool:
     """Whether `dilation` takes this window, and beats visiting every tap."""
     if _tile_width(window):
         return True
-    # An empty window leaves an integer's 0, to which a later pass would add the filter.
+    # An empty window leaves an integer's lowest value, to which a later pass would add the filter.
     exact = dtype == FLOAT32 or all(axis.valid_taps()[1].all() for axis in window.axes)
     return exact and window.taps > 25 and len(windows.passes(window)) > 1
 
@@ -86,6 +86,7 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
             "RUN": _RUN,
             "MAX_CHANNELS": _MAX_CHANNELS,
             "BITS": 8 * dtype.itemsize,
+            "SIGNED": dtype.kind == "i",
             "MINIMUM": minimum,
             "CHANNELS": channels if channels <= 4 else 0,
         },

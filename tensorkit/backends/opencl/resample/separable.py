@@ -6,7 +6,7 @@ import math
 
 from tensorkit.backends.opencl.resample import band
 from tensorkit.backends.opencl.resize import copy_pixels
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder
+from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
 from tensorkit.core.steps import Program, chain
@@ -22,7 +22,7 @@ def _separable(plan: Plan[Resample]) -> Program | None:
     g = plan.geometry
     if all(axis.copies for axis in g.axes):
         return _copy_pixels(plan)
-    if plan.dtype not in PIXEL_DTYPES:
+    if plan.dtype not in IMAGE_DTYPES:
         return None
     if g.depth == UNCHANGED:
         height, width = _packed(g.height), _packed(g.width)

@@ -43,8 +43,7 @@ from tensorkit.core.steps import Program, single
 Bound = TypeVar("Bound", bound=Program | None)
 Binder = TypeVar("Binder", bound=Callable[..., Program | None])
 
-PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
-IMAGE_DTYPES = (*PIXEL_DTYPES, INT16)
+IMAGE_DTYPES = (FLOAT32, UINT8, UINT16, INT16)
 GROUP = 256  # the usual work-group size, which nearly every device allows
 WIDE_BYTES = 2**31 - 2**24  # from here on `index_t` is `long`; the margin is for rounded-up ranges
 

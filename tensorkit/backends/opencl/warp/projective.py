@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.opencl.reduce import add_partials
-from tensorkit.backends.opencl.runtime.launch import PIXEL_DTYPES, binder, fitted, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, DType
@@ -62,7 +62,7 @@ def _tiling(
 @binder("Transform")
 def _transform(plan: Plan[Warp]) -> Program | None:
     g, (image, transforms) = plan.geometry, plan.inputs
-    if image.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
+    if image.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES or transforms.dtype != FLOAT32:
         return None
     lanes = pixel_lanes(g.channels)
     pixel_bytes = lanes.size * image.dtype.itemsize
@@ -138,7 +138,7 @@ def _image_gradient(plan: Plan[Warp]) -> Program | None:
 @binder("TransformMatrixGrad")
 def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, image, transforms) = plan.geometry, plan.inputs
-    if dy.dtype != FLOAT32 or image.dtype not in PIXEL_DTYPES or transforms.dtype != FLOAT32:
+    if dy.dtype != FLOAT32 or image.dtype not in IMAGE_DTYPES or transforms.dtype != FLOAT32:
         return None
     tiling = _tiling(g, pixel_lanes(g.channels), 8, image.dtype, FLOAT32)
     tiles = tiling["items"] // tiling["group"]
