@@ -1,10 +1,12 @@
-"""The command line and the table that the headline benchmark and the sweep share."""
+"""The command line and the table of the benchmarks that time peers."""
 
 from __future__ import annotations
 
 import argparse
 import re
 import statistics
+import sys
+from collections.abc import Iterable
 
 from harness.cases import Case, installed_peers, measure, prepare_peers
 from harness.timing import require_c_kernels
@@ -23,23 +25,25 @@ def main(cases: list[Case], description: str | None, least: float, rounds: int, 
     require_c_kernels()
     prepare_peers(options.peers)
 
+    chosen = [case for case in cases if re.search(options.only, case.name)]
+    return table(((case.name, measure(case, options.peers, rounds, seconds)) for case in chosen), least)
+
+
+def table(rows: Iterable[tuple[str, dict[str, float]]], least: float) -> int:
+    """Print each job's name and seconds by library as they come. Gives the exit status."""
     ratios = {}
     print("| Job | tensorkit, ms | Fastest peer | Its time, ms | Ahead |\n|---|--:|---|--:|--:|")
-    for case in cases:
-        if re.search(options.only, case.name):
-            times = measure(case, options.peers, rounds, seconds)
-            ours = times.pop("tensorkit")
-            if not times:
-                print(f"| {case.name} | {ours * 1e3:.3g} | none | | |", flush=True)
-                continue
-            peer = min(times, key=times.__getitem__)
-            ratios[case.name] = ratio = times[peer] / ours
-            print(
-                f"| {case.name} | {ours * 1e3:.3g} | {peer} | {times[peer] * 1e3:.3g} | {ratio:.2f} |",
-                flush=True,
-            )
+    for name, times in rows:
+        ours = times.pop("tensorkit")
+        if not times:
+            print(f"| {name} | {ours * 1e3:.3g} | none | | |", flush=True)
+            continue
+        peer = min(times, key=times.__getitem__)
+        ratios[name] = ratio = times[peer] / ours
+        print(f"| {name} | {ours * 1e3:.3g} | {peer} | {times[peer] * 1e3:.3g} | {ratio:.2f} |", flush=True)
     if not ratios:
-        parser.error("no case was compared")
+        print("no case was compared", file=sys.stderr)
+        return 2
     worst = min(ratios, key=ratios.__getitem__)
     mean = statistics.geometric_mean(ratios.values())
     print(f"\n{len(ratios)} jobs: geometric mean {mean:.2f}, worst {ratios[worst]:.2f} ({worst})")

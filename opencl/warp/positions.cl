@@ -6,6 +6,7 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #include "shared/blend.cl"
+#include "warp/wrap.cl"
 
 #define TILE_STEP (GROUP / TILE_WIDTH)
 
@@ -92,11 +93,8 @@ INLINE Position position_of(float raw, int size, int fill_mode) {
         m = m - (n + n) * floor(divide(m, n + n));
         slope = (c < 0) != (m >= n) ? -1 : 1;
         c = m >= n ? (n + last) - m : m;
-    } else if (fill_mode == FILL_WRAP && size > 1) {
-        if (c < 0)
-            c = c + n * (floor(divide(-c, last)) + 1);
-        else if (c > last)
-            c = c - n * floor(divide(c, last));
+    } else if (fill_mode == FILL_WRAP) {
+        c = wrapped(c, size);
     }
     if (fill_mode != FILL_CONSTANT && !(c >= 0 && c < last)) {
         c = c >= last ? last : 0;

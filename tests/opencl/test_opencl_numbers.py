@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import TARGETS, check_kernel, random_array, results_on
 
 import tensorkit as tk
-from tensorkit.backends.opencl import warp
 from tensorkit.backends.opencl.runtime import device, programs
+from tensorkit.backends.opencl.warp import projective
 from tensorkit.core import registry
 from tensorkit.geometry.op_table import ROWS
 from tensorkit.geometry.warp import FILL_MODES, Warp, locate, taps
@@ -45,9 +45,9 @@ def test_the_estimate_of_a_pixel_s_readers_is_not_far_too_low(rng, fill_mode):
     for _ in range(40):
         matrix = rng.standard_normal(8) * [1, 1, 30, 1, 1, 30, 1e-3, 1e-3] * 10 ** rng.uniform(-3, 0, 8)
         read = np.concatenate([index[inside] for index, inside in taps(g, locate(g, matrix))])
-        assert np.bincount(read, minlength=1).max() <= 16 * warp.most_readers(g, matrix.tolist())
+        assert np.bincount(read, minlength=1).max() <= 16 * projective.most_readers(g, matrix.tolist())
     full_hd = g._replace(height=1080, width=1920, out_height=1080, out_width=1920)
-    assert warp.most_readers(full_hd, [1, 0.01, 2, -0.01, 1, 3, 1e-6, 0]) < 1000
+    assert projective.most_readers(full_hd, [1, 0.01, 2, -0.01, 1, 3, 1e-6, 0]) < 1000
 
 
 def test_the_matrix_gradient_ignores_a_nan_that_has_no_weight(rng):

@@ -13,14 +13,13 @@ from tensorkit.backends.opencl.reduce import add_partials
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item
+from tensorkit.backends.opencl.warp import sums
 from tensorkit.core.dtypes import FLOAT32, DType
-from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.steps import Branch, Builder, Program, chain, single
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 _FILL_CODES = {f"FILL_{mode.upper()}": code for code, mode in enumerate(FILL_MODES)}
-_LONG_SUM = 4096  # the most additions to one pixel that go without compensation
-_ACCUMULATOR_FLOATS = 3  # in an Accumulator of image_gradient.cl
 
 
 def _tiling(
@@ -98,20 +97,12 @@ def most_readers(g: Warp, matrix: Sequence[float]) -> float:
 def _scatter(plan: Plan[Warp], compensated: bool) -> Program:
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
-    defines = tiling["defines"] = {**tiling["defines"], "COMPENSATED": compensated}
-    sums = spec_of((*plan.shape, _ACCUMULATOR_FLOATS) if compensated else plan.shape, FLOAT32)
-
-    def elementwise(kernel: str, output: Plan[Warp] | Spec, inputs: list[Spec], count: int) -> Program:
-        return launch(
-            f"warp/image_gradient.{kernel}", output, inputs, items=count, defines=defines, count=count
-        )
-
+    tiling["defines"]["COMPENSATED"] = compensated
+    spec = sums.spec_of_sums(plan.shape, compensated)
     build = Builder(2)
-    dx = build.add(elementwise("clear", sums, [], ceil_div(sums.size, 4)))
-    build.add(launch("warp/image_gradient.scatter", sums, [dy, transforms], **tiling), *build.inputs, into=dx)
-    if compensated:
-        dx = build.add(elementwise("collect", plan, [sums], math.prod(plan.shape)), dx)
-    return build.program(dx)
+    dx = build.add(sums.clear(spec))
+    build.add(launch("warp/image_gradient.scatter", spec, [dy, transforms], **tiling), *build.inputs, into=dx)
+    return build.program(build.add(sums.collect(plan.shape), dx) if compensated else dx)
 
 
 @binder("TransformImageGrad")
@@ -119,14 +110,14 @@ def _image_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
         return None
-    if g.out_height * g.out_width <= _LONG_SUM:
+    if g.out_height * g.out_width <= sums.LONG_SUM:
         return _scatter(plan, compensated=False)
     scatter = functools.cache(functools.partial(fitted, _scatter, plan))
 
     @functools.lru_cache(maxsize=1)
     def has_long_sums(matrices: bytes) -> bool:
         rows = np.frombuffer(matrices, FLOAT32).reshape(-1, 8).tolist()
-        return not all(most_readers(g, matrix) <= _LONG_SUM for matrix in rows)
+        return not all(most_readers(g, matrix) <= sums.LONG_SUM for matrix in rows)
 
     def choose(_: Buffer, matrices: Buffer | None) -> Program:
         # Compensation costs more, so it is left out where the host can see that it is not needed.
@@ -142,7 +133,7 @@ def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
         return None
     tiling = _tiling(g, pixel_lanes(g.channels), 8, image.dtype, FLOAT32)
     tiles = tiling["items"] // tiling["group"]
-    sums = launch(
+    tile_sums = launch(
         "warp/matrix_gradient.tile_sums",
         spec_of((tiles, 8), FLOAT32),
         plan.inputs,
@@ -150,4 +141,4 @@ def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
         fill_value=g.fill_value,
     )
     total = add_partials(g.matrices, tiles // g.matrices, 8)
-    return chain([sums, total])
+    return chain([tile_sums, total])
