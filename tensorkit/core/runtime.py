@@ -14,6 +14,7 @@ from tensorkit.core import context, registry
 from tensorkit.core.checks import named_errors
 from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor
+from tensorkit.system.extension import native
 from tensorkit.system.version import __version__
 
 # Editors offer the built-in names, and a registered backend may have any other.
@@ -112,7 +113,8 @@ def memory() -> dict[str, int]:
         "tensors": len(alive),
         "host_bytes": sum(host.values()),
         "device_bytes": sum(device.values()),
-        "pooled_bytes": sum(backend.pooled_bytes() for backend in registry.loaded_backends()),
+        "pooled_bytes": (native.pooled_bytes() if native else 0)
+        + sum(backend.pooled_bytes() for backend in registry.loaded_backends()),
     }
 
 
@@ -126,6 +128,8 @@ def empty_cache() -> None:
     registry.calls.clear()
     for backend in registry.loaded_backends():
         backend.empty_pool()
+    if native:  # the host's pool also holds downloads, and its heap the NumPy backend's results
+        native.empty_pool()
 
 
 def show_config() -> None:

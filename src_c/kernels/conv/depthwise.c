@@ -145,7 +145,8 @@ static i64 list_taps(const depthwise_job *job, tap *taps, const phase *down, con
         for (i64 x = box[2]; x < box[3]; x++, count++) {
             const i64 pixel = y * height->dilation * width->size + x * width->dilation - across->before;
             const i64 weights = down->weights + y * height->tap_step + across->weights + x * width->tap_step;
-            taps[count].input = pixel * job->p->channels, taps[count].weights = weights * job->group;
+            taps[count].input = pixel * job->p->channels;
+            taps[count].weights = weights * job->group;
             taps[count].starts_three = x + 3 <= box[3] && width->dilation == width->stride * job->group;
         }
     return count;
@@ -230,7 +231,8 @@ static void correlate_row(const depthwise_job *job, i64 row, float *sums, i64 st
         for (i64 tx = 0; tx < across->taps; tx++) {
             i64 first, end;
             clip_outputs(width, across, tx, tx, &first, &end);
-            first = tk_max(first, from), end = tk_min(end, from + chunk);
+            first = tk_max(first, from);
+            end = tk_min(end, from + chunk);
             const i64 groups = (end - first) / group, rest = (end - first) % group * channels;
             for (i64 ty = top; ty < bottom && first < end; ty++) {
                 const i64 y = row / height->out * height->size + corner + ty * height->dilation;

@@ -4,41 +4,47 @@
 
 #define ROW(name) \
     static void name##_row(void *restrict out, const void *restrict x, const void *restrict y, const void *restrict z, i64 n, int stream)
-#define UNUSED (void)y, (void)z, (void)stream
 
-/* A function in the vector words. a, b and c are read only if the expression names them. */
-#define VECTOR(name, ...)                                       \
-    ROW(name) {                                                 \
-        UNUSED;                                                 \
-        for (i64 i = 0; i < n; i += VL) {                       \
-            const vi value = vf_bits(__VA_ARGS__);              \
-            if (stream) vi_stream((float *)out + i, value);     \
-            else vi_store((float *)out + i, value);             \
-        }                                                       \
+TK_INLINE void store_vector(float *out, vf value, int stream) {
+    if (stream) vi_stream(out, vf_bits(value));
+    else vf_store(out, value);
+}
+
+/* Each of these defines a row from an expression in its operands a, b and c. The compiler drops the
+ * loads of those that it does not name. */
+#define OPERANDS_ARE(type, first, second, third) \
+    const type a = first, b = second, c = third; \
+    (void)a, (void)b, (void)c
+#define VECTORS_AT(i) OPERANDS_ARE(vf, vf_load((const float *)x + i), vf_load((const float *)y + i), vf_load((const float *)z + i))
+#define SCALARS_AT(T, i, j) OPERANDS_ARE(T, ((const T *)x + i)[j], ((const T *)y + i)[j], ((const T *)z + i)[j])
+
+/* In the vector words. */
+#define VECTOR(name, ...)                                         \
+    ROW(name) {                                                   \
+        for (i64 i = 0; i < n; i += VL) {                         \
+            VECTORS_AT(i);                                        \
+            store_vector((float *)out + i, __VA_ARGS__, stream);  \
+        }                                                         \
     }
-#define A vf_load((const float *)x + i)
-#define B vf_load((const float *)y + i)
-#define C vf_load((const float *)z + i)
-
-/* A function in plain C, from T to R. The inner loop's fixed length lets compilers vectorise it. */
-#define PLAIN(name, type, R, ...)                                                   \
-    ROW(name) {                                                                     \
-        typedef type T;                                                             \
-        UNUSED;                                                                     \
-        for (i64 i = 0; i < n; i += TK_GRANULE)                                        \
-            for (int j = 0; j < TK_GRANULE; j++) ((R *)out + i)[j] = (R)(__VA_ARGS__); \
+/* In plain C, from T to R. The inner loop's fixed length lets compilers vectorise it. */
+#define PLAIN(name, T, R, ...)                          \
+    ROW(name) {                                         \
+        (void)stream;                                   \
+        for (i64 i = 0; i < n; i += TK_GRANULE)         \
+            for (int j = 0; j < TK_GRANULE; j++) {      \
+                SCALARS_AT(T, i, j);                    \
+                ((R *)out + i)[j] = (R)(__VA_ARGS__);   \
+            }                                           \
     }
 /* One that does not vectorise, and so stops at n. */
-#define SCALAR(name, type, ...)                                     \
-    ROW(name) {                                                     \
-        typedef type T;                                             \
-        const int j = 0;                                            \
-        UNUSED;                                                     \
-        for (i64 i = 0; i < n; i++) ((T *)out)[i] = (T)(__VA_ARGS__); \
+#define SCALAR(name, T, ...)                    \
+    ROW(name) {                                 \
+        (void)stream;                           \
+        for (i64 i = 0; i < n; i++) {           \
+            SCALARS_AT(T, i, 0);                \
+            ((T *)out)[i] = (T)(__VA_ARGS__);   \
+        }                                       \
     }
-#define a ((const T *)x + i)[j]
-#define b ((const T *)y + i)[j]
-#define c ((const T *)z + i)[j]
 
 static float float_mod(float u, float v) {
     const float rest = fmodf(u, v);
@@ -71,7 +77,9 @@ static uint32_t int_pow(int32_t base, int32_t exponent) {
 
 TK_NOINLINE vf pow_rare(vf result, vm known, vf u, vf v) {
     float bases[VL], exponents[VL], lanes[VL];
-    vf_store(bases, u), vf_store(exponents, v), vf_store(lanes, result);
+    vf_store(bases, u);
+    vf_store(exponents, v);
+    vf_store(lanes, result);
     for (int i = 0; i < VL; i++)
         if (!(vm_bits(known) >> i & 1)) lanes[i] = powf(bases[i], exponents[i]);
     return vf_load(lanes);
@@ -93,55 +101,55 @@ TK_INLINE vf below_zero(vf x, vf instead) { return vf_select(vf_lt(x, K(0)), ins
 TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), low, vf_select(vf_lt(high, x), high, x)); }
 
 #define FLOAT_VECTORS(X)                                                                    \
-    X(Add, vf_add(A, B))                                                                    \
-    X(Sub, vf_sub(A, B))                                                                    \
-    X(Multiply, vf_mul(A, B))                                                               \
-    X(MulNoNan, vf_keep(vm_and(nonzero(A), nonzero(B)), vf_mul(A, B)))                      \
-    X(Xdivy, vf_keep(nonzero(A), vf_div(A, B)))                                             \
-    X(RealDiv, vf_div(A, B))                                                                \
-    X(DivNoNan, vf_keep(vm_not(vf_eq(B, K(0))), vf_div(A, B)))                              \
-    X(Pow, vf_pow(A, B))                                                                    \
-    X(SquaredDifference, vf_mul(vf_sub(A, B), vf_sub(A, B)))                                \
-    X(Maximum, vf_max_nan(A, B))                                                            \
-    X(Minimum, vf_min_nan(A, B))                                                            \
-    X(Atan2, vf_atan2(A, B))                                                                \
-    X(Select, vf_select(vf_eq(A, K(0)), C, B))                                              \
-    X(Neg, vf_neg(A))                                                                       \
-    X(Abs, vf_abs(A))                                                                       \
-    X(Sign, vf_sub(vf_keep(vf_lt(K(0), A), K(1)), vf_keep(vf_lt(A, K(0)), K(1))))           \
-    X(Square, vf_mul(A, A))                                                                 \
-    X(Floor, vf_floor(A))                                                                   \
-    X(Ceil, vf_neg(vf_floor(vf_neg(A))))                                                    \
-    X(Round, vf_round(A))                                                                   \
-    X(Reciprocal, vf_div(K(1), A))                                                          \
-    X(Sqrt, vf_sqrt(A))                                                                     \
-    X(Rsqrt, vf_div(K(1), vf_sqrt(A)))                                                      \
-    X(Exp, vf_exp(A))                                                                       \
-    X(Expm1, vf_expm1(A))                                                                   \
-    X(Log, vf_log(A))                                                                       \
-    X(Log1p, vf_log1p(A))                                                                   \
-    X(Sin, sine(A, 0))                                                                      \
-    X(Cos, sine(A, 1))                                                                      \
-    X(Tan, vf_div(sine(A, 0), sine(A, 1)))                                                  \
-    X(Asin, vf_atan2(A, vf_sqrt(vf_mul(vf_sub(K(1), A), vf_add(K(1), A)))))                 \
-    X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), A), vf_add(K(1), A))), A))                 \
-    X(Atan, vf_atan2(A, K(1)))                                                              \
-    X(Tanh, vf_tanh(A))                                                                     \
-    X(Erf, vf_erf(A))                                                                       \
-    X(Relu, at_least(A, 0))                                                                 \
-    X(Relu6, at_most(at_least(A, 0), 6))                                                    \
-    X(LeakyRelu, below_zero(A, vf_mul(A, B)))                                               \
-    X(Prelu, below_zero(A, vf_mul(A, B)))                                                   \
-    X(Elu, below_zero(A, vf_expm1(A)))                                                      \
-    X(Selu, vf_mul(below_zero(A, vf_mul(vf_expm1(A), K(1.67326324f))), K(1.05070099f)))     \
-    X(Sigmoid, vf_sigmoid(A))                                                               \
-    X(Softplus, vf_softplus(A))                                                             \
-    X(LogSigmoid, vf_neg(vf_softplus(vf_neg(A))))                                           \
-    X(Step, vf_select(vf_lt(K(0), A), K(1), vf_select(vf_isnan(A), A, B)))                  \
-    X(ClipByValue, clipped(A, B, C))                                                        \
-    X(ReluGrad, vf_keep(vf_lt(K(0), B), A))                                                 \
-    X(SigmoidGrad, vf_keep(nonzero(A), vf_mul(vf_mul(A, B), vf_sub(K(1), B))))              \
-    X(TanhGrad, vf_keep(nonzero(A), vf_mul(A, vf_sub(K(1), vf_mul(B, B)))))
+    X(Add, vf_add(a, b))                                                                    \
+    X(Sub, vf_sub(a, b))                                                                    \
+    X(Multiply, vf_mul(a, b))                                                               \
+    X(MulNoNan, vf_keep(vm_and(nonzero(a), nonzero(b)), vf_mul(a, b)))                      \
+    X(Xdivy, vf_keep(nonzero(a), vf_div(a, b)))                                             \
+    X(RealDiv, vf_div(a, b))                                                                \
+    X(DivNoNan, vf_keep(vm_not(vf_eq(b, K(0))), vf_div(a, b)))                              \
+    X(Pow, vf_pow(a, b))                                                                    \
+    X(SquaredDifference, vf_mul(vf_sub(a, b), vf_sub(a, b)))                                \
+    X(Maximum, vf_max_nan(a, b))                                                            \
+    X(Minimum, vf_min_nan(a, b))                                                            \
+    X(Atan2, vf_atan2(a, b))                                                                \
+    X(Select, vf_select(vf_eq(a, K(0)), c, b))                                              \
+    X(Neg, vf_neg(a))                                                                       \
+    X(Abs, vf_abs(a))                                                                       \
+    X(Sign, vf_sub(vf_keep(vf_lt(K(0), a), K(1)), vf_keep(vf_lt(a, K(0)), K(1))))           \
+    X(Square, vf_mul(a, a))                                                                 \
+    X(Floor, vf_floor(a))                                                                   \
+    X(Ceil, vf_neg(vf_floor(vf_neg(a))))                                                    \
+    X(Round, vf_round(a))                                                                   \
+    X(Reciprocal, vf_div(K(1), a))                                                          \
+    X(Sqrt, vf_sqrt(a))                                                                     \
+    X(Rsqrt, vf_div(K(1), vf_sqrt(a)))                                                      \
+    X(Exp, vf_exp(a))                                                                       \
+    X(Expm1, vf_expm1(a))                                                                   \
+    X(Log, vf_log(a))                                                                       \
+    X(Log1p, vf_log1p(a))                                                                   \
+    X(Sin, sine(a, 0))                                                                      \
+    X(Cos, sine(a, 1))                                                                      \
+    X(Tan, vf_div(sine(a, 0), sine(a, 1)))                                                  \
+    X(Asin, vf_atan2(a, vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a)))))                 \
+    X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))), a))                 \
+    X(Atan, vf_atan2(a, K(1)))                                                              \
+    X(Tanh, vf_tanh(a))                                                                     \
+    X(Erf, vf_erf(a))                                                                       \
+    X(Relu, at_least(a, 0))                                                                 \
+    X(Relu6, at_most(at_least(a, 0), 6))                                                    \
+    X(LeakyRelu, below_zero(a, vf_mul(a, b)))                                               \
+    X(Prelu, below_zero(a, vf_mul(a, b)))                                                   \
+    X(Elu, below_zero(a, vf_expm1(a)))                                                      \
+    X(Selu, vf_mul(below_zero(a, vf_mul(vf_expm1(a), K(1.67326324f))), K(1.05070099f)))     \
+    X(Sigmoid, vf_sigmoid(a))                                                               \
+    X(Softplus, vf_softplus(a))                                                             \
+    X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))                                           \
+    X(Step, vf_select(vf_lt(K(0), a), K(1), vf_select(vf_isnan(a), a, b)))                  \
+    X(ClipByValue, clipped(a, b, c))                                                        \
+    X(ReluGrad, vf_keep(vf_lt(K(0), b), a))                                                 \
+    X(SigmoidGrad, vf_keep(nonzero(a), vf_mul(vf_mul(a, b), vf_sub(K(1), b))))              \
+    X(TanhGrad, vf_keep(nonzero(a), vf_mul(a, vf_sub(K(1), vf_mul(b, b)))))
 
 #define FLOAT_SCALARS(X)            \
     X(FloorDiv, float_div(a, b))    \
@@ -226,19 +234,27 @@ TK_INLINE vi truncated(vf x, float low, float high) {
     return vf_trunc_int(vf_keep(vm_not(vf_isnan(x)), vf_min(vf_max(x, K(low)), K(high))));
 }
 
-VECTOR(f32_to_i32, vf_from_bits(vi_select(vf_le(K(2147483648.f), A), vi_splat(INT32_MAX), truncated(A, -2147483648.f, 2147483520.f))))
-VECTOR(u8_to_f32, vf_from_int(vi_load_u8((const uint8_t *)x + i)))
-VECTOR(u16_to_f32, vf_from_int(vi_load_u16((const uint16_t *)x + i)))
-VECTOR(i32_to_f32, vf_from_int(vf_bits(A)))
-VECTOR(bool_to_f32, vf_keep(vi_lt(vi_splat(0), vi_load_u8((const uint8_t *)x + i)), K(1)))
-ROW(f32_to_u8) {
-    UNUSED;
-    for (i64 i = 0; i < n; i += VL) vi_store_u8((uint8_t *)out + i, truncated(A, 0, 255));
-}
-ROW(f32_to_u16) {
-    UNUSED;
-    for (i64 i = 0; i < n; i += VL) vi_store_u16((uint16_t *)out + i, truncated(A, 0, 65535));
-}
+VECTOR(f32_to_i32, vf_from_bits(vi_select(vf_le(K(2147483648.f), a), vi_splat(INT32_MAX), truncated(a, -2147483648.f, 2147483520.f))))
+VECTOR(i32_to_f32, vf_from_int(vf_bits(a)))
+
+TK_INLINE vf widen_u8(const uint8_t *x) { return vf_from_int(vi_load_u8(x)); }
+TK_INLINE vf widen_u16(const uint16_t *x) { return vf_from_int(vi_load_u16(x)); }
+TK_INLINE vf widen_bool(const uint8_t *x) { return vf_keep(vi_lt(vi_splat(0), vi_load_u8(x)), K(1)); }
+#define WIDENING(name, T, widen)                                                                          \
+    ROW(name) {                                                                                           \
+        (void)y, (void)z;                                                                                 \
+        for (i64 i = 0; i < n; i += VL) store_vector((float *)out + i, widen((const T *)x + i), stream); \
+    }
+#define NARROWING(name, T, store, highest)                                                                \
+    ROW(name) {                                                                                           \
+        (void)y, (void)z, (void)stream;                                                                   \
+        for (i64 i = 0; i < n; i += VL) store((T *)out + i, truncated(vf_load((const float *)x + i), 0, highest)); \
+    }
+WIDENING(u8_to_f32, uint8_t, widen_u8)
+WIDENING(u16_to_f32, uint16_t, widen_u16)
+WIDENING(bool_to_f32, uint8_t, widen_bool)
+NARROWING(f32_to_u8, uint8_t, vi_store_u8, 255)
+NARROWING(f32_to_u16, uint16_t, vi_store_u16, 65535)
 PLAIN(f32_to_bool, float, uint8_t, a != 0)
 PLAIN(u8_to_u16, uint8_t, uint16_t, a)
 PLAIN(u8_to_i32, uint8_t, int32_t, a)

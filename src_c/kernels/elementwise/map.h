@@ -23,7 +23,7 @@ TK_BUFFERS(map_buffers,
     TK_OPTIONAL const int32_t *patterns TK_LENGTH(operands * rows * inner););
 
 /* Does n elements, and may go on to the next multiple of TK_GRANULE. With `stream`, `out` is aligned and
- * the function may write it past the caches. */
+ * the function may write it past the caches. An operand that the function lacks is the first one again. */
 typedef void row_fn(void *out, const void *a, const void *b, const void *c, i64 n, int stream);
 
 static row_fn *converter(i64 from, i64 to);
@@ -45,14 +45,15 @@ TK_INLINE i64 type_bytes(i64 type) { return type == TK_BOOL ? 1 : tk_itemsize(ty
 static void apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, i64 in_bytes, i64 count,
                   i64 n, int stream) {
     const i64 whole = n & -TK_GRANULE, rest = n - whole;
-    if (whole) function(out, in[0], in[1], in[2], whole, stream && !((uintptr_t)out % VBYTES));
+    const int second = count > 1, third = count > 2 ? 2 : 0;
+    if (whole) function(out, in[0], in[second], in[third], whole, stream && !((uintptr_t)out % VBYTES));
     if (rest) {
         int32_t last[1 + OPERANDS][TK_GRANULE];
         for (i64 k = 0; k < count; k++) {
             for (int i = 0; i < TK_GRANULE; i += VL) vi_store(last[1 + k] + i, vi_splat(0));
             memcpy(last[1 + k], in[k] + whole * in_bytes, (size_t)(rest * in_bytes));
         }
-        function(last[0], last[1], last[2], last[3], rest, 0);
+        function(last[0], last[1], last[1 + second], last[1 + third], rest, 0);
         memcpy(out + whole * out_bytes, last[0], (size_t)(rest * out_bytes));
     }
 }
@@ -61,7 +62,10 @@ static void broadcast(char *out, const char *value, i64 bytes, i64 n) {
     uint16_t half = (uint16_t)(*(const uint8_t *)value * 0x101);
     if (bytes == 2) memcpy(&half, value, 2);
     const vi lanes = vi_splat(bytes == 4 ? read_i32(value) : (int32_t)(half * 0x10001u));
-    for (i64 i = 0; i < n * bytes; i += 2 * VBYTES) vi_store(out + i, lanes), vi_store(out + i + VBYTES, lanes);
+    for (i64 i = 0; i < n * bytes; i += 2 * VBYTES) {
+        vi_store(out + i, lanes);
+        vi_store(out + i + VBYTES, lanes);
+    }
 }
 
 static void gather(char *restrict out, const char *restrict span, const int32_t *pattern, i64 bytes, i64 n) {
@@ -72,9 +76,10 @@ static void gather(char *restrict out, const char *restrict span, const int32_t 
     } else if (bytes == 2) {
         for (; i < n; i++) memcpy(out + 2 * i, span + pattern[i], 2);
     } else {
-        for (; i + 4 <= n; i += 4)
-            out[i] = span[pattern[i]], out[i + 1] = span[pattern[i + 1]],
-            out[i + 2] = span[pattern[i + 2]], out[i + 3] = span[pattern[i + 3]];
+        for (; i + 4 <= n; i += 4) {
+            TK_UNROLL
+            for (int j = 0; j < 4; j++) out[i + j] = span[pattern[i + j]];
+        }
         for (; i < n; i++) out[i] = span[pattern[i]];
     }
 }
@@ -123,14 +128,16 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
             if (operand->form == TK_CONTIGUOUS && operand->type == p->type) continue;
             if (held[k] != in[k] || held_rows[k] < rows) {
                 materialize(buffers[k].bytes, job, k, in[k], rows);
-                held[k] = in[k], held_rows[k] = rows;
+                held[k] = in[k];
+                held_rows[k] = rows;
             }
             in[k] = buffers[k].bytes;
         }
         char *out = (char *)job->b.out + (line * length + row) * p->inner * p->out_bytes;
         apply(job->function, out, p->out_bytes, in, type_bytes(p->type), p->operands, rows * p->inner, (int)p->stream);
         if ((row += rows) < length) continue;
-        row = 0, line++;
+        row = 0;
+        line++;
         for (i64 axis = last - 1; axis >= 0; axis--) {
             const i64 step = ++index[axis] < job->b.shape[axis] ? 1 : 1 - job->b.shape[axis];
             for (i64 k = 0; k < p->operands; k++) starts[k] += step * job->b.strides[k * p->rank + axis];

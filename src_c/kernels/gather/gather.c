@@ -81,7 +81,10 @@ static void add_range(const void *context, i64 begin, i64 end, void *scratch) {
             }
             for (i64 i = 0; i < width; i++) out[i] = (float)totals[i];
         }
-        if (++row == p.size) row = 0, slab++;
+        if (++row == p.size) {
+            row = 0;
+            slab++;
+        }
     }
 }
 

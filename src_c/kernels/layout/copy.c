@@ -27,8 +27,10 @@ typedef struct {
 TK_INLINE void move_line(char *out, const char *x, i64 count, i64 read, i64 write, i64 unit, i64 half) {
     i64 i = 0;
     for (; half <= 8 && i + 4 <= count; i += 4, out += 4 * write, x += 4 * read) {
-        move_unit(out, x, unit, half), move_unit(out + write, x + read, unit, half);
-        move_unit(out + 2 * write, x + 2 * read, unit, half), move_unit(out + 3 * write, x + 3 * read, unit, half);
+        move_unit(out, x, unit, half);
+        move_unit(out + write, x + read, unit, half);
+        move_unit(out + 2 * write, x + 2 * read, unit, half);
+        move_unit(out + 3 * write, x + 3 * read, unit, half);
     }
     for (; i < count; i++, out += write, x += read) move_unit(out, x, unit, half);
 }
@@ -116,9 +118,12 @@ static void copy_tiles(const void *context, i64 begin, i64 end, void *scratch) {
         copy_axis rows = job->rows, columns = job->columns;
         i64 read = copy->read + row * rows.read + column * columns.read;
         i64 write = copy->write + row * rows.write + column * columns.write;
-        for (i64 axis = copy->rank - 1, rest = tile / across / down; axis >= 0; rest /= outer[axis--].size)
-            read += rest % outer[axis].size * outer[axis].read, write += rest % outer[axis].size * outer[axis].write;
-        rows.size = tk_min(copy->tile_rows, rows.size - row), columns.size = tk_min(copy->tile_columns, columns.size - column);
+        for (i64 axis = copy->rank - 1, rest = tile / across / down; axis >= 0; rest /= outer[axis--].size) {
+            read += rest % outer[axis].size * outer[axis].read;
+            write += rest % outer[axis].size * outer[axis].write;
+        }
+        rows.size = tk_min(copy->tile_rows, rows.size - row);
+        columns.size = tk_min(copy->tile_columns, columns.size - column);
         copy_tile(job->out + write, job->x + read, rows, columns, copy->unit, (int)job->stream);
     }
     if (job->stream) tk_stream_fence();

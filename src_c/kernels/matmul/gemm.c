@@ -171,7 +171,8 @@ static void multiply_block(const gemm_job *job, block *w, i64 item) {
     i64 pixels = p->images, length = p->channels;
     for (int i = 2; i >= 0; i--) {
         w->a.phases[i] = phases_of(job->sweeps, job->phases, i)[next_digit(&item, job->sweeps[i].phases)];
-        pixels *= w->a.phases[i].outputs, length *= w->a.phases[i].taps;
+        pixels *= w->a.phases[i].outputs;
+        length *= w->a.phases[i].taps;
     }
     const i64 down = next_digit(&item, job->row_blocks), split = next_digit(&item, p->splits);
     const i64 rows = p->transposed ? length : pixels, depth = p->transposed ? pixels : length;
@@ -179,7 +180,8 @@ static void multiply_block(const gemm_job *job, block *w, i64 item) {
     w->width = part_start(p->columns, PANEL, across + 1, job->column_blocks) - column;
     w->row = part_start(rows, TILE_ROWS, down, job->row_blocks);
     w->row_end = part_start(rows, TILE_ROWS, down + 1, job->row_blocks);
-    w->a.x = job->a, w->b = job->b + column * p->b_column_step;
+    w->a.x = job->a;
+    w->b = job->b + column * p->b_column_step;
     find_operands(job->stack, item, &w->a.x, &w->b);
     w->out = job->out + split * p->out_size + item * rows * p->columns + column;
     describe_patches(&w->a);
@@ -197,9 +199,14 @@ static void multiply_blocks(const void *context, i64 begin, i64 end, void *scrat
     const gemm_job *job = context;
     const i64 zeros = job->p->transposed ? COPIED_COLUMNS : job->max_depth;
     block w;
-    w.a.sweeps = job->sweeps, w.a.channels = job->p->channels, w.a.out_channels = job->p->columns;
-    w.panels = scratch, w.spare = w.panels + job->panel_floats, w.zeros = w.spare + job->spare_floats;
-    w.segments = (segment *)(w.zeros + zeros), w.rows = (const float **)(w.segments + job->max_segments);
+    w.a.sweeps = job->sweeps;
+    w.a.channels = job->p->channels;
+    w.a.out_channels = job->p->columns;
+    w.panels = scratch;
+    w.spare = w.panels + job->panel_floats;
+    w.zeros = w.spare + job->spare_floats;
+    w.segments = (segment *)(w.zeros + zeros);
+    w.rows = (const float **)(w.segments + job->max_segments);
     spill_zeros(w.zeros, zeros);
     for (i64 item = begin; item < end; item++) multiply_block(job, &w, item);
 }
@@ -230,7 +237,9 @@ static int gemm(const void *params, const void *buffers) {
         const phase *phases = phases_of(job.sweeps, job.phases, i);
         i64 taps = 1;
         for (i64 j = 0; j < job.sweeps[i].phases; j++) taps = tk_max(taps, phases[j].taps);
-        pixels *= phases[0].outputs, length *= taps, products *= job.sweeps[i].phases;
+        pixels *= phases[0].outputs;
+        length *= taps;
+        products *= job.sweeps[i].phases;
     }
     const i64 rows = p->transposed ? length : pixels, depth = tk_ceil_div(p->transposed ? pixels : length, p->splits);
     job.dots = !p->transposed && p->channels >= VL && p->columns < VL && p->columns * (depth / VL + 12) < depth;

@@ -51,10 +51,16 @@ static i64 cut_segments(const patches *p, i64 begin, i64 end, segment *segments)
     for (; begin < end; skip = 0) {
         segment *g = &segments[count++];
         g->length = tk_min(p->run - skip, end - begin);
-        g->z = z * s[0].dilation, g->y = y * s[1].dilation, g->x = x * s[2].dilation * p->channels + skip;
+        g->z = z * s[0].dilation;
+        g->y = y * s[1].dilation;
+        g->x = x * s[2].dilation * p->channels + skip;
         g->offset = (g->z * s[1].size + g->y) * p->row + g->x;
         begin += g->length;
-        if (++x == runs_per_row && (x = 0, ++y == p->phases[1].taps)) y = 0, z++;
+        if (++x < runs_per_row) continue;
+        x = 0;
+        if (++y < p->phases[1].taps) continue;
+        y = 0;
+        z++;
     }
     return count;
 }
@@ -62,19 +68,25 @@ static i64 cut_segments(const patches *p, i64 begin, i64 end, segment *segments)
 static void locate(const patches *p, cursor *c) {
     const sweep *s = p->sweeps;
     i64 corner[3];
-    c->out = c->image, c->rows_inside = 1;
+    c->out = c->image;
+    c->rows_inside = 1;
     for (int i = 0; i < 3; i++) {
         corner[i] = c->at[i] * s[i].stride - p->phases[i].before;
         c->out = c->out * s[i].out + p->phases[i].first + c->at[i] * s[i].out_step;
         if (i < 2) c->rows_inside &= corner[i] >= 0 && corner[i] + (p->phases[i].taps - 1) * s[i].dilation < s[i].size;
     }
     c->out *= p->out_channels;
-    c->z = corner[0], c->y = corner[1], c->x = corner[2] * p->channels;
+    c->z = corner[0];
+    c->y = corner[1];
+    c->x = corner[2] * p->channels;
     c->offset = ((c->image * s[0].size + c->z) * s[1].size + c->y) * p->row + c->x;
 }
 
 static void seek(const patches *p, i64 pixel, cursor *c) {
-    for (int i = 2; i >= 0; i--) c->at[i] = pixel % p->phases[i].outputs, pixel /= p->phases[i].outputs;
+    for (int i = 2; i >= 0; i--) {
+        c->at[i] = pixel % p->phases[i].outputs;
+        pixel /= p->phases[i].outputs;
+    }
     c->image = pixel;
     locate(p, c);
 }
@@ -82,12 +94,19 @@ static void seek(const patches *p, i64 pixel, cursor *c) {
 /* Moves on by `count` pixels, which must not pass the end of the row. */
 TK_INLINE void advance(const patches *p, cursor *c, i64 count) {
     if ((c->at[2] += count) < p->phases[2].outputs) {
-        c->x += count * p->step, c->offset += count * p->step, c->out += count * p->stride;
+        c->x += count * p->step;
+        c->offset += count * p->step;
+        c->out += count * p->stride;
         return;
     }
     c->at[2] = 0;
-    if (++c->at[1] == p->phases[1].outputs && (c->at[1] = 0, ++c->at[0] == p->phases[0].outputs))
-        c->at[0] = 0, c->image++;
+    if (++c->at[1] == p->phases[1].outputs) {
+        c->at[1] = 0;
+        if (++c->at[0] == p->phases[0].outputs) {
+            c->at[0] = 0;
+            c->image++;
+        }
+    }
     locate(p, c);
 }
 

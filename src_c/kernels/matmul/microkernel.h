@@ -45,7 +45,8 @@ TK_INLINE void multiply_vectors(const tile *t, const float *panel, i64 column, i
                 const vf a = vf_splat(rows[i][k]);
                 TK_UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_fma(a, b[j], sums[i][j]);
             }
-            k += step, panel += vectors * VL;
+            k += step;
+            panel += vectors * VL;
         } while (panel != end);
     }
     /* Every load comes before any store, as two rows may be the same one. */

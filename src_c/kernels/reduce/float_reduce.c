@@ -44,7 +44,10 @@ static void reduce_rows(const void *context, i64 begin, i64 end, void *scratch) 
     for (i64 item = begin; item < end; item++) {
         const double total = combine_line((int)p->op, job->x + row * p->size + start, tk_min(p->chunk, p->size - start));
         ((float *)job->out)[item] = (float)(p->divisor == 1 ? total : total / (double)p->divisor);
-        if ((start += p->chunk) >= p->size) start = 0, row++;
+        if ((start += p->chunk) >= p->size) {
+            start = 0;
+            row++;
+        }
     }
 }
 
@@ -111,7 +114,10 @@ static void reduce_columns(const void *context, i64 begin, i64 end, void *scratc
         out += width;
         if ((column += width) < inner) continue;
         column = 0;
-        if ((start += rows) == p->size) start = 0, slab++;
+        if ((start += rows) == p->size) {
+            start = 0;
+            slab++;
+        }
     }
 }
 
@@ -144,7 +150,10 @@ static void argmax_in_rows(const void *context, i64 begin, i64 end, void *scratc
         i64 at = 0;
         for (i64 i = 0; i < size && best == best; i += LINE_BLOCK) {
             const float value = (float)combine_line(op, x + i, tk_min(LINE_BLOCK, size - i));
-            if (!(op == TK_MAXIMUM ? value <= best : value >= best)) best = value, at = i;
+            if (!(op == TK_MAXIMUM ? value <= best : value >= best)) {
+                best = value;
+                at = i;
+            }
         }
         unsigned found = 0;
         for (; at < size; at += VL) {
@@ -168,7 +177,8 @@ static void argmax_in_groups(const void *context, i64 begin, i64 end, void *scra
         for (i64 r = 1; r < p->size; r++) {
             const vf value = group_load(&group, job->x, r * p->inner);
             const vm better = beats((int)p->op, value, best);
-            best = vf_select(better, value, best), where = vf_select(better, vf_from_bits(vi_splat((int32_t)r)), where);
+            best = vf_select(better, value, best);
+            where = vf_select(better, vf_from_bits(vi_splat((int32_t)r)), where);
         }
         store_some((float *)job->out + first, where, lines - first);
     }
@@ -182,7 +192,10 @@ static void argmax_in_columns(const void *context, i64 begin, i64 end, void *scr
     for (i64 item = begin; item < end; item++) {
         const i64 slab = item / strips, column = item % strips * strip, width = tk_min(strip, p->inner - column);
         const float *x = job->x + slab * p->size * p->inner + column;
-        for (i64 i = 0; i < width; i += VL) vf_store(best + i, load_some(x + i, width - i)), vf_store(where + i, vf_zero());
+        for (i64 i = 0; i < width; i += VL) {
+            vf_store(best + i, load_some(x + i, width - i));
+            vf_store(where + i, vf_zero());
+        }
         for (i64 r = 1; r < p->size; r++)
             for (i64 i = 0; i < width; i += VL) {
                 const vf value = load_some(x + r * p->inner + i, width - i), old = vf_load(best + i);

@@ -26,7 +26,8 @@ TK_INLINE double exponentials(float *out, const float *x, i64 n, vf top, const f
             const vf a = vf_exp(vf_sub(vf_load(x + i), top)), b = vf_exp(vf_sub(vf_load(x + i + VL), top));
             tk_prefetch(next + i);
             if (VL > 8) tk_prefetch(next + i + VL);
-            vf_store(out + i, a), vf_store(out + i + VL, b);
+            vf_store(out + i, a);
+            vf_store(out + i + VL, b);
             sum = vf_add(sum, vf_add(a, b));
         }
         for (; i < stop; i += VL) {
@@ -72,13 +73,17 @@ TK_NOINLINE void softmax_strip(float *out, const float *x, i64 size, i64 stride,
     vf top[STRIP / VL], total[STRIP / VL], lost[STRIP / VL];
     const i64 count = tk_ceil_div(width, VL);
 #define EACH_VECTOR for (i64 k = 0, at = r * stride, left = width; k < count; k++, at += VL, left -= VL)
-    for (i64 k = 0; k < count; k++) top[k] = K(-INFINITY), total[k] = lost[k] = vf_zero();
+    for (i64 k = 0; k < count; k++) {
+        top[k] = K(-INFINITY);
+        total[k] = lost[k] = vf_zero();
+    }
     for (i64 r = 0; r < size; r++) EACH_VECTOR top[k] = vf_max_nan(top[k], load_some(x + at, left));
     for (i64 r = 0; r < size; r++)
         EACH_VECTOR {
             const vf shifted = vf_sub(load_some(x + at, left), top[k]), power = vf_exp(shifted);
             const vf term = vf_sub(power, lost[k]), sum = vf_add(total[k], term); /* Kahan's summation */
-            lost[k] = vf_sub(vf_sub(sum, total[k]), term), total[k] = sum;
+            lost[k] = vf_sub(vf_sub(sum, total[k]), term);
+            total[k] = sum;
             store_some(out + at, logarithm ? shifted : power, left);
         }
     for (i64 k = 0; k < count; k++) total[k] = logarithm ? vf_log(total[k]) : vf_div(K(1), total[k]);

@@ -123,7 +123,8 @@ MATH vf vf_softplus(vf x) { return vf_add(vf_keep(vf_lt(K(0), x), x), vf_log1p(v
 /* `fast` where `usable`, and elsewhere the C library's answer for x. */
 TK_NOINLINE vf patch_lanes(vf fast, vm usable, vf x, float (*exact)(float)) {
     float in[VL], out[VL];
-    vf_store(in, x), vf_store(out, fast);
+    vf_store(in, x);
+    vf_store(out, fast);
     for (int i = 0; i < VL; i++)
         if (!(vm_bits(usable) >> i & 1)) out[i] = exact(in[i]);
     return vf_load(out);

@@ -17,13 +17,6 @@ class CpuBackend(Backend):
     def why_unavailable(self) -> str | None:
         return instruction_set.failure
 
-    def pooled_bytes(self) -> int:
-        return native.pooled_bytes() if native else 0
-
-    def empty_pool(self) -> None:
-        if native:
-            native.empty_pool()
-
     def describe(self) -> dict[str, Any]:
         return {
             "instruction set": f"{instruction_set.isa} (of {', '.join(instruction_set.ISAS)})",
