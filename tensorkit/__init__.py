@@ -39,7 +39,7 @@ from tensorkit.ops.conv import (
     depthwise_conv2d,
     separable_conv2d,
 )
-from tensorkit.ops.counting import bincount, confusion_matrix, dense_bincount
+from tensorkit.ops.counting import bincount, confusion_matrix, dense_bincount, histogram
 from tensorkit.ops.creation import broadcast_args, diag, ensure_shape, eye, linspace, meshgrid, range, scalar
 from tensorkit.ops.elementwise import gradients as _derivatives  # noqa: F401  (registers gradients)
 from tensorkit.ops.elementwise.activation import (
@@ -251,6 +251,7 @@ __all__ = [
     "grads",
     "greater",
     "greater_equal",
+    "histogram",
     "imag",
     "image",
     "in_top_k",

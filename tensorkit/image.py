@@ -1,5 +1,6 @@
 """Ops on channels-last images."""
 
+from tensorkit.ops.box_blur import box_blur
 from tensorkit.ops.boxes import (
     crop_and_resize,
     non_max_suppression,
@@ -11,8 +12,9 @@ from tensorkit.ops.median import median_filter
 from tensorkit.ops.morphology.flat import closing, dilate, disk, erode, opening
 from tensorkit.ops.morphology.volumes import ball, closing3d, dilate3d, erode3d, opening3d
 from tensorkit.ops.regions import distance_transform, distance_transform3d, label, label3d
-from tensorkit.ops.resample import gaussian_blur, resize, resize3d
+from tensorkit.ops.resample import gaussian_blur, gaussian_blur3d, resize, resize3d
 from tensorkit.ops.resize import resize_bilinear, resize_nearest_neighbor
+from tensorkit.ops.similarity import ssim
 from tensorkit.ops.warp.matrices import (
     compose_matrices,
     homography_matrix,
@@ -32,6 +34,7 @@ from tensorkit.registration.search import Registration, register
 __all__ = [
     "Registration",
     "ball",
+    "box_blur",
     "closing",
     "closing3d",
     "compose_matrices",
@@ -45,6 +48,7 @@ __all__ = [
     "erode3d",
     "flip_left_right",
     "gaussian_blur",
+    "gaussian_blur3d",
     "grayscale_to_rgb",
     "grid",
     "homography_matrix",
@@ -71,6 +75,7 @@ __all__ = [
     "sample",
     "scale_matrix",
     "shift_matrix",
+    "ssim",
     "threshold",
     "transform",
     "transform3d",

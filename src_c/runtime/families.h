@@ -1,6 +1,10 @@
 /* One line per .c file in kernels/, by the name in its TK_EXPORT. dispatch.c includes this with its own
  * meaning of FAMILY. */
+FAMILY(box_blur_floats)
+FAMILY(box_blur_integers)
+FAMILY(color_grey)
 FAMILY(conv_depthwise)
+FAMILY(counting_histogram)
 FAMILY(elementwise)
 FAMILY(gather)
 FAMILY(layout)

@@ -24,7 +24,9 @@ _STRIDED = {
     **dict.fromkeys(("avg_pool3d", "max_pool3d", "conv3d"), 3),
 }
 _PASSES = {"dilate": 1, "erode": 1, "opening": 2, "closing": 2}
-_RANKS = {**_STRIDED, **dict.fromkeys(_PASSES, 2), "gaussian_blur": 2, "resize3d": 3}
+_PASSES |= {f"{name}3d": passes for name, passes in _PASSES.items()}
+_OTHERS = ("gaussian_blur", "gaussian_blur3d", "box_blur", "median_filter", "resize3d")
+_RANKS = {**_STRIDED, **{name: 3 if name.endswith("3d") else 2 for name in (*_PASSES, *_OTHERS)}}
 
 
 def map_windowed(op: Callable[..., Tensor], x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -36,7 +38,7 @@ def map_windowed(op: Callable[..., Tensor], x: Any, /, *args: Any, **kwargs: Any
     Args:
         op: `avg_pool`, `max_pool`, `avg_pool3d`, `max_pool3d`, `dilation2d`, `erosion2d`, `conv2d`,
             `depthwise_conv2d` or `conv3d`; or from `tk.image`, `dilate`, `erode`, `opening`, `closing`,
-            `gaussian_blur` or `resize3d`.
+            `gaussian_blur` or their `3d` forms, `box_blur`, `median_filter` or `resize3d`.
         x: A Dask array: HW, HWC or NHWC for a 2-D op, and DHW, DHWC or NDHWC for a 3-D one.
         *args: The op's arguments after its first.
         **kwargs: The op's keyword arguments.
@@ -88,14 +90,19 @@ def _stage(name: str, op: Callable[..., Tensor], sides: tuple[int, ...], options
     if name == "resize3d":
         size = checks.integers(options["size"], "size", 3, 1)
         return Resized(sides, size, options["method"], options["antialias"])
-    if name == "gaussian_blur":
-        op(np.zeros((1, 1), np.float32), **options)  # checks the numbers that the radius comes from
+    rank, whole = len(sides), partial(op, **options)
+    if name.startswith("gaussian_blur"):
+        whole(np.zeros((1,) * rank, np.float32))  # checks the numbers that the radius comes from
         reach = 4 * np.asarray(options["sigma"]) + 1 if options["radius"] is None else options["radius"]
-        return Haloed(sides, tuple(int(n) for n in np.broadcast_to(reach, 2)), partial(op, **options))
+        return Haloed(sides, tuple(int(n) for n in np.broadcast_to(reach, rank)), whole)
+    if name in ("box_blur", "median_filter"):
+        taps = checks.integers(options["size"], "size", rank, 1)
+        # The box blur adds floats in blocks of its size, counted from the first pixel.
+        return Haloed(sides, tuple(n // 2 for n in taps), whole, taps if name == "box_blur" else ())
     if name in _PASSES:
         footprint = np.asarray(options["footprint"])
-        taps = footprint.shape if footprint.ndim == 2 else checks.integers(footprint, "footprint", 2, 1)
-        return Haloed(sides, tuple(_PASSES[name] * (n // 2) for n in taps), partial(op, **options))
+        taps = footprint.shape if footprint.ndim == rank else checks.integers(footprint, "footprint", rank, 1)
+        return Haloed(sides, tuple(_PASSES[name] * (n // 2) for n in taps), whole)
     taps = options["filter_size"] if "filter_size" in options else np.shape(options["filter"])[: len(sides)]
     if name == "erosion2d" and np.ndim(options["filter"]) == 2:
         options["filter"] = np.asarray(tensor(options["filter"]))[..., None]

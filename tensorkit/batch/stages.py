@@ -88,10 +88,12 @@ class Haloed(NamedTuple):
     size: tuple[int, ...]
     radius: tuple[int, ...]
     op: Callable[..., Tensor]
+    period: tuple[int, ...] = ()  # a block starts at a multiple of this, if the op's rounding depends on that
 
     def needs(self, axis: int, outputs: range) -> range:
-        radius = self.radius[axis]
-        return range(max(outputs.start - radius, 0), min(outputs.stop + radius, self.size[axis]))
+        radius, period = self.radius[axis], self.period[axis] if self.period else 1
+        start = max(outputs.start - radius, 0) // period * period
+        return range(start, min(outputs.stop + radius, self.size[axis]))
 
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         starts = [part.start - self.needs(axis, part).start for axis, part in enumerate(outputs)]

@@ -8,17 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, working
+from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.geometry.color import LUMA
 from tensorkit.ops.arguments import composed, operand
-from tensorkit.ops.elementwise import unary
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import broadcast_to
-from tensorkit.ops.shape import reshape
 
-# TensorFlow's (0.2989, 0.587, 0.114), scaled to add up to 1. With 16 bits each, float32 sums the products
-# with 8-bit values exactly, so a grey pixel keeps its value.
-_LUMA = np.array([19591, 38473, 7472]) / 2**16
 _MOST_LIFTED = 1 / 4
 
 
@@ -61,16 +61,23 @@ def rgb_to_grayscale(image: TensorLike) -> Tensor:
     >>> tk.image.rgb_to_grayscale([[[255, 255, 255], [0, 100, 0]]]).tolist()
     [[[255], [59]]]
     """
-    image = _with_channels(image, 3)
-    grey = _luma(image)
-    return converted(grey if image.dtype.kind == "f" else unary.round(grey), image.dtype)
+    return run_kernel("RgbToGrayscale", {"image": _with_channels(image, 3)})
 
 
-def _luma(image: Tensor) -> Tensor:
-    checks.real(image._spec, "image")
-    dtype = FLOAT64 if image.dtype in (INT32, INT64, FLOAT64) else FLOAT32
-    pixels = reshape(converted(image, dtype), (image.size // 3, 3))
-    return reshape(pixels @ wrap(np.array(_LUMA, dtype)), (*image.shape[:-1], 1))
+@plan("RgbToGrayscale", "rgb_to_grayscale", "image")
+def _plan_grey(image: Spec, unrounded: Any = False) -> Plan[None]:
+    """With `unrounded`, the result is a float that keeps the fraction."""
+    checks.real(image, "image")
+    if image.shape[-1:] != (3,):
+        raise ValueError(f"the last axis of image must have size 3, got shape {image.shape}")
+    inexact = FLOAT64 if image.dtype in (INT32, INT64, FLOAT64) else FLOAT32
+    dtype = inexact if checks.flag(unrounded, "unrounded") else image.dtype
+    return Plan((*image.shape[:-1], 1), dtype, None, 2 * image.size)
+
+
+@gradient("RgbToGrayscale", "image")
+def _spread(dy: Tensor, call: Saved) -> Tensor:
+    return dy * wrap(LUMA.astype(working(dy.dtype)))
 
 
 @composed
@@ -105,7 +112,8 @@ def threshold(
     checks.real(image._spec, "image")
     if image.shape[-1] not in (1, 3):
         raise ValueError(f"image must have 1 or 3 channels, got shape {image.shape}")
-    grey = _luma(image) if image.shape[-1] == 3 else image
+    is_rgb = image.shape[-1] == 3
+    grey = run_kernel("RgbToGrayscale", {"image": image}, {"unrounded": True}) if is_rgb else image
     level = 255 * checks.number(thresh_value, "thresh_value")
     inverted = checks.flag(inverted, "inverted")
     if checks.choice(method, "method", ("binary", "otsu")) == "otsu":

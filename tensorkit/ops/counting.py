@@ -1,18 +1,94 @@
-"""Counting integers: bins and confusion matrices."""
+"""Counting: histograms, the bins of integers, and confusion matrices."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tensorkit.core import checks, limits
-from tensorkit.core.dtypes import BOOL, FLOAT32, INT64, Array
-from tensorkit.core.plan import spec_of
-from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.core.dispatch import freeze, run_kernel
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Array
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import plan
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.geometry.counting import Bins
 from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.gather import unsorted_segment_sum
 from tensorkit.ops.layout import slicing
+from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import reshape
+
+MAX_BINS = 2**24  # a float32 holds the number of any bin
+
+
+@composed
+def histogram(
+    x: TensorLike, bins: int | Sequence[float] = 10, range: Sequence[float] | None = None
+) -> Tensor:
+    """Count the values that fall in each bin, exactly as `np.histogram` does.
+
+    A bin holds its lower edge, and the last one its upper edge too. NaN and values outside the range are left
+    out. `np.histogram_bin_edges` gives the edges. There is no gradient.
+
+    Args:
+        x: Real values of any shape. float64 values are compared as they are.
+        bins: The number of equal bins, from 1 to 2**24, or the edges of the bins in rising order.
+        range: The (lower, upper) edges of all the equal bins. By default the least and greatest value of `x`,
+            which must then be finite.
+
+    Returns:
+        The int64 counts `[bins]`.
+
+    >>> tk.histogram([0.0, 0.2, 0.5, 1.0, 7.0], 2, (0, 1)).tolist()
+    [2, 2]
+    >>> tk.histogram(np.uint8([0, 3, 3, 255]), [0, 1, 128, 256]).tolist()
+    [1, 2, 1]
+    """
+    x, bins = as_tensor(x, "x", keep_float64=True), freeze(bins)
+    checks.real(x._spec, "x")
+    x = converted(x, UINT8) if x.dtype is BOOL else x
+    if range is None and x.size and not isinstance(bins, tuple):
+        range = [extreme(x).numpy()[()] for extreme in (reductions.min, reductions.max)]
+    # NumPy works out the edges in the precision of the range's numbers, which attrs do not keep.
+    ends = range if isinstance(range, list | tuple | np.ndarray) and np.ndim(range) == 1 else ()
+    dtypes = [end.dtype.name if isinstance(end, np.integer | np.floating) else None for end in ends]
+    return run_kernel("Histogram", {"x": x}, {"bins": bins, "range": range, "range_dtypes": dtypes or None})
+
+
+@plan("Histogram", "histogram", "x")
+def _plan_histogram(x: Spec, bins: Any, range: Any = None, range_dtypes: Any = None) -> Plan[Bins]:
+    checks.real(x, "x")
+    if isinstance(bins, tuple):
+        edges = np.array([checks.number(edge, "each edge in bins") for edge in bins], FLOAT64)
+        if not 2 <= len(edges) <= MAX_BINS + 1 or not (edges[:-1] <= edges[1:]).all():
+            raise ValueError(f"bins must be from 2 to {MAX_BINS + 1} edges in rising order, got {bins!r:.80}")
+    else:
+        count = checks.integer(bins, "bins", 1, MAX_BINS)
+        with np.errstate(all="ignore"):
+            sample = np.empty(0, UINT8 if x.dtype is BOOL else x.dtype)
+            edges = np.histogram_bin_edges(sample, count, _range(range, range_dtypes))
+        if not np.isfinite(edges).all():
+            raise ValueError(f"the range {range!r} is too wide for {edges.dtype}")
+    return Plan((len(edges) - 1,), INT64, Bins(edges), x.size)
+
+
+def _range(ends: Any, dtypes: Any) -> tuple[Any, Any] | None:
+    """The two ends of a histogram, as the kind of number that they were given as."""
+    if ends is None:
+        return None
+    if not isinstance(ends, tuple) or len(ends) != 2:
+        raise ValueError(f"range must be (lower, upper), got {ends!r}")
+    numbers = [checks.number(end, "range") for end in ends]
+    if not -np.inf < numbers[0] <= numbers[1] < np.inf:
+        raise ValueError(f"range must be finite and rising, got {ends!r}")
+    lower, upper = (
+        number if name is None else np.array(number).astype(name if "float" in str(name) else FLOAT64)[()]
+        for number, name in zip(numbers, dtypes or (None, None), strict=True)
+    )
+    return lower, upper
 
 
 @composed

@@ -16,7 +16,7 @@ from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
-from tensorkit.geometry.resample import METHODS, UNCHANGED, Gaussian, Resample, Stretch
+from tensorkit.geometry.resample import METHODS, UNCHANGED, Filter, Gaussian, Resample, Stretch
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.resize import image_size, resize_bilinear, resize_nearest_neighbor
 
@@ -67,7 +67,7 @@ def resize(
         if chosen == "nearest":
             return with_channels(lambda x: resize_nearest_neighbor(x, size, False, True), x)
         if chosen == "linear" or (chosen in _LINEAR and size[0] >= height and size[1] >= width):
-            _check_blendable(x._spec, "images")
+            check_blendable(x._spec, "images")
             return with_channels(lambda x: resize_bilinear(x, size, False, True, dtype=x.dtype), x)
         return run_kernel("Resample", {"x": x}, {"size": size, "method": chosen})
 
@@ -141,6 +141,28 @@ def gaussian_blur(
     return run_kernel("GaussianBlur", {"x": images}, {"sigma": sigma, "radius": radius})
 
 
+def gaussian_blur3d(
+    volumes: TensorLike, sigma: float | Sequence[float], *, radius: int | Sequence[int] | None = None
+) -> Tensor:
+    """Blur volumes with a Gaussian filter.
+
+    The volume is mirrored about its faces, as in SciPy's `gaussian_filter`, which keeps its mean.
+
+    Args:
+        volumes: `[depth, height, width]`, `[depth, height, width, channels]` or a batch of the latter.
+        sigma: The standard deviation in voxels, from 0 to 500: one number, or (depth, height, width).
+        radius: How many voxels the filter reaches to each side, at most 2000: one integer, or one for each
+            axis. By default 4 sigma, or 3 sigma for uint8, as in `gaussian_blur`.
+
+    Returns:
+        A tensor of the shape and dtype of `volumes`. Integers round, once.
+
+    >>> tk.image.gaussian_blur3d(np.int16([0, 0, 0, -1000, 0, 0, 0]).reshape(7, 1, 1), 1).flatten().tolist()
+    [-5, -54, -242, -399, -242, -54, -5]
+    """
+    return run_kernel("GaussianBlur3D", {"x": volumes}, {"sigma": sigma, "radius": radius})
+
+
 def _method(method: Any, antialias: Any, methods: dict[str, tuple[str, str]]) -> str:
     return methods[checks.choice(method, "method", tuple(methods))][checks.flag(antialias, "antialias")]
 
@@ -152,7 +174,7 @@ def _volume_attrs(size: Any, method: Any, antialias: Any) -> dict[str, Any]:
     return {"size": checks.integers(size, "size", 3), "method": _method(method, antialias, _METHODS_3D)}
 
 
-def _check_blendable(x: Spec, name: str) -> None:
+def check_blendable(x: Spec, name: str) -> None:
     if x.dtype.kind == "b":
         raise TypeError(f"{name} of dtype bool cannot be blended: cast them to float32 first")
 
@@ -166,7 +188,7 @@ def _resolve(x: Spec, size: Any, method: Any, slab: Any) -> tuple[Shape, list[St
     batch, sizes, channels = split_axes(x, len(outs), name)
     checks.integers(sizes, f"each spatial axis of {name}", None, 1, MAX_SIDE)
     if checks.choice(method, "method", METHODS) != "nearest":
-        _check_blendable(x, name)
+        check_blendable(x, name)
     axes = [Stretch.whole(method, n, out) for n, out in zip(sizes, outs, strict=True)]
     if slab is not None:
         cuts = checks.integers(slab, "slab", 3 * len(axes), 0, MAX_SIDE)
@@ -212,27 +234,44 @@ def _resample_again(ddx: Tensor, call: Saved) -> Tensor:
     return run_kernel("Resample", {"x": ddx}, call.attrs)
 
 
-@plan("GaussianBlur", "gaussian_blur", "x")
-def _plan_blur(x: Spec, sigma: Any, radius: Any = None) -> Plan[Resample]:
-    batch, sizes, channels = split_axes(x, 2, "images")
-    _check_blendable(x, "images")
-    checks.integers(sizes, "the height and width of images", 2, 0, MAX_SIDE)
-    sigmas = [checks.number(s, "sigma") for s in (sigma if isinstance(sigma, tuple) else (sigma, sigma))]
-    if len(sigmas) != 2 or not all(0 <= s <= MAX_SIGMA for s in sigmas):
-        raise ValueError(f"sigma must be one or two numbers from 0 to {MAX_SIGMA}, got {sigma!r}")
+def _blur_plan(x: Spec, rank: int, sigma: Any, radius: Any) -> Plan[Resample]:
+    name, sides = ("images", "the height and width") if rank == 2 else ("volumes", "each spatial axis")
+    batch, sizes, channels = split_axes(x, rank, name)
+    check_blendable(x, name)
+    checks.integers(sizes, f"{sides} of {name}", rank, 0, MAX_SIDE)
+    sigmas = [checks.number(s, "sigma") for s in (sigma if isinstance(sigma, tuple) else (sigma,) * rank)]
+    if len(sigmas) != rank or not all(0 <= s <= MAX_SIGMA for s in sigmas):
+        count = "two" if rank == 2 else "three"
+        raise ValueError(f"sigma must be one or {count} numbers from 0 to {MAX_SIGMA}, got {sigma!r}")
     if radius is None:
         radius = [int((3 if x.dtype is UINT8 else 4) * s + 0.5) for s in sigmas]
-    radii = checks.integers(radius, "radius", 2, 0, MAX_RADIUS)
+    radii = checks.integers(radius, "radius", rank, 0, MAX_RADIUS)
     # A tap of weight 0 must not spread an inf.
-    height, width = (
+    axes: list[Filter] = [
         Gaussian(max(n, 1), s, min(r, int(_UNDERFLOW_SIGMAS * s)))
         for n, s, r in zip(sizes, sigmas, radii, strict=True)
-    )
-    geometry = Resample(math.prod(batch), UNCHANGED, height, width, math.prod(channels))
+    ]
+    depth, height, width = [UNCHANGED, *axes][-3:]
+    geometry = Resample(math.prod(batch), depth, height, width, math.prod(channels))
     return Plan(x.shape, x.dtype, geometry, geometry.cost)
+
+
+@plan("GaussianBlur", "gaussian_blur", "x")
+def _plan_blur(x: Spec, sigma: Any, radius: Any = None) -> Plan[Resample]:
+    return _blur_plan(x, 2, sigma, radius)
+
+
+@plan("GaussianBlur3D", "gaussian_blur3d", "x")
+def _plan_blur3d(x: Spec, sigma: Any, radius: Any = None) -> Plan[Resample]:
+    return _blur_plan(x, 3, sigma, radius)
 
 
 @gradient("GaussianBlur", "x")
 def _blur_again(dy: Tensor, call: Saved) -> Tensor:
     """The blur is its own adjoint."""
     return run_kernel("GaussianBlur", {"x": dy}, call.attrs)
+
+
+@gradient("GaussianBlur3D", "x")
+def _blur3d_again(dy: Tensor, call: Saved) -> Tensor:
+    return run_kernel("GaussianBlur3D", {"x": dy}, call.attrs)

@@ -38,11 +38,11 @@ from tensorkit.core.plan import spec_of
 ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 KEPT_PER_KERNEL = 24
 # An integer result of these can round either way.
-ROUNDING = ("GaussianBlur", "Resample", "ResizeBilinear", "Transform")
+ROUNDING = ("GaussianBlur", "GaussianBlur3D", "Resample", "ResizeBilinear", "Transform")
 # Among extreme values, the order of these kernels' float operations decides the result. Sums cancel, and
 # overflow only near the dtype's limit. Products overflow anywhere, and a warp's positions are float32.
 SUMS = re.compile(
-    "Sum|Mean|Cumsum|AvgPool|Resample|GaussianBlur|ResizeBilinear|Scatter|(Gather|Resize).*Grad"
+    "Sum|Mean|Cumsum|AvgPool|Resample|Blur|Grayscale|ResizeBilinear|Scatter|(Gather|Resize).*Grad"
 )
 PRODUCTS = re.compile("Conv|MatMul|Prod|Cumprod|Transform")
 FAR_BELOW_OVERFLOW = 1e31
@@ -201,6 +201,9 @@ def _typical_calls():
         tk.dilation2d(x, x[0, :3, :4] * (channels != 1), 1, "same")
         tk.avg_pool3d(np.stack([x, x, x], 1), 2, 1 + channels % 3, "same")
         tk.max_pool(x, 3, 2, "same")
+        tk.image.box_blur(x, (channels, 9))
+        tk.image.gaussian_blur3d(x, 0.7)
+        tk.histogram(x, 50, (3, 190))
 
 
 @contextlib.contextmanager

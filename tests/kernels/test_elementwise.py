@@ -59,7 +59,7 @@ def test_subnormals_survive(target):
     np.testing.assert_allclose(results_on(target, lambda: tk.log(powers))[0], np.log(powers), rtol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32"])
 def test_integer_rows_wrap_and_never_trap(target, rng, dtype):
     limits = np.iinfo(dtype)
     edges = np.array([0, 1, 2, 7, limits.max, limits.min, *([-1, -2, -7] if limits.min else [])], dtype)
@@ -86,7 +86,7 @@ def test_any_nonzero_byte_is_a_true_bool(target):
 @given(mutually_broadcastable_shapes(num_shapes=3, max_dims=6, max_side=5), st.data())
 def test_broadcasting_with_mixed_dtypes(target, shapes, data):
     rng = np.random.default_rng(0)
-    dtypes = data.draw(st.tuples(*[st.sampled_from(["float32", "uint8", "uint16", "int32"])] * 2))
+    dtypes = data.draw(st.tuples(*[st.sampled_from(["float32", "uint8", "uint16", "int16", "int32"])] * 2))
     mask = rng.random(shapes.input_shapes[0]) < 0.5
     a, b = (random_array(rng, s, d) for s, d in zip(shapes.input_shapes[1:], dtypes, strict=True))
     check_kernel(target, lambda: [tk.where(mask, a, b), tk.sub(a, b), tk.less(a, b)], rtol=0, atol=0)
@@ -126,8 +126,10 @@ def test_an_output_large_enough_to_stream(target, rng):
 def test_casts(target):
     floats = np.array([0, 0.9, -0.9, 1.5, 255.9, 256, -3, 70000, 2**31, -3e9, INF, -INF, NAN], np.float32)
     integers = np.array([0, 1, -1, 255, 256, 65537, -(2**31)], np.int32)
-    for x in (floats, integers, integers.astype(np.uint8), integers.astype(np.uint16), integers > 0):
-        others = [name for name in ("float32", "uint8", "uint16", "int32", "bool") if name != x.dtype]
+    for x in (floats, integers, *map(integers.astype, ("uint8", "uint16", "int16")), integers > 0):
+        others = [
+            name for name in ("float32", "uint8", "uint16", "int16", "int32", "bool") if name != x.dtype
+        ]
         check_kernel(target, lambda x=x, others=others: [tk.cast(x, dtype) for dtype in others], atol=0)
     with running_on(target):
         assert tk.cast(floats, "uint8").tolist() == [0, 0, 0, 1, 255, 255, 0, 255, 255, 0, 255, 0, 0]

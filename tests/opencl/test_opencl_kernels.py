@@ -307,3 +307,16 @@ def test_64_bit_offsets(rng, monkeypatch):
     check_kernel(
         "opencl", lambda: [everything(*inputs), *tk.grads(everything)(inputs, dy)], rtol=1e-3, atol=1e-3
     )
+
+
+@cases(
+    ("dtype", "shape", "sigma"),
+    ("int16", (2, 11, 21, 300, 1), (0.5, 1, 0.7)),
+    ("float32", (1, 3, 30, 19, 3), (1, 0.5, 0.5)),
+    ("uint8", (2, 1, 2, 1, 2), (0, 1, 2)),
+)
+def test_short_blurs(launched, dtype, shape, sigma):
+    rng = np.random.default_rng(0)
+    x = spoiled(rng, (rng.uniform(-1, 1, shape) * 30_000).astype(int).astype(dtype), 0.001)
+    check_kernel("opencl", lambda: tk.image.gaussian_blur3d(x, sigma), atol=0.02 if dtype == "float32" else 1)
+    assert launched == {"blur.blur_images", *["blur.blur_axis"] * (sigma[0] > 0)}

@@ -37,6 +37,9 @@ CALLS = {
     "ball": differentiated(lambda x: tk.image.dilate3d(x, tk.image.ball(1)), IMAGES),
     "median": differentiated(lambda x: tk.image.median_filter(x, (13, 11)), IMAGES[:1, :5, :4]),
     "blur": lambda: tk.image.gaussian_blur(IMAGES, 1.5),
+    "box blur": lambda: [tk.image.box_blur(x, size) for x in (MATRIX, BYTES) for size in (3, (200, 12))],
+    "grey": lambda: [tk.image.rgb_to_grayscale(IMAGES), tk.image.rgb_to_grayscale(BYTES.reshape(-1, 3))],
+    "histogram": lambda: [tk.histogram(LONG, 7, (-0.9, 1)), tk.histogram(LONG, 4200, (-1, 1))],
     "elementwise": lambda: [tk.add(MATRIX, MATRIX), tk.mul(MATRIX, MATRIX[0]), tk.mul(MATRIX, MATRIX[:, :1])],
     "conversions": lambda: [
         tk.cast(BYTES, "float32"),

@@ -66,6 +66,7 @@ CASES = {
     "erosion2d": (IMAGE, values(2, 2, 2), 1, "valid"),
     "avg_pool3d_grad": (values(1, 2, 2, 2, 1), VOLUME, 2, 1, "valid"),
     "image.transform": (IMAGE, WARP, "bilinear"),
+    "image.ssim": (values(11, 12), values(11, 12), 1),
     "image.rotate": (IMAGE, values() * 40),
     "image.crop_and_resize": (IMAGE, BOXES, [0, 0], (3, 3)),
     "image.non_max_suppression": (BOXES, np.array([0.5, 0.5 * FINE]), 2),

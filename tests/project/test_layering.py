@@ -13,6 +13,7 @@ CHECKOUT = Path(__file__).parents[2]
 FAMILIES = {"conv", "elementwise", "gather", "layout", "matmul", "morphology", "pool", "random", "reduce"}
 FAMILIES |= {"median", "regions"}
 FAMILIES |= {"resample", "resize", "warp"}
+FAMILIES |= {"box_blur", "color", "counting"}
 
 # What each folder may import besides itself. "faces" stands for the modules at the top of the package.
 MAY_IMPORT = {

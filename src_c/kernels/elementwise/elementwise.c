@@ -210,19 +210,22 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
 #define F32_TEST(name, ...) EACH(PLAIN, name##_float32, float, uint8_t, __VA_ARGS__)
 #define I32_PLAIN(name, ...) EACH(PLAIN, name##_int32, int32_t, int32_t, __VA_ARGS__)
 #define U8_PLAIN(name, ...) EACH(PLAIN, name##_uint8, uint8_t, uint8_t, __VA_ARGS__)
+#define SIGNED_PLAIN(name, ...) I32_PLAIN(name, __VA_ARGS__) EACH(PLAIN, name##_int16, int16_t, int16_t, __VA_ARGS__)
 #define INTEGER_PLAIN(name, ...) \
-    I32_PLAIN(name, __VA_ARGS__) U8_PLAIN(name, __VA_ARGS__) EACH(PLAIN, name##_uint16, uint16_t, uint16_t, __VA_ARGS__)
+    SIGNED_PLAIN(name, __VA_ARGS__) U8_PLAIN(name, __VA_ARGS__) EACH(PLAIN, name##_uint16, uint16_t, uint16_t, __VA_ARGS__)
 #define INTEGER_SCALAR(name, ...)                       \
     EACH(SCALAR, name##_int32, int32_t, __VA_ARGS__)    \
+    EACH(SCALAR, name##_int16, int16_t, __VA_ARGS__)    \
     EACH(SCALAR, name##_uint8, uint8_t, __VA_ARGS__)    \
     EACH(SCALAR, name##_uint16, uint16_t, __VA_ARGS__)
 #define ANY_TEST(name, ...)                                     \
     F32_TEST(name, __VA_ARGS__) U8_PLAIN(name, __VA_ARGS__)     \
     EACH(PLAIN, name##_int32, int32_t, uint8_t, __VA_ARGS__)    \
+    EACH(PLAIN, name##_int16, int16_t, uint8_t, __VA_ARGS__)    \
     EACH(PLAIN, name##_uint16, uint16_t, uint8_t, __VA_ARGS__)
 #define FUNCTIONS                                                                               \
     FLOAT_VECTORS(F32_VECTOR) FLOAT_SCALARS(F32_SCALAR) FLOAT_TESTS(F32_TEST) COMPARISONS(ANY_TEST) \
-    INTEGERS(INTEGER_PLAIN) INTEGER_SCALARS(INTEGER_SCALAR) SIGNED(I32_PLAIN) LOGIC(U8_PLAIN)
+    INTEGERS(INTEGER_PLAIN) INTEGER_SCALARS(INTEGER_SCALAR) SIGNED(SIGNED_PLAIN) LOGIC(U8_PLAIN)
 
 #define EACH(form, name, ...) \
     form(name, __VA_ARGS__) static int name(const void *params, const void *buffers) { return map(name##_row, params, buffers); }
@@ -239,22 +242,28 @@ VECTOR(i32_to_f32, vf_from_int(vf_bits(a)))
 
 TK_INLINE vf widen_u8(const uint8_t *x) { return vf_from_int(vi_load_u8(x)); }
 TK_INLINE vf widen_u16(const uint16_t *x) { return vf_from_int(vi_load_u16(x)); }
+TK_INLINE vf widen_i16(const uint16_t *x) { return vf_sub(vf_from_int(vi_xor(vi_load_u16(x), vi_splat(0x8000))), K(32768)); }
+TK_INLINE void store_i16(uint16_t *out, vi v) { vi_store_u16(out, vi_and(v, vi_splat(0xFFFF))); }
 TK_INLINE vf widen_bool(const uint8_t *x) { return vf_keep(vi_lt(vi_splat(0), vi_load_u8(x)), K(1)); }
 #define WIDENING(name, T, widen)                                                                          \
     ROW(name) {                                                                                           \
         (void)y, (void)z;                                                                                 \
         for (i64 i = 0; i < n; i += VL) store_vector((float *)out + i, widen((const T *)x + i), stream); \
     }
-#define NARROWING(name, T, store, highest)                                                                \
+#define NARROWING(name, T, store, lowest, highest)                                                        \
     ROW(name) {                                                                                           \
         (void)y, (void)z, (void)stream;                                                                   \
-        for (i64 i = 0; i < n; i += VL) store((T *)out + i, truncated(vf_load((const float *)x + i), 0, highest)); \
+        for (i64 i = 0; i < n; i += VL) store((T *)out + i, truncated(vf_load((const float *)x + i), lowest, highest)); \
     }
 WIDENING(u8_to_f32, uint8_t, widen_u8)
 WIDENING(u16_to_f32, uint16_t, widen_u16)
+WIDENING(i16_to_f32, uint16_t, widen_i16)
 WIDENING(bool_to_f32, uint8_t, widen_bool)
-NARROWING(f32_to_u8, uint8_t, vi_store_u8, 255)
-NARROWING(f32_to_u16, uint16_t, vi_store_u16, 65535)
+NARROWING(f32_to_u8, uint8_t, vi_store_u8, 0, 255)
+NARROWING(f32_to_u16, uint16_t, vi_store_u16, 0, 65535)
+NARROWING(f32_to_i16, uint16_t, store_i16, -32768, 32767)
+PLAIN(i16_to_i32, int16_t, int32_t, a)
+PLAIN(u16_to_u16, uint16_t, uint16_t, a)
 PLAIN(f32_to_bool, float, uint8_t, a != 0)
 PLAIN(u8_to_u16, uint8_t, uint16_t, a)
 PLAIN(u8_to_i32, uint8_t, int32_t, a)
@@ -268,13 +277,21 @@ PLAIN(i32_to_bool, int32_t, uint8_t, a != 0)
 PLAIN(bool_to_u16, uint8_t, uint16_t, a != 0)
 PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
 
+/* Integers wrap, so int16 differs from uint16 only where it widens, or comes from a float. */
 static row_fn *converter(i64 from, i64 to) {
     static row_fn *const table[TK_DTYPE_COUNT][TK_DTYPE_COUNT] = {
-        [TK_F32] = {[TK_U8] = f32_to_u8_row, [TK_U16] = f32_to_u16_row, [TK_I32] = f32_to_i32_row, [TK_BOOL] = f32_to_bool_row},
-        [TK_U8] = {[TK_F32] = u8_to_f32_row, [TK_U16] = u8_to_u16_row, [TK_I32] = u8_to_i32_row, [TK_BOOL] = u8_to_bool_row},
-        [TK_U16] = {[TK_F32] = u16_to_f32_row, [TK_U8] = u16_to_u8_row, [TK_I32] = u16_to_i32_row, [TK_BOOL] = u16_to_bool_row},
-        [TK_I32] = {[TK_F32] = i32_to_f32_row, [TK_U8] = i32_to_u8_row, [TK_U16] = i32_to_u16_row, [TK_BOOL] = i32_to_bool_row},
-        [TK_BOOL] = {[TK_F32] = bool_to_f32_row, [TK_U8] = u8_to_bool_row, [TK_U16] = bool_to_u16_row, [TK_I32] = bool_to_i32_row},
+        [TK_F32] = {[TK_U8] = f32_to_u8_row, [TK_U16] = f32_to_u16_row, [TK_I16] = f32_to_i16_row,
+                    [TK_I32] = f32_to_i32_row, [TK_BOOL] = f32_to_bool_row},
+        [TK_U8] = {[TK_F32] = u8_to_f32_row, [TK_U16] = u8_to_u16_row, [TK_I16] = u8_to_u16_row,
+                   [TK_I32] = u8_to_i32_row, [TK_BOOL] = u8_to_bool_row},
+        [TK_U16] = {[TK_F32] = u16_to_f32_row, [TK_U8] = u16_to_u8_row, [TK_I16] = u16_to_u16_row,
+                    [TK_I32] = u16_to_i32_row, [TK_BOOL] = u16_to_bool_row},
+        [TK_I16] = {[TK_F32] = i16_to_f32_row, [TK_U8] = u16_to_u8_row, [TK_U16] = u16_to_u16_row,
+                    [TK_I32] = i16_to_i32_row, [TK_BOOL] = u16_to_bool_row},
+        [TK_I32] = {[TK_F32] = i32_to_f32_row, [TK_U8] = i32_to_u8_row, [TK_U16] = i32_to_u16_row,
+                    [TK_I16] = i32_to_u16_row, [TK_BOOL] = i32_to_bool_row},
+        [TK_BOOL] = {[TK_F32] = bool_to_f32_row, [TK_U8] = u8_to_bool_row, [TK_U16] = bool_to_u16_row,
+                     [TK_I16] = bool_to_u16_row, [TK_I32] = bool_to_i32_row},
     };
     return table[from][to];
 }
@@ -286,10 +303,11 @@ static row_fn *converter(i64 from, i64 to) {
 CAST(to_float32, TK_F32)
 CAST(to_uint8, TK_U8)
 CAST(to_uint16, TK_U16)
+CAST(to_int16, TK_I16)
 CAST(to_int32, TK_I32)
 CAST(to_bool, TK_BOOL)
 
 #define MAP_KERNEL(name) TK_KERNEL(name, map_params, map_buffers)
 #define EACH(form, name, ...) MAP_KERNEL(name),
 TK_EXPORT(elementwise, FUNCTIONS MAP_KERNEL(to_float32), MAP_KERNEL(to_uint8), MAP_KERNEL(to_uint16),
-          MAP_KERNEL(to_int32), MAP_KERNEL(to_bool));
+          MAP_KERNEL(to_int16), MAP_KERNEL(to_int32), MAP_KERNEL(to_bool));

@@ -56,7 +56,7 @@ TK_INLINE void across_shuffled(float *out, const char *row, const resize_job *jo
     const int32_t *windows = job->left + from * channels / 4, *picks = job->picks;
     const float *weights = job->across;
     const int32_t pixel = (int32_t)(channels * tk_itemsize(dtype));
-    const vi second = vi_splat(pixel * (dtype == TK_U8 ? 1 : dtype == TK_U16 ? 0x101 : 0x1010101));
+    const vi second = vi_splat(pixel * (dtype == TK_U8 ? 1 : dtype == TK_F32 ? 0x1010101 : 0x101));
     for (i64 i = from * channels; i < to * channels; i += VL, windows += QUADS) {
         const vi window = vi_gather_quads(row, windows, 1), pick = vi_load(picks + i);
         const vf a = lanes_as_float(vi_quad_shuffle(window, pick), dtype);

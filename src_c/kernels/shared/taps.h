@@ -5,8 +5,10 @@
 
 #include "pixels.h"
 
-/* Gathered lanes as floats: float32 arrives as its bits. */
-TK_INLINE vf lanes_as_float(vi lanes, i64 dtype) { return dtype == TK_F32 ? vf_from_bits(lanes) : vf_from_int(lanes); }
+/* Gathered lanes as floats: float32 arrives as its bits, and int16 with zeros above it. */
+TK_INLINE vf lanes_as_float(vi lanes, i64 dtype) {
+    return dtype == TK_F32 ? vf_from_bits(lanes) : vf_from_int(dtype == TK_I16 ? sign_extend_16(lanes) : lanes);
+}
 
 /* Lane i of `a` is the element at base + at[i], and lane i of `b` is the one after it. */
 TK_INLINE void gather_neighbours(const void *base, const int32_t *at, i64 dtype, vi *a, vi *b) {
@@ -30,9 +32,9 @@ TK_INLINE void gather_pixel_pairs(vf pair[2], const void *base, const int32_t *a
         pair[1] = vf_from_bits(vi_gather_quads(element(base, channels, dtype), at, 4));
     } else {
         const vi first = vi_quad_splat(dtype == TK_U8 ? widen_u8 : widen_u16);
-        pair[0] = vf_from_int(vi_quad_shuffle(quads, first));
-        pair[1] = vf_from_int(
-            vi_quad_shuffle(quads, vi_add(first, vi_splat((int32_t)channels * (dtype == TK_U8 ? 1 : 0x202)))));
+        pair[0] = lanes_as_float(vi_quad_shuffle(quads, first), dtype);
+        pair[1] = lanes_as_float(
+            vi_quad_shuffle(quads, vi_add(first, vi_splat((int32_t)channels * (dtype == TK_U8 ? 1 : 0x202)))), dtype);
     }
 }
 

@@ -1,6 +1,9 @@
 """The SIMD C kernels: each module turns a family's plans into C parameters and tables."""
 
+from tensorkit.backends.cpu import box_blur as box_blur
+from tensorkit.backends.cpu import color as color
 from tensorkit.backends.cpu import conv as conv
+from tensorkit.backends.cpu import counting as counting
 from tensorkit.backends.cpu import elementwise as elementwise
 from tensorkit.backends.cpu import gather as gather
 from tensorkit.backends.cpu import layout as layout

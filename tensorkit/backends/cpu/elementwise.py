@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, dtype_code, launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, dtype_code, launch
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.registry import binder
@@ -17,7 +17,7 @@ from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
 from tensorkit.geometry.op_table import ROWS
 
-_DTYPES = (*PIXEL_DTYPES, INT32, BOOL)
+_DTYPES = (*IMAGE_DTYPES, INT32, BOOL)
 _THREAD_BYTES = 1 << 17  # of a cheap function, the least that is worth a thread
 _LONG_ROW = 256  # from here on a last axis fills tiles of its own
 
@@ -82,7 +82,7 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
     dtype = UINT8 if plan.geometry.dtype is BOOL else plan.geometry.dtype
     if dtype not in _DTYPES or any(spec.dtype not in _DTYPES for spec in plan.inputs):
         return None
-    if dtype is not FLOAT32 and (name in _FLOAT_ONLY or (name in _SIGNED_ONLY and dtype is not INT32)):
+    if dtype is not FLOAT32 and (name in _FLOAT_ONLY or (name in _SIGNED_ONLY and dtype.kind != "i")):
         return None
     row = ROWS[name]
     if row.rule == "logic":  # these take any byte as a bool, so nothing needs converting

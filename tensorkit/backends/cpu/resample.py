@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, Table, launch
+import numpy as np
+
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, Table, launch
 from tensorkit.backends.cpu.resize import halve
-from tensorkit.core.dtypes import FLOAT32, UINT8, UINT16
+from tensorkit.core.dtypes import FLOAT32, UINT8
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
@@ -13,7 +15,7 @@ from tensorkit.geometry.resample import UNCHANGED, Gaussian, Resample, Stretch
 from tensorkit.geometry.resize import Resize
 
 _LONG_RUN = 1024  # a float32 sum of more terms than this can be off in its fifth digit
-_LONG_RUN_UINT16 = 128  # and of more than this by half a step of uint16
+_LONG_RUN_16_BITS = 128  # and of more than this by half a step of a 16-bit integer
 
 
 def resample(
@@ -21,7 +23,7 @@ def resample(
 ) -> Program | None:
     """Bind a band per axis to the plan's first input."""
     x = plan.inputs[0]
-    if x.dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES:
+    if x.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES:
         return None
     # The kernel blends rows first. If that would make many long rows only to shorten them, the
     # width gets a pass of its own beforehand.
@@ -38,7 +40,7 @@ def resample(
 def _launch(
     x: Spec, out: AnyPlan | Spec, batch: int, depth: Runs, height: Runs, width: Runs, channels: int
 ) -> Program:
-    long_run = _LONG_RUN_UINT16 if UINT16 in (x.dtype, out.dtype) else _LONG_RUN
+    long_run = _LONG_RUN_16_BITS if 2 in (x.dtype.itemsize, out.dtype.itemsize) else _LONG_RUN
     tables: dict[str, Table] = {}
     for name, axis in (("depth", depth), ("height", height), ("width", width)):
         first, count, weights = axis.table.T
@@ -77,25 +79,28 @@ def _separable(plan: Plan[Resample]) -> Program | None:
     )
 
 
-@binder("cpu", "GaussianBlur")
+@binder("cpu", "GaussianBlur", "GaussianBlur3D")
 def _blur(plan: Plan[Resample]) -> Program | None:
     """One kernel takes every shape, so a pixel's bits do not depend on the size of its image."""
-    batch, _, height, width, channels = plan.geometry
-    if height.copies and width.copies:
+    batch, depth, height, width, channels = plan.geometry
+    if depth.copies and height.copies and width.copies:
         return _copy_pixels(plan)
-    if not (isinstance(height, Gaussian) and isinstance(width, Gaussian) and plan.dtype in PIXEL_DTYPES):
+    if not (isinstance(height, Gaussian) and isinstance(width, Gaussian) and plan.dtype in IMAGE_DTYPES):
         return None
     down, across = (axis.folded_kernel().astype(FLOAT32) for axis in (height, width))
+    through = depth.folded_kernel().astype(FLOAT32) if isinstance(depth, Gaussian) else np.ones(1, FLOAT32)
     return launch(
         "blur",
         plan,
         {"images": plan.inputs[0]},
-        {"down": down, "across": across},
+        {"through": through, "down": down, "across": across},
         batch=batch,
+        depth=depth.size,
         height=height.size,
         width=width.size,
         channels=channels,
         dtype=plan.dtype,
+        radius_z=len(through) // 2,
         radius_y=len(down) // 2,
         radius_x=len(across) // 2,
     )

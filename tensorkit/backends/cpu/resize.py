@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.cpu import instruction_set
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensorkit.core.plan import AnyPlan, Plan
 from tensorkit.core.registry import binder
@@ -30,7 +30,7 @@ def _padded(table: Array) -> Array:
     return np.concatenate([table, np.full(-len(table) % constant("MAX_LANES"), table[-1])])
 
 
-def _shuffles_bytes() -> bool:
+def shuffles_bytes() -> bool:
     return instruction_set.isa not in ("scalar", "sse2")
 
 
@@ -58,7 +58,7 @@ def _pixel_tables(g: Resize, dtype: DType) -> dict[str, Array]:
 
 def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     """Tables by element, if the taps of every four output elements lie within 16 bytes."""
-    if g.channels > _MAX_NARROW_CHANNELS or not _shuffles_bytes():
+    if g.channels > _MAX_NARROW_CHANNELS or not shuffles_bytes():
         return None
     low, _, weight = g.width.linear()
     taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel() * dtype.itemsize).reshape(
@@ -82,7 +82,7 @@ def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
 def _bilinear(plan: Plan[Resize]) -> Program | None:
     g, dtype = plan.geometry, plan.inputs[0].dtype
     row_bytes = g.width.size * g.channels * dtype.itemsize
-    if dtype not in PIXEL_DTYPES or plan.dtype not in PIXEL_DTYPES or row_bytes >= 2**31:
+    if dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES or row_bytes >= 2**31:
         return None
     halves = all(axis == (2 * axis.out, axis.out, "half_pixel") for axis in (g.height, g.width))
     if halves and (program := halve(plan, g.batch, g.height.out, g.width.out, g.channels)):

@@ -1,6 +1,9 @@
 """Short vectorised versions of every kernel: the reference in tests, and the last fallback."""
 
+from tensorkit.backends.numpy import box_blur as box_blur
+from tensorkit.backends.numpy import color as color
 from tensorkit.backends.numpy import conv as conv
+from tensorkit.backends.numpy import counting as counting
 from tensorkit.backends.numpy import elementwise as elementwise
 from tensorkit.backends.numpy import gather as gather
 from tensorkit.backends.numpy import layout as layout

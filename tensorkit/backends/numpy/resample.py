@@ -23,11 +23,11 @@ def _resample(plan: Plan[Resample], x: Array) -> Array:
     return saturate(x, plan.dtype)
 
 
-@kernel("GaussianBlur")
+@kernel("GaussianBlur", "GaussianBlur3D")
 def _blur(plan: Plan[Resample], x: Array) -> Array:
     g = plan.geometry
-    x = x.reshape(g.batch, g.height.size, g.width.size, g.channels)
-    for position, axis in enumerate((g.height, g.width), 1):
+    x = x.reshape(g.batch, g.depth.size, g.height.size, g.width.size, g.channels)
+    for position, axis in enumerate(g.axes, 1):
         if isinstance(axis, Gaussian) and not axis.copies:
             x = np.moveaxis(_filter_mirrored(np.moveaxis(x, position, 0), axis.folded_kernel()), 0, position)
     return saturate(x, plan.dtype)

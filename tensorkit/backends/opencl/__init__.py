@@ -3,7 +3,10 @@
 Importing this package touches no driver. `launch.py` shows how to add a kernel.
 """
 
+from tensorkit.backends.opencl import box_blur as box_blur
+from tensorkit.backends.opencl import color as color
 from tensorkit.backends.opencl import conv as conv
+from tensorkit.backends.opencl import counting as counting
 from tensorkit.backends.opencl import elementwise as elementwise
 from tensorkit.backends.opencl import gather as gather
 from tensorkit.backends.opencl import layout as layout

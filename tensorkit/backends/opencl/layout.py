@@ -11,7 +11,7 @@ import numpy as np
 from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_DEFINES, WIDEST_UNIT, axes_table, widest_unit
-from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, ceil_div, spec_of
 from tensorkit.core.registry import kernels
 from tensorkit.core.steps import Builder, Program
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy, Walk
@@ -33,7 +33,7 @@ def _widened(copy: Copy, itemsize: int) -> tuple[Copy, int]:
     return Copy(source, (*shape[:-1], shape[-1] // factor), read, write), factor * itemsize
 
 
-def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Program:
+def _bind(plan: AnyPlan, x: Spec, copy: Copy) -> Program:
     (_, shape, read, write), unit = _widened(copy, plan.dtype.itemsize)
     group, count = group_size(), math.prod(shape)
     common: dict[str, Any] = {
@@ -78,6 +78,13 @@ def _bind(plan: Plan[Copies], x: Spec, copy: Copy) -> Program:
         across=across,
         **common,
     )
+
+
+def transposed(x: Spec, shape: Shape | None = None) -> Program:
+    """Transpose a matrix. The result has `shape`, if that is given."""
+    rows, columns = x.shape
+    copy = Copy(0, (columns, rows), Walk(0, (1, columns)), Walk(0, (rows, 1)))
+    return _bind(Plan(shape or (columns, rows), x.dtype, None), x, copy)
 
 
 def _copies(name: str, plan: Plan[Copies]) -> Program:

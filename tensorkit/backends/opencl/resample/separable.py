@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorkit.backends.opencl.resample import band
+from tensorkit.backends.opencl.resample.blur import short_blur
 from tensorkit.backends.opencl.resize import copy_pixels
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder
 from tensorkit.core.dtypes import FLOAT32
@@ -17,13 +18,15 @@ _TYPICAL_PLANES = 16  # not the true count, which differs between a part of a ba
 _LONG_AXIS = 1 << 20
 
 
-@binder("Resample", "ResampleGrad", "GaussianBlur")
+@binder("Resample", "ResampleGrad", "GaussianBlur", "GaussianBlur3D")
 def _separable(plan: Plan[Resample]) -> Program | None:
     g = plan.geometry
     if all(axis.copies for axis in g.axes):
         return _copy_pixels(plan)
     if plan.dtype not in IMAGE_DTYPES:
         return None
+    if program := short_blur(plan):
+        return program
     if g.depth == UNCHANGED:
         height, width = _packed(g.height), _packed(g.width)
         return band.resample(g.batch, height, width, g.channels, plan.dtype, plan.dtype, _TYPICAL_PLANES)
