@@ -6,6 +6,7 @@ typedef __m512 vf;
 typedef __m512i vi;
 typedef __mmask16 vm;
 
+#define LOAD_64(p) _mm_loadl_epi64((const __m128i *)(p))
 #define LOAD_128(p) _mm_loadu_si128((const __m128i *)(p))
 #define QUAD(q) LOAD_128(BYTES(base) + at[(q) * step])
 #define EVENS _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
@@ -35,7 +36,13 @@ TK_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TK_INLINE vm vm_and(vm a, vm b) { return _kand_mask16(a, b); }
 TK_INLINE vm vm_or(vm a, vm b) { return _kor_mask16(a, b); }
 TK_INLINE vm vm_not(vm a) { return _knot_mask16(a); }
-TK_INLINE unsigned vm_bits(vm m) { return m; }
+TK_INLINE unsigned vm_bits(vm m) {
+#if defined(__GNUC__) && !defined(__clang__)
+    /* GCC 12 can join a comparison with this widening, spill only 16 bits of it, and read back 32 or 64. */
+    __asm__("" : "+k"(m));
+#endif
+    return m;
+}
 TK_INLINE vf vf_select(vm m, vf a, vf b) { return _mm512_mask_blend_ps(m, b, a); }
 TK_INLINE vf vf_keep(vm m, vf a) { return _mm512_maskz_mov_ps(m, a); }
 
@@ -86,10 +93,20 @@ TK_INLINE vf vf_evens(vf a, vf b) { return _mm512_permutex2var_ps(a, EVENS, b); 
 TK_INLINE vf vf_odds(vf a, vf b) { return _mm512_permutex2var_ps(a, vi_add(EVENS, vi_splat(1)), b); }
 
 TK_INLINE vi vi_gather(const void *base, const int32_t *at) { return _mm512_i32gather_epi32(vi_load(at), base, 1); }
+/* Quad q holds the pairs at at[4 * q] and at[4 * q + 1]. Broadcasts and blends: the gather instruction takes
+ * twice as long on patched Intel CPUs. */
+TK_INLINE vf two_pairs_per_quad(const void *base, const int32_t *at) {
+    vi v[4];
+    TK_UNROLL for (int q = 0; q < 4; q++, at += 4)
+        v[q] = _mm512_mask_broadcastq_epi64(_mm512_broadcastq_epi64(LOAD_64(BYTES(base) + at[0])), 0xAA,
+                                            LOAD_64(BYTES(base) + at[1]));
+    return vf_from_bits(_mm512_mask_blend_epi64(0xF0, _mm512_mask_blend_epi64(0xCC, v[0], v[1]),
+                                                _mm512_mask_blend_epi64(0xCC, v[2], v[3])));
+}
 TK_INLINE void vi_gather_pairs(const void *base, const int32_t *at, vi *first, vi *second) {
-    const vf a = vf_from_bits(_mm512_i32gather_epi64(_mm256_loadu_si256((const __m256i *)at), base, 1));
-    const vf b = vf_from_bits(_mm512_i32gather_epi64(_mm256_loadu_si256((const __m256i *)(at + 8)), base, 1));
-    *first = vf_bits(vf_evens(a, b)), *second = vf_bits(vf_odds(a, b));
+    const vf a = two_pairs_per_quad(base, at), b = two_pairs_per_quad(base, at + 2);
+    *first = vf_bits(_mm512_shuffle_ps(a, b, 0x88));
+    *second = vf_bits(_mm512_shuffle_ps(a, b, 0xDD));
 }
 TK_INLINE vi vi_gather_quads(const void *base, const int32_t *at, int step) {
     const vi low = _mm512_inserti32x4(_mm512_castsi128_si512(QUAD(0)), QUAD(1), 1);
@@ -117,6 +134,7 @@ TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0);
 TK_INLINE vf vf_load_n(const float *p, i64 n) { return _mm512_maskz_loadu_ps((vm)((1u << n) - 1), p); }
 TK_INLINE void vf_store_n(float *p, vf v, i64 n) { _mm512_mask_storeu_ps(p, (vm)((1u << n) - 1), v); }
 
+#undef LOAD_64
 #undef LOAD_128
 #undef QUAD
 #undef EVENS
