@@ -24,7 +24,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from tensorkit.core.dtypes import Array
-from tensorkit.geometry.warp import move_inside
+from tensorkit.geometry.warp import Warp, move_inside
 
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic", "bilinear", "trilinear", "bicubic"]
 FillMode: TypeAlias = Literal["constant", "nearest", "reflect", "periodic"]
@@ -83,6 +83,23 @@ class Sampling(NamedTuple):
     def sizes(self) -> tuple[int, ...]:
         """The image's, in the order of a position: x, y (and z)."""
         return self.sides[::-1][: self.rank]
+
+
+def sampling_of(warp: Warp) -> Sampling:
+    """A warp in this geometry. It reads the same pixels if, as for "wrap", "reflect" moves each position."""
+    return Sampling(
+        2,
+        warp.batch,
+        (1, warp.height, warp.width),
+        warp.channels,
+        (1, warp.out_height, warp.out_width),
+        warp.matrices,
+        8,
+        SYNONYMS.get(warp.interpolation, warp.interpolation),
+        warp.fill_mode,
+        warp.fill_value,
+        (0, 0),
+    )
 
 
 def weight_polynomials(interpolation: str, order: int) -> Array:

@@ -18,6 +18,7 @@ FillMode: TypeAlias = Literal["constant", "reflect", "wrap", "nearest"]
 
 INTERPOLATIONS: tuple[Interpolation, ...] = get_args(Interpolation)
 FILL_MODES: tuple[FillMode, ...] = get_args(FillMode)
+HUGE = 2**22
 MAX_SIDE = 2**23  # past this, `c + 0.5` is not exact in float32
 
 
@@ -79,6 +80,7 @@ def move_inside(c: Array, n: Array, fill_mode: str) -> tuple[Array, Array]:
     if fill_mode == "constant":
         return c, slope
     if fill_mode == "reflect":
+        c = np.where(np.abs(c) < HUGE, c, np.fmod(c, n + n))  # exact, as the quotient below would not be
         m = np.where(c < 0, -one - c, c)  # mirroring first keeps a small negative position exact
         m = m - (n + n) * np.floor(m / (n + n))
         slope = np.where((c < 0) != (m >= n), -slope, slope)

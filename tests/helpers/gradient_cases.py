@@ -206,6 +206,11 @@ for _mode in ("reflect", "wrap", "nearest"):
         fill_mode=_mode,
     )
 case(image.transform, IMAGES, WARP, interpolation="nearest", fill_mode="reflect")
+case(image.transform, IMAGES, WARP, interpolation="bicubic", fill_mode="wrap")
+case(image.transform, IMAGES, WARP, interpolation="bilinear", fill_mode="periodic")
+case(image.sample, IMAGES, between(-2, 6, (2, 5, 2)), order=3, interpolation="cubic", fill_value=0.5)
+case(image.sample, VOLUMES, between(-2, 6, (1, 5, 3)), fill_mode="reflect")
+case(image.transform3d, VOLUMES, between(0.1, 0.6, (2, 3, 4)), fill_value=0.5)
 case(tk.dilation2d, IMAGES, (3, 2, 3), order=3, strides=(1, 2), pad="same")
 case(tk.erosion2d, IMAGES, (3, 2, 3), strides=1, pad="valid")
 for _op in (image.dilate, image.erode, image.opening, image.closing):

@@ -8,8 +8,8 @@ import tensorkit as tk
 
 FILL_MODES = ["constant", "reflect", "wrap", "nearest"]
 INTERPOLATIONS = ["nearest", "bilinear"]
-DTYPES = ["float32", "uint8", "uint16"]
-TOP = {"float32": 1, "uint8": 255, "uint16": 65535}
+DTYPES = ["float32", "uint8", "uint16", "int16"]
+TOP = {"float32": 1, "uint8": 255, "uint16": 65535, "int16": 32767}
 IDENTITY = np.array([1, 0, 0, 0, 1, 0, 0, 0], "float32")
 
 shapes = st.tuples(
@@ -131,7 +131,7 @@ def test_integer_matrices_and_a_missing_batch_axis_are_taken():
     [
         ({"transforms": np.ones((3, 8))}, ValueError, r"transforms must have shape \(2, 8\)"),
         ({"transforms": np.eye(3)}, ValueError, "transforms must have shape"),
-        ({"interpolation": "cubic"}, ValueError, "interpolation must be one of"),
+        ({"interpolation": "area"}, ValueError, "interpolation must be one of"),
         ({"fill_value": "0"}, TypeError, "fill_value must be a real number"),
         ({"output_shape": (0, 3)}, ValueError, "output_shape must be at least 1"),
         ({"output_shape": (1, 2**23 + 1)}, ValueError, "output_shape must be at most"),

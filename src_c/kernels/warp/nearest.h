@@ -48,8 +48,7 @@ TK_INLINE unsigned copy_checked(char *out, const source *s, const row_map *map, 
                                 i64 bytes) {
     const warp_params *p = s->p;
     position at = project(map, columns_from(column));
-    vf unused;
-    vm live = p->fill_mode == TK_FILL_CONSTANT ? vm_first(VL) : apply_fill_mode(p, &at.x, &at.y, &unused, &unused);
+    vm live = p->fill_mode == TK_FILL_CONSTANT ? vm_first(VL) : apply_fill_mode(p, &at.x, &at.y);
     const vf x = vf_add(at.x, vf_splat(0.5f)), y = vf_add(at.y, vf_splat(0.5f));
     live = vm_and(live, vm_and(between(x, 0, (float)p->width), between(y, 0, (float)p->height)));
     const unsigned bits = vm_bits(live);
@@ -68,16 +67,16 @@ TK_INLINE unsigned copy_checked(char *out, const source *s, const row_map *map, 
 }
 
 /* Copies `span` >= `bytes` bytes per pixel: the next pixel overwrites the excess. */
-TK_INLINE void copy_nearest(char *out, const source *s, segment *g, i64 column, i64 count, ahead next,
+TK_INLINE void copy_nearest(char *out, const source *s, segment *g, i64 column, i64 count, const reader *r,
                             const char *fill_pixels, i64 bytes, i64 span) {
-    const row_map map = map_row(s->matrix, next.row);
+    const row_map map = map_row(s->matrix, r->row);
     const char *base = s->base;
     for (i64 i = 0; i < count;) {
         const i64 end = map.affine ? locate_run(g->at, s, map, column, i, count, 1, bytes)
                                    : locate_run(g->at, s, map, column, i, count, 0, bytes);
         for (; i < end; i += VL) {
             g->live[(size_t)i / VL] = g->done[(size_t)i / VL] = ALL_LANES;
-            prefetch_pixels(next, g->at + i, i, bytes, span > 4 ? 4 : 8);
+            prefetch_pixels(r, i, span > 4 ? 4 : 8, 2);
             TK_UNROLL for (int j = 0; j < VL; j++) memcpy(out + (i + j) * bytes, base + g->at[i + j], (size_t)span);
         }
         for (unsigned live = 0; i < count && !live; i += VL)
@@ -86,15 +85,16 @@ TK_INLINE void copy_nearest(char *out, const source *s, segment *g, i64 column, 
     }
 }
 
-TK_NOINLINE void sample_nearest(char *out, const source *s, segment *g, i64 column, i64 count, ahead next,
+TK_NOINLINE void sample_nearest(char *out, const source *s, segment *g, i64 column, i64 count, const reader *shared,
                                 const char *fill_pixels) {
+    const reader own = *shared, *r = &own;
     const i64 bytes = s->pixel_bytes;
-    if (bytes == 1) copy_nearest(out, s, g, column, count, next, fill_pixels, 1, 1);
-    else if (bytes == 3) copy_nearest(out, s, g, column, count, next, fill_pixels, 3, 4);
-    else if (bytes == 4) copy_nearest(out, s, g, column, count, next, fill_pixels, 4, 4);
-    else if (bytes == 12) copy_nearest(out, s, g, column, count, next, fill_pixels, 12, 16);
-    else if (bytes <= 16) copy_nearest(out, s, g, column, count, next, fill_pixels, bytes, 16);
-    else copy_nearest(out, s, g, column, count, next, fill_pixels, bytes, bytes);
+    if (bytes == 1) copy_nearest(out, s, g, column, count, r, fill_pixels, 1, 1);
+    else if (bytes == 3) copy_nearest(out, s, g, column, count, r, fill_pixels, 3, 4);
+    else if (bytes == 4) copy_nearest(out, s, g, column, count, r, fill_pixels, 4, 4);
+    else if (bytes == 12) copy_nearest(out, s, g, column, count, r, fill_pixels, 12, 16);
+    else if (bytes <= 16) copy_nearest(out, s, g, column, count, r, fill_pixels, bytes, 16);
+    else copy_nearest(out, s, g, column, count, r, fill_pixels, bytes, bytes);
 }
 
 #endif

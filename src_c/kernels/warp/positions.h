@@ -7,13 +7,11 @@
 #define TK_WARP_POSITIONS_H
 
 #include "runtime/parallel.h"
-#include "kernels/shared/taps.h"
+#include "samplers.h"
 
 /* `dtype` is the image's. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
           out_dtype);
-
-enum { SEGMENT = 1024, SHORT_SEGMENT = 256, TILE_ROWS = 32, ALL_LANES = (1 << VL) - 1 };
 
 /* One image of the batch. Offsets are 32-bit, so they count from `base`, the start of row `first_row`;
  * for an image under 2 GB that is always row 0. */
@@ -30,13 +28,19 @@ typedef struct {
     i64 shift;   /* from a tap to that of the pixel a few output rows down */
 } source;
 
-enum { PADDED = SEGMENT + 80 }; /* arrays a whole page apart would share their places in the cache */
+/* The rows of a segment's `values`. The weights lie where a `reader` looks for them. */
+enum {
+    GX = 0, /* the first taps' weights */
+    GY = 4,
+    FX = 1, /* the second taps' */
+    FY = 5,
+    MOVED_X = 2, /* the position after the fill mode, in vectors that are not all inner */
+    MOVED_Y = 3
+};
 
 typedef struct {
-    int32_t at[PADDED];           /* the first tap of a pixel that is `done`, and 0 for the others */
-    float fx[PADDED], fy[PADDED]; /* the second taps' weights */
-    float gx[PADDED], gy[PADDED]; /* the first taps' */
-    float x[PADDED], y[PADDED];   /* the position after the fill mode, in vectors that are not all inner */
+    int32_t at[PADDED]; /* the first tap of a pixel that is `done`, and 0 for the others */
+    float values[6][PADDED];
     /* A bit per lane. `done` has the inner pixels, and the others that the vectors get right. */
     unsigned inner[SEGMENT / VL], live[SEGMENT / VL], done[SEGMENT / VL];
 } segment;
@@ -63,8 +67,6 @@ TK_INLINE row_map map_row(const float *a, i64 row) {
     return map;
 }
 
-TK_INLINE vf columns_from(i64 column) { return vf_add(vf_iota(), vf_splat((float)column)); }
-
 TK_INLINE position project(const row_map *map, vf column) {
     position at = {vf_splat(1), vf_add(vf_mul(map->x_step, column), map->x_start),
                    vf_add(vf_mul(map->y_step, column), map->y_start)};
@@ -76,41 +78,17 @@ TK_INLINE position project(const row_map *map, vf column) {
     return at;
 }
 
-/* Brings positions into [0, size - 1], for every fill mode but the constant one. */
-TK_INLINE vf move_inside(vf c, i64 size, i64 fill_mode, vf *slope) {
-    const vf zero = vf_zero(), one = vf_splat(1), n = vf_splat((float)size), last = vf_sub(n, one);
-    const vm negative = vf_lt(c, zero);
-    *slope = one;
-    if (fill_mode == TK_FILL_REFLECT) {
-        const vf period = vf_add(n, n);
-        vf m = vf_select(negative, vf_sub(vf_neg(one), c), c);
-        m = vf_sub(m, vf_mul(period, vf_floor(vf_div(m, period))));
-        const vm back = vf_le(n, m);
-        *slope = vf_mul(vf_select(negative, vf_neg(one), one), vf_select(back, vf_neg(one), one));
-        c = vf_select(back, vf_sub(vf_add(n, last), m), m);
-    } else if (fill_mode == TK_FILL_WRAP && size > 1) {
-        const vf turns = vf_floor(vf_div(vf_abs(c), last));
-        const vf above = vf_select(vf_lt(last, c), vf_sub(c, vf_mul(n, turns)), c);
-        c = vf_select(negative, vf_add(c, vf_mul(n, vf_add(turns, one))), above);
-    }
-    const vm inside = vm_and(vf_le(zero, c), vf_lt(c, last));
-    *slope = vf_keep(inside, *slope);
-    return vf_select(inside, c, vf_keep(vf_le(last, c), last));
-}
-
-TK_INLINE vm between(vf c, float low, float high) { return vm_and(vf_le(vf_splat(low), c), vf_lt(c, vf_splat(high))); }
-
 /* Applies the fill mode. Gives the lanes that are not dead; the others get position 0. */
-TK_INLINE vm apply_fill_mode(const warp_params *p, vf *x, vf *y, vf *x_slope, vf *y_slope) {
+TK_INLINE vm apply_fill_mode(const warp_params *p, vf *x, vf *y) {
     const int constant = p->fill_mode == TK_FILL_CONSTANT;
     const vm live = constant ? vm_and(between(*x, -1, (float)p->width), between(*y, -1, (float)p->height))
-                             : vm_and(vf_lt(vf_abs(*x), vf_splat(INFINITY)), vf_lt(vf_abs(*y), vf_splat(INFINITY)));
+                             : vm_and(is_finite(*x), is_finite(*y));
     *x = vf_keep(live, *x);
     *y = vf_keep(live, *y);
-    *x_slope = *y_slope = vf_splat(1);
     if (!constant) {
-        *x = move_inside(*x, p->width, p->fill_mode, x_slope);
-        *y = move_inside(*y, p->height, p->fill_mode, y_slope);
+        vf slope;
+        *x = move_inside(*x, p->width, p->fill_mode, &slope);
+        *y = move_inside(*y, p->height, p->fill_mode, &slope);
     }
     return live;
 }
@@ -162,9 +140,8 @@ static void center_source(source *s, i64 column, i64 row) {
     if (reach < p->height) {
         const row_map map = map_row(s->matrix, row);
         position at = project(&map, vf_splat((float)column));
-        vf unused;
         float y[VL];
-        apply_fill_mode(p, &at.x, &at.y, &unused, &unused);
+        apply_fill_mode(p, &at.x, &at.y);
         vf_store(y, at.y);
         first = tk_max(0, tk_min((i64)y[0] - reach / 2, p->height - reach));
     }
@@ -189,10 +166,10 @@ TK_INLINE unsigned locate_inner(segment *g, const source *s, row_map map, i64 co
         vi_store(g->at + v * VL, vi_sub(vi_add(vi_mul(iy, row_bytes), vi_mul(ix, pixel_bytes)), origin));
         if (bilinear) {
             const vf fx = vf_sub(at.x, vf_from_int(ix)), fy = vf_sub(at.y, vf_from_int(iy));
-            vf_store(g->fx + v * VL, fx);
-            vf_store(g->gx + v * VL, vf_sub(vf_splat(1), fx));
-            vf_store(g->fy + v * VL, fy);
-            vf_store(g->gy + v * VL, vf_sub(vf_splat(1), fy));
+            vf_store(g->values[FX] + v * VL, fx);
+            vf_store(g->values[GX] + v * VL, vf_sub(vf_splat(1), fx));
+            vf_store(g->values[FY] + v * VL, fy);
+            vf_store(g->values[GY] + v * VL, vf_sub(vf_splat(1), fy));
         }
         all &= g->inner[v] = g->live[v] = g->done[v] = vm_bits(inner);
     }
@@ -219,8 +196,7 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
     for (i64 i = 0, v = 0; i < count; i += VL, v++) {
         if (g->inner[v] == ALL_LANES) continue;
         position at = project(map, columns_from(column + i));
-        vf unused;
-        const vm live = apply_fill_mode(p, &at.x, &at.y, &unused, &unused);
+        const vm live = apply_fill_mode(p, &at.x, &at.y);
         if (!(g->live[v] = vm_bits(live))) {
             all = 0;
             continue;
@@ -242,12 +218,12 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
                                  origin);
         done = vm_and(done, vi_lt(offset, vi_splat(s->last_at + 1)));
         vi_store(g->at + i, vi_select(done, offset, vi_splat(0)));
-        vf_store(g->x + i, at.x);
-        vf_store(g->y + i, at.y);
-        vf_store(g->fx + i, fx);
-        vf_store(g->fy + i, fy);
-        vf_store(g->gx + i, gx);
-        vf_store(g->gy + i, gy);
+        vf_store(g->values[MOVED_X] + i, at.x);
+        vf_store(g->values[MOVED_Y] + i, at.y);
+        vf_store(g->values[FX] + i, fx);
+        vf_store(g->values[FY] + i, fy);
+        vf_store(g->values[GX] + i, gx);
+        vf_store(g->values[GY] + i, gy);
         g->inner[v] = vm_bits(vm_and(within, done));
         all &= g->done[v] = vm_bits(done);
     }
@@ -255,7 +231,7 @@ static int locate_rest(segment *g, const source *s, const row_map *map, i64 colu
 }
 
 /* Locates `count` <= SEGMENT pixels from (column, row). Returns whether all of them are done.
- * `clamp_edges` lets vectors do the image's edge too: that keeps the value but not the derivative. */
+ * `clamp_edges` lets vectors do the image's edge too, which needs a fill value of 0 or none. */
 TK_NOINLINE int locate(segment *g, const source *s, i64 column, i64 row, i64 count, int clamp_edges) {
     const row_map map = map_row(s->matrix, row);
     const unsigned all = s->p->bilinear ? map.affine ? locate_inner(g, s, map, column, count, 1, 1)
@@ -265,46 +241,31 @@ TK_NOINLINE int locate(segment *g, const source *s, i64 column, i64 row, i64 cou
     return all == ALL_LANES || locate_rest(g, s, &map, column, count, clamp_edges);
 }
 
-/* Where the same segment will be in the image and in the output (or dy) a few rows further down.
- * Hardware cannot guess either. */
-typedef struct {
-    uintptr_t source, out;
-    int wanted;
-    i64 row;
-} ahead;
-
-TK_INLINE ahead plan_prefetch(const source *s, const void *out, i64 row) {
-    const i64 two_rows = 2 * s->p->out_width * s->p->channels * tk_itemsize(s->p->out_dtype);
-    const ahead next = {(uintptr_t)s->base + (uintptr_t)s->shift, (uintptr_t)out + (uintptr_t)two_rows, s->prefetches,
-                        row};
-    return next;
-}
-
-/* For the vector of pixels from i, whose results take `bytes` each. The lanes take turns from row to
- * row, since under a steep turn each reads a line of its own. */
-TK_INLINE void prefetch_pixels(ahead next, const int32_t *at, i64 i, i64 bytes, int every) {
-    if (!next.wanted) return;
-    TK_UNROLL for (int j = 0; j < VL; j += every / 2)
-        tk_prefetch((const void *)(next.source + (uintptr_t)at[j + (next.row & (every / 2 - 1))]));
-    TK_UNROLL for (int j = 0; j < VL; j += every) tk_prefetch((const void *)(next.out + (uintptr_t)((i + j) * bytes)));
+TK_INLINE reader read_segment(const source *s, const segment *g, const void *out, i64 row) {
+    const i64 out_bytes = s->p->channels * tk_itemsize(s->p->out_dtype);
+    reader r; /* without an initialiser, which would clear it for each segment */
+    r.base = s->base;
+    r.at = g->at;
+    r.weights = g->values[0];
+    r.done = g->done;
+    r.channels = s->p->channels;
+    r.rows[1] = s->row_bytes;
+    r.prefetches = s->prefetches;
+    r.shift = s->shift;
+    r.row = row;
+    r.out_bytes = out_bytes;
+    r.next_out = (uintptr_t)out + (uintptr_t)(2 * s->p->out_width * out_bytes);
+    return r;
 }
 
 typedef struct {
     vf w[4];
 } weights;
 
-TK_INLINE weights weigh_all(vf gx, vf fx, vf gy, vf fy) {
-    const weights r = {{vf_mul(gy, gx), vf_mul(gy, fx), vf_mul(fy, gx), vf_mul(fy, fx)}};
-    return r;
-}
-
 TK_INLINE weights weigh(vf fx, vf fy) {
     const vf gx = vf_sub(vf_splat(1), fx), gy = vf_sub(vf_splat(1), fy);
-    return weigh_all(gx, fx, gy, fy);
-}
-
-TK_INLINE weights weights_at(const segment *g, i64 i) {
-    return weigh_all(vf_load(g->gx + i), vf_load(g->fx + i), vf_load(g->gy + i), vf_load(g->fy + i));
+    const weights r = {{vf_mul(gy, gx), vf_mul(gy, fx), vf_mul(fy, gx), vf_mul(fy, fx)}};
+    return r;
 }
 
 /* A live pixel's taps, row by row. A tap outside the image is NULL and stands for the fill value. */
@@ -317,10 +278,11 @@ TK_INLINE taps taps_of(const source *s, const segment *g, i64 pixel) {
     const warp_params *p = s->p;
     if (g->inner[pixel / VL] >> pixel % VL & 1) {
         const char *at = s->base + g->at[pixel], *below = at + s->row_bytes;
-        const taps t = {{at, at + s->pixel_bytes, below, below + s->pixel_bytes}, g->fx[pixel], g->fy[pixel]};
+        const taps t = {{at, at + s->pixel_bytes, below, below + s->pixel_bytes},
+                        g->values[FX][pixel], g->values[FY][pixel]};
         return t;
     }
-    const float shift = p->bilinear ? 0 : 0.5f, x = g->x[pixel] + shift, y = g->y[pixel] + shift;
+    const float shift = p->bilinear ? 0 : 0.5f, x = g->values[MOVED_X][pixel] + shift, y = g->values[MOVED_Y][pixel] + shift;
     const i64 x0 = x < 0 ? -1 : (i64)x, y0 = y < 0 ? -1 : (i64)y;
     taps t = {{0}, p->bilinear ? x - (float)x0 : 0, p->bilinear ? y - (float)y0 : 0};
     TK_UNROLL for (int i = 0; i < 4; i++) {
