@@ -254,6 +254,7 @@ KERNELS_WITHOUT_GRADIENT = set(
     """
     All Any ArgMax ArgMin BitwiseAnd Dilation2DWinners Equal FlatIndex Greater GreaterEqual IsFinite IsInf
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
+    Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
     ScatterSources SearchSorted TopKIndices
     """.split()  # noqa: SIM905
 )
@@ -266,6 +267,7 @@ OPS_WITHOUT_GRADIENT = set(
     isfinite isinf isnan less less_equal logical_and logical_not logical_or logical_xor lower_bound
     not_equal one_hot ones range scalar searchsorted upper_bound zeros
     disk non_max_suppression non_max_suppression_padded threshold hamming_window hann_window
+    ball distance_transform distance_transform3d label label3d
     integers multinomial normal set_seed truncated_normal uniform
     """.split()  # noqa: SIM905
 )

@@ -123,10 +123,6 @@ def test_gradient(target, size, rng):
     check_kernel(target, lambda: tk.grad(lambda x: median_filter(x, size))(x, dy))
 
 
-def test_the_gradient_goes_to_the_first_of_equal_pixels(backend):
-    assert tk.grad(lambda x: median_filter(x, (1, 3)))([[1.0, 1.0, 1.0, 5.0]]).tolist() == [[2, 1, 0, 1]]
-
-
 def test_empty_images_and_errors():
     assert median_filter(np.zeros((0, 4)), 3).shape == (0, 4)
     assert tk.grad(lambda x: median_filter(x, 3))(np.zeros((2, 0, 3))).shape == (2, 0, 3)

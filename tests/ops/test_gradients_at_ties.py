@@ -107,6 +107,9 @@ TABLE = [
     *(tie(op, row(1, 1, 1), footprint=(1, 3), gives=[row(2, 1, 0)]) for op in (image.dilate, image.erode)),
     tie(image.dilate, row(1, 1, 1), footprint=[[True, False, True]], gives=[row(1, 2, 0)]),
     *(tie(op, row(1, 1, 1), footprint=(1, 3), gives=[row(3, 0, 0)]) for op in (image.opening, image.closing)),
+    *(tie(op, row(1, 1, 1), footprint=3, gives=[row(2, 1, 0)]) for op in (image.dilate3d, image.erode3d)),
+    *(tie(op, row(1, 1, 1), footprint=3, gives=[row(3, 0, 0)]) for op in (image.opening3d, image.closing3d)),
+    tie(image.median_filter, row(1, 1, 1, 5), size=(1, 3), gives=[row(2, 1, 0, 1)]),
     # Losses
     tie(losses.absolute_difference, [1, 1], [1, 2], reduction="sum", gives=[[0, -1], [0, 1]]),
     tie(losses.hinge_loss, [1, 1], [1, 0.5], reduction="sum", gives=[[0, -1], [0, -1]]),

@@ -17,7 +17,7 @@ UNROLLED_SIDES, UNROLLED_WINDOWS = (3, 5, 7), 4  # see tools/median_networks.py
 _MOST_WINDOWS = 8
 _REORDERED = 512  # exchanges at a time: more would keep too many values alive for the first cache
 # By the bytes of a pixel, the largest window at which a network still beats the histogram.
-_MOST_TAPS = {1: 17 * 17, 2: 19 * 19, 4: 17 * 17}
+_MOST_TAPS = {1: 17 * 17, 2: 17 * 17, 4: 15 * 15}
 _MOST_COLUMNS = 63  # neighbouring windows do not share the sorting of a row
 
 

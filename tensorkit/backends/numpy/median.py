@@ -41,7 +41,8 @@ def _median(plan: Plan[Median], x: Array) -> Array:
     windows = sliding_window_view(padded, (height.taps, width.taps), (1, 2))
     weights = np.outer(_weights(height.taps, g.rows), _weights(width.taps, g.columns)).ravel()
     out = np.empty(window.output_shape, plan.dtype)
-    steps, room = [], _BLOCK // window.taps
+    steps: list[int] = []
+    room = _BLOCK // window.taps
     for size in reversed(out.shape):
         steps.insert(0, max(min(room, size), 1))
         room //= size

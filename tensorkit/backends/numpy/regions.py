@@ -32,12 +32,13 @@ def _label(plan: Plan[Labelling], mask: Array) -> Array:
     roots = np.arange(inside.size)
     for offset in itertools.product((-1, 0, 1), repeat=3):
         if offset > (0, 0, 0) and np.count_nonzero(offset) <= connectivity:
-            here, there = ((..., *(_SHIFTED[sign * step] for step in offset)) for sign in (-1, 1))
+            here, there = (tuple(_SHIFTED[sign * step] for step in (0, 0, *offset)) for sign in (-1, 1))
             both = inside[here] & inside[there]
             roots = _join(roots, pixels[here][both], pixels[there][both])
     is_first = inside & (roots.reshape(inside.shape) == pixels)
     numbers = is_first.reshape(masks.batch * masks.channels, -1).cumsum(1, np.int32)
-    return np.moveaxis(numbers.ravel()[roots].reshape(inside.shape) * inside, 1, -1)
+    labels: Array = numbers.ravel()[roots].reshape(inside.shape) * inside
+    return np.moveaxis(labels, 1, -1)
 
 
 @kernel("LabelCount")
