@@ -262,7 +262,8 @@ def non_max_suppression_with_score(
 def _squared_ious(boxes: Tensor) -> Tensor:
     """For each box, the sum of its squared IoU with those before it. A box that is not finite has none."""
     count = boxes.shape[0]
-    boxes = where(wrap(np.isfinite(boxes.numpy()).all(1, keepdims=True)), converted(boxes, FLOAT64), 0)
+    is_finite = np.asarray(np.isfinite(boxes.numpy()).all(1, keepdims=True))
+    boxes = where(wrap(is_finite), converted(boxes, FLOAT64), 0)
     sides, step, sums = _sides(transpose(boxes), minimum, maximum), max(_PAIRS_AT_ONCE // count, 1), []
     for start in range(0, count, step):
         end = min(start + step, count)
