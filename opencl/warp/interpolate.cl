@@ -66,9 +66,20 @@ INLINE int stand_in(const Axis *axis, int tap) {
     return axis->fraction == 0 ? LANE(axis->index, CENTRE) : LANE(axis->index, tap);
 }
 
-INLINE V centre_of(global const T *image, const Item *it, const Located *at, float fill_value) {
-    const int x = LANE(at->x.index, CENTRE), y = LANE(at->y.index, CENTRE), z = LANE(at->z.index, CENTRE);
-    return read_pixel(image, offset_of(it, x, y, z), fill_value);
+INLINE V sum_of_row(global const T *image, const Item *it, const Located *at, int k, int j, float4 weights,
+                    bool is_derivative, V base, float fill_value) {
+    V sum = 0;
+    UNROLLED for (int i = 0; i < TAPS; i++) {
+        const float weight = LANE(weights, i);
+        const index_t offset = offset_of(it, LANE(at->x.index, i), LANE(at->y.index, j), LANE(at->z.index, k));
+        V value = weight == 0 ? (V)0 : read_pixel(image, offset, fill_value);
+        if (is_derivative && !ALL(IS_FINITE(value))) {
+            const index_t other = offset_of(it, stand_in(&at->x, i), stand_in(&at->y, j), stand_in(&at->z, k));
+            value = IS_FINITE(value) ? value : read_pixel(image, other, fill_value);
+        }
+        sum = fma(value - base, (V)weight, sum);
+    }
+    return sum;
 }
 
 /* A tap of weight 0 is not read. A derivative's weights add up to 0, so it can take the central pixel off
@@ -77,23 +88,19 @@ INLINE V interpolate_anywhere(global const T *image, const Item *it, const Locat
                               float fill_value) {
     const bool is_derivative = order.x | order.y | order.z;
     const Weights w = weights_at(at, order);
-    V base = is_derivative ? centre_of(image, it, at, fill_value) : (V)0, total = 0;
+    const int3 centre = centre_of(at);
+    V base = is_derivative ? read_pixel(image, offset_of(it, centre.x, centre.y, centre.z), fill_value) : (V)0;
     base = IS_FINITE(base) ? base : (V)0;
-    ROLLED for (int row = 0; row < TAPS_Z * TAPS; row++) {
-        const int k = row / TAPS, j = row % TAPS;
-        if (LANE(w.z, k) == 0 || LANE(w.y, j) == 0)
-            continue;
-        V sum = 0;
-        UNROLLED for (int i = 0; i < TAPS; i++) {
-            const index_t offset = offset_of(it, LANE(at->x.index, i), LANE(at->y.index, j), LANE(at->z.index, k));
-            V value = read_pixel(image, LANE(w.x, i) == 0 ? -1 : offset, LANE(w.x, i) == 0 ? 0 : fill_value);
-            if (is_derivative && !ALL(IS_FINITE(value))) {
-                const index_t other = offset_of(it, stand_in(&at->x, i), stand_in(&at->y, j), stand_in(&at->z, k));
-                value = IS_FINITE(value) ? value : read_pixel(image, other, fill_value);
+    V total = 0;
+    ROLLED for (int k = 0; k < TAPS_Z; k++) {
+        V plane = 0;
+        ROLLED for (int j = 0; j < TAPS; j++) {
+            if (LANE(w.z, k) != 0 && LANE(w.y, j) != 0) {
+                const V row = sum_of_row(image, it, at, k, j, w.x, is_derivative, base, fill_value);
+                plane = fma(row, (V)LANE(w.y, j), plane);
             }
-            sum = fma(value - base, (V)LANE(w.x, i), sum);
         }
-        total = fma(sum, (V)(LANE(w.z, k) * LANE(w.y, j)), total);
+        total = fma(plane, (V)LANE(w.z, k), total);
     }
     return total;
 }

@@ -35,7 +35,10 @@ kernel void sample(global OUT *restrict out, global const T *restrict image,
             }
         }
     }
-    ROLLED for (int y = it.top; left; left >>= 1, y += it.step)
-        if (left & 1)
-            STORE_PIXELS(OUT, out + target_of(&it, &g, y), sample_anywhere(image, &it, &g, y, fill_value));
+    ROLLED for (int y = it.top; left; left >>= 1, y += it.step) {
+        if (left & 1) { /* a driver need not saturate NaN to 0 */
+            const V value = sample_anywhere(image, &it, &g, y, fill_value);
+            STORE_PIXELS(OUT, out + target_of(&it, &g, y), IS_FLOAT(OUT) ? value : value == value ? value : (V)0);
+        }
+    }
 }

@@ -37,10 +37,11 @@ INLINE float3 slopes_anywhere(global const T *image, const Item *it, const Sampl
                               V upstream, float fill_value) {
     float3 slopes = 0;
     ROLLED for (int axis = 0; axis < RANK; axis++) {
-        const int3 along = (int3)(0, 1, 2) == axis; /* -1 where true */
-        const V slope = interpolate_anywhere(image, it, at, derivative_of(g) - along, fill_value);
+        const int3 along = (int3)(axis == 0, axis == 1, axis == 2);
+        const V slope = interpolate_anywhere(image, it, at, derivative_of(g) + along, fill_value);
         const V term = upstream == 0 ? (V)0 : upstream * slope;
-        slopes = along ? (float3)SUM(term) : slopes;
+        const float sum = SUM(term);
+        slopes = (float3)(along.x ? sum : slopes.x, along.y ? sum : slopes.y, along.z ? sum : slopes.z);
     }
     return slopes;
 }

@@ -86,8 +86,8 @@ kernel void find_long_sums(global int *counts, global const float *restrict coor
     Located at;
     if (y >= it.end || !locate(&g, position_of(&it, &g, y), &at))
         return;
-    const int3 pixel = (int3)(LANE(at.x.index, CENTRE), LANE(at.y.index, CENTRE), LANE(at.z.index, CENTRE));
-    const int3 inside = max(pixel, (int3)0);
-    if (atomic_inc(counts + (hash(offset_of(&it, inside.x, inside.y, inside.z)) >> (32 - table_bits))) + 1 == limit)
+    const int3 pixel = max(centre_of(&at), (int3)0);
+    const uint entry = hash(offset_of(&it, pixel.x, pixel.y, pixel.z)) >> (32 - table_bits);
+    if (atomic_inc(counts + entry) + 1 == limit)
         atomic_or(counts + (1 << table_bits), 1);
 }

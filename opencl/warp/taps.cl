@@ -197,13 +197,18 @@ INLINE bool is_live(float c, int size, int fill_mode) {
 /* False if the point is the fill value whatever the image holds. */
 INLINE bool locate(const Sampling *g, float3 c, Located *at) {
     const int mode = g->fill_mode;
-    if (!(is_live(c.x, g->size.x, mode) && is_live(c.y, g->size.y, mode) && (RANK == 2 || is_live(c.z, g->size.z, mode))))
+    if (!is_live(c.x, g->size.x, mode) || !is_live(c.y, g->size.y, mode) ||
+        (RANK == 3 && !is_live(c.z, g->size.z, mode)))
         return false;
     const Axis flat = {(int4)0, 0, true};
     at->x = axis_of(c.x, g->size.x, mode);
     at->y = axis_of(c.y, g->size.y, mode);
     at->z = RANK == 3 ? axis_of(c.z, g->size.z, mode) : flat;
     return true;
+}
+
+INLINE int3 centre_of(const Located *at) {
+    return (int3)(LANE(at->x.index, CENTRE), LANE(at->y.index, CENTRE), LANE(at->z.index, CENTRE));
 }
 
 typedef struct {

@@ -35,7 +35,7 @@ CALLS = {
     "resize to uint16": (lambda x: resize(x, "uint16"), 1),
     "resize from uint16": (lambda x: resize(x.view(np.uint16), "int16"), 1),
     "resize from uint8": (lambda x: resize(x.astype(np.uint8), "int16"), 1),
-    "overshoot": (lambda x: tk.image.resize(x, (45, 31), "lanczos3"), 1),
+    "overshoot": (lambda x: tk.image.resize(x, (45, 31), "bicubic"), 1),
     "blur": (lambda x: tk.image.gaussian_blur(x, 1.5), 1),
     "warp": (warp, 1),
     "nearest warp": (lambda x: warp(x, "nearest"), 0),

@@ -118,6 +118,10 @@ def test_gradients_of_sample(rng, form, rank, interpolation, dtype, channels):
             x, at = pixels(rng, (2, *SIDES[rank], channels), dtype), field(rng, (maps, 7, 11), SIDES[rank])
             dy = spoiled(rng, pixels(rng, (2, 7, 11, channels)), share)
             dy[rng.random(dy.shape) < 0.2] = 0
+            if (
+                mode != "periodic"
+            ):  # where taps repeat a slope is 0 or a rounding error, and inf tells them apart
+                dy[np.isinf(dy)] = np.nan
             inputs = {"dy": dy, "image": spoiled(rng, x, share * (dtype == "float32")), "coordinates": at}
             attrs = {"interpolation": interpolation, "fill_mode": mode, "fill_value": fill}
             check_kernel(
