@@ -1,5 +1,6 @@
 """The OpenCL runtime: transfers, memory, programs, threads, and life without a driver."""
 
+import contextlib
 import gc
 import re
 import runpy
@@ -79,6 +80,27 @@ def test_odd_layouts_are_not_scrambled():
         assert np.array_equal(doubled(on_device(values)).numpy(), values.repeat(2, 0))
 
 
+SPIN = "kernel void spin(global uint *x) { for (uint i = 0; i < 1 << 28; i++) *x = *x * *x + i; }"
+
+
+@contextlib.contextmanager
+def held_queue(gpu):
+    """Nothing that is queued in the block can end before the block does."""
+    cl = gpu.cl
+    if gpu.nvidia_sm:  # its driver crashes or hangs on a copy that waits for a user event
+        word = cl.Buffer(gpu.context, cl.mem_flags.READ_WRITE, 4)
+        running = cl.Program(gpu.context, SPIN).build().spin(gpu.queue, (1,), None, word)
+        yield
+        assert running.command_execution_status != cl.command_execution_status.COMPLETE
+        return
+    hold = cl.UserEvent(gpu.context)
+    cl.enqueue_barrier(gpu.queue, wait_for=[hold])
+    try:
+        yield
+    finally:
+        hold.set_status(cl.command_execution_status.COMPLETE)
+
+
 def test_launches_and_small_uploads_do_not_wait(gpu, rng):
     x, filter = on_device(IMAGE), random_array(rng, (7, 7, 3))
 
@@ -87,13 +109,8 @@ def test_launches_and_small_uploads_do_not_wait(gpu, rng):
         return tk.dilation2d(tk.dilation2d(x, filter, 1, "same"), made_there, 1, "same")
 
     work(filter * 0), work(filter)
-    hold = gpu.cl.UserEvent(gpu.context)
-    gpu.cl.enqueue_barrier(gpu.queue, wait_for=[hold])
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            y = pool.submit(work, filter + 1).result(timeout=200)
-        finally:
-            hold.set_status(gpu.cl.command_execution_status.COMPLETE)
+    with ThreadPoolExecutor(1) as pool, held_queue(gpu):
+        y = pool.submit(work, filter + 1).result(timeout=200)
     np.testing.assert_allclose(y.numpy(), work(filter).numpy() + 2, rtol=1e-6)
 
 
