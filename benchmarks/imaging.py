@@ -120,7 +120,7 @@ def volume_blur(dtype: str, sigma: tuple[float, ...]) -> Job:
         noise(SCAN, dtype),
         lambda x: tk.image.gaussian_blur3d(x, sigma),
         4 if dtype == "int16" else 0.1,  # SciPy truncates integers after each axis
-        scipy=lambda ndimage, x: ndimage.gaussian_filter(x, sigma, mode="mirror"),
+        scipy=lambda ndimage, x: ndimage.gaussian_filter(x, sigma, mode="reflect"),
     )
 
 
@@ -139,7 +139,7 @@ def box_blur(shape: tuple[int, ...], dtype: str, size: int) -> Job:
         noise(shape, dtype),
         lambda x: tk.image.box_blur(x, size),
         0.01 if dtype == "float32" else 1,
-        opencv=lambda cv2, x: cv2.blur(x, (size, size)),
+        opencv=lambda cv2, x: cv2.blur(x, (size, size), borderType=cv2.BORDER_REFLECT),
     )
 
 

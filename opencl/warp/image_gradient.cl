@@ -9,9 +9,9 @@ INLINE float2 split(float value, float fraction) {
     return (float2)(value * (1 - fraction), fraction == 0 ? 0 : value * fraction);
 }
 
-kernel void scatter(global float *dx, global const float *restrict dy,
-                    global const float8 *restrict transforms, Warp g) {
-    const Item it = item_of(transforms, &g);
+INLINE void scatter_rows(global float *dx, global const float *dy, global const float8 *transforms,
+                         const Warp *g, bool compensated) {
+    const Item it = item_of(transforms, g);
     if (!it.exists)
         return;
     float upstream[ROWS];
@@ -34,10 +34,10 @@ kernel void scatter(global float *dx, global const float *restrict dy,
             const index_t shift = at - waiting_at;
             upper.x += shift == 0 ? waiting.x : shift == it.channels ? waiting.y : 0;
             upper.y += shift == 0 ? waiting.y : shift == -it.channels ? waiting.x : 0;
-            accumulate(dx, waiting_at, shift == 0 || shift == -it.channels ? 0 : waiting.x);
-            accumulate(dx, waiting_at + it.channels, shift == 0 || shift == it.channels ? 0 : waiting.y);
-            accumulate(dx, at, upper.x);
-            accumulate(dx, at + it.channels, upper.y);
+            accumulate(dx, waiting_at, shift == 0 || shift == -it.channels ? 0 : waiting.x, compensated);
+            accumulate(dx, waiting_at + it.channels, shift == 0 || shift == it.channels ? 0 : waiting.y, compensated);
+            accumulate(dx, at, upper.x, compensated);
+            accumulate(dx, at + it.channels, upper.y, compensated);
             waiting = split(rows.y, f.x);
             waiting_at = at + it.pitch;
             continue;
@@ -50,9 +50,19 @@ kernel void scatter(global float *dx, global const float *restrict dy,
             const float weight = (tap & 2 ? fy : 1 - fy) * (tap & 1 ? fx : 1 - fx);
             const index_t target = tap_of(&it, &at, tap >> 1, tap & 1);
             if (weight != 0 && target >= 0)
-                accumulate(dx, target, weight * upstream[r]);
+                accumulate(dx, target, weight * upstream[r], compensated);
         }
     }
-    accumulate(dx, waiting_at, waiting.x);
-    accumulate(dx, waiting_at + it.channels, waiting.y);
+    accumulate(dx, waiting_at, waiting.x, compensated);
+    accumulate(dx, waiting_at + it.channels, waiting.y, compensated);
+}
+
+kernel void scatter(global float *dx, global const float *restrict dy,
+                    global const float8 *restrict transforms, Warp g) {
+    scatter_rows(dx, dy, transforms, &g, false);
+}
+
+kernel void scatter_compensated(global float *dx, global const float *restrict dy,
+                                global const float8 *restrict transforms, Warp g) {
+    scatter_rows(dx, dy, transforms, &g, true);
 }

@@ -12,27 +12,30 @@ INLINE void scatter_interior(global float *dx, const Item *it, Interior at, floa
         UNROLLED for (int j = 0; j < TAPS; j++)
             UNROLLED for (int i = 0; i < TAPS; i++)
                 accumulate(dx, at.first + k * it->plane + j * it->pitch + i * it->channels,
-                           upstream * LANE(through, k) * LANE(down, j) * LANE(across, i));
+                           upstream * LANE(through, k) * LANE(down, j) * LANE(across, i), false);
 }
 
-INLINE void scatter_anywhere(global float *dx, const Item *it, const Sampling *g, float3 c, float upstream) {
+INLINE void scatter_anywhere(global float *dx, const Item *it, const Sampling *g, float3 c, float upstream,
+                             bool compensated) {
     Located at;
     if (!locate(g, c, &at))
         return;
     const Weights w = weights_at(&at, derivative_of(g));
-    ROLLED for (int row = 0; row < TAPS_Z * TAPS; row++) {
-        const int k = row / TAPS, j = row % TAPS;
-        if (LANE(w.z, k) == 0 || LANE(w.y, j) == 0)
-            continue;
-        UNROLLED for (int i = 0; i < TAPS; i++) {
-            const index_t offset = offset_of(it, LANE(at.x.index, i), LANE(at.y.index, j), LANE(at.z.index, k));
-            if (LANE(w.x, i) != 0 && offset >= 0)
-                accumulate(dx, offset, upstream * LANE(w.z, k) * LANE(w.y, j) * LANE(w.x, i));
+    ROLLED for (int k = 0; k < TAPS_Z; k++) {
+        ROLLED for (int j = 0; j < TAPS; j++) {
+            if (LANE(w.z, k) == 0 || LANE(w.y, j) == 0)
+                continue;
+            UNROLLED for (int i = 0; i < TAPS; i++) {
+                const index_t offset = offset_of(it, LANE(at.x.index, i), LANE(at.y.index, j), LANE(at.z.index, k));
+                if (LANE(w.x, i) != 0 && offset >= 0)
+                    accumulate(dx, offset, upstream * LANE(w.z, k) * LANE(w.y, j) * LANE(w.x, i), compensated);
+            }
         }
     }
 }
 
-INLINE void scatter_tile(global float *dx, global const float *dy, const Item *it, const Sampling *g) {
+INLINE void scatter_tile(global float *dx, global const float *dy, const Item *it, const Sampling *g,
+                         bool compensated) {
     if (it->top >= it->end)
         return;
     float3 c[ROWS];
@@ -46,25 +49,36 @@ INLINE void scatter_tile(global float *dx, global const float *dy, const Item *i
     UNROLLED for (int r = 0; r < ROWS; r++) {
         if (it->top + r * it->step >= it->end)
             continue;
-        if (UNROLLS && is_interior(g, c[r]) && fabs(upstream[r]) < INFINITY)
+        if (UNROLLS && !compensated && is_interior(g, c[r]) && fabs(upstream[r]) < INFINITY)
             scatter_interior(dx, it, interior_of(it, c[r], true), upstream[r]);
         else
             left |= 1 << r;
     }
     ROLLED for (int y = it->top; left; left >>= 1, y += it->step)
         if (left & 1)
-            scatter_anywhere(dx, it, g, position_of(it, g, y), dy[target_of(it, g, y)]);
+            scatter_anywhere(dx, it, g, position_of(it, g, y), dy[target_of(it, g, y)], compensated);
 }
 
 /* A launch that is seldom wanted has fewer groups than tiles, so that skipping it is quick. */
+INLINE void scatter_tiles(global float *dx, global const float *dy, global const float *coordinates,
+                          const Sampling *g, index_t tiles, bool compensated) {
+    ROLLED for (index_t tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
+        const Item it = item_of(coordinates, g, tile, get_local_id(0));
+        scatter_tile(dx, dy, &it, g, compensated);
+    }
+}
+
 kernel void scatter(global float *dx, global const float *restrict dy, global const float *restrict coordinates,
                     global const int *restrict counts, Sampling g, index_t tiles, Gate gate) {
-    if (!IS_OPEN(gate, counts))
-        return;
-    ROLLED for (index_t tile = get_group_id(0); tile < tiles; tile += get_num_groups(0)) {
-        const Item it = item_of(coordinates, &g, tile, get_local_id(0));
-        scatter_tile(dx, dy, &it, &g);
-    }
+    if (IS_OPEN(gate, counts))
+        scatter_tiles(dx, dy, coordinates, &g, tiles, false);
+}
+
+kernel void scatter_compensated(global float *dx, global const float *restrict dy,
+                                global const float *restrict coordinates, global const int *restrict counts,
+                                Sampling g, index_t tiles, Gate gate) {
+    if (IS_OPEN(gate, counts))
+        scatter_tiles(dx, dy, coordinates, &g, tiles, true);
 }
 
 /* Two rounds of multiplying by 2^32 over the golden ratio. The high bits are the best mixed. */

@@ -13,8 +13,6 @@ kernel void collect(global float *restrict dx, global const float *restrict accu
                     global const int *restrict counts, index_t count, Gate gate) {
     if (!IS_OPEN(gate, counts))
         return;
-    for (index_t i = get_global_id(0); i < count; i += get_global_size(0)) {
-        global const Accumulator *sum = (global const Accumulator *)accumulators + i;
-        dx[i] = sum->carried + (sum->recent + sum->lost);
-    }
+    for (index_t i = get_global_id(0); i < count; i += get_global_size(0))
+        dx[i] = total_of((global const Accumulator *)accumulators + i);
 }

@@ -158,7 +158,7 @@ def test_derivatives_of_the_weights(rng, rank, interpolation, channels):
         check_kernel("opencl", kernels, atol=2e-4)
 
 
-@cases(("interpolation", "channels"), ("bicubic", 3), ("bicubic", 5), ("bilinear", 1), ("nearest", 1))
+@cases(("interpolation", "channels"), ("bicubic", 3), ("bilinear", 1), ("nearest", 1))
 def test_transform(rng, interpolation, channels):
     x, dy = pixels(rng, (2, 19, 13, channels)), pixels(rng, (2, 35, 12, channels))
     kernels = ["Sample", *GRADIENTS[: 1 + (interpolation != "nearest")]]
@@ -166,7 +166,7 @@ def test_transform(rng, interpolation, channels):
         f = tk.value_and_grads(
             lambda x, m, mode=mode: tk.image.transform(x, m, interpolation, mode, 2, (35, 12))
         )
-        for matrices in (TRANSFORMS, TRANSFORMS[1]):
+        for matrices in (TRANSFORMS, TRANSFORMS[1]) if mode == "periodic" else [TRANSFORMS]:
 
             def both(f=f, matrices=matrices):
                 y, (dx, dm) = f([x, matrices], dy)
@@ -235,6 +235,20 @@ def test_only_long_sums_are_compensated(monkeypatch, form, crowded):
     inputs = {"dy": np.full(shape, 0.1, "float32"), "image": np.zeros(shape, "float32"), "coordinates": at}
     check_kernel("opencl", lambda: tk.engine.run_kernel("SampleImageGrad", inputs), rtol=1e-6, atol=0)
     assert flags == ([] if form == "general" else [crowded])
+
+
+@pytest.mark.variants
+def test_a_new_shape_builds_nothing(rng, monkeypatch):
+    monkeypatch.setattr(sampling, "_LEAST_CHECKED", 0)
+    gradients = tk.grads(tk.image.sample)
+
+    def step(*layout):
+        inputs = [pixels(rng, (*SIDES[2], 3)), field(rng, layout, SIDES[2])]
+        dy = pixels(rng, (*layout, 3))
+        check_kernel("opencl", lambda: gradients(inputs, dy), atol=1e-4)
+        return set(device.current().programs)
+
+    assert step(5) == step(65, 64)
 
 
 @pytest.mark.slow

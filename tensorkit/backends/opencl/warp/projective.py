@@ -97,11 +97,11 @@ def most_readers(g: Warp, matrix: Sequence[float]) -> float:
 def _scatter(plan: Plan[Warp], compensated: bool) -> Program:
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
-    tiling["defines"]["COMPENSATED"] = compensated
+    kernel = sums.scatter_kernel("warp/image_gradient", compensated)
     spec = sums.spec_of_sums(plan.shape, compensated)
     build = Builder(2)
     dx = build.add(sums.clear(spec))
-    build.add(launch("warp/image_gradient.scatter", spec, [dy, transforms], **tiling), *build.inputs, into=dx)
+    build.add(launch(kernel, spec, [dy, transforms], **tiling), *build.inputs, into=dx)
     return build.program(build.add(sums.collect(plan.shape), dx) if compensated else dx)
 
 

@@ -112,20 +112,21 @@ def _coordinates_gradient(plan: Plan[Sampling]) -> Program | None:
         return None
     tiling = _tiling(g, pixel_lanes(g.channels)._replace(chunks=1), 8 if g.entries else rows_per_item(2))
     parts, size = (tiling.tiles, g.entries) if g.entries else (g.batch, g.points * g.rank)
+    needs_sum = g.entries or parts > g.maps
     slopes = launch(
         "warp/sample_coordinates.slopes",
-        plan if parts == g.maps else spec_of((parts, size), FLOAT32),
+        spec_of((parts, size), FLOAT32) if needs_sum else plan,
         plan.inputs,
         **tiling.arguments(T=image.dtype, OUT=FLOAT32),
         fill_value=g.fill_value,
     )
-    return slopes if parts == g.maps else chain([slopes, add_partials(g.maps, parts // g.maps, size)])
+    return chain([slopes, add_partials(g.maps, parts // g.maps, size)]) if needs_sum else slopes
 
 
-def _scatter_tiling(g: Sampling, chunks: int, compensated: bool) -> _Tiling:
-    tiling = _tiling(g, Lanes(1, chunks, 0), 1 if compensated else rows_per_item(4))
-    unrolls = specialising() and not compensated and g.taps**g.rank <= _MOST_UNROLLED
-    return tiling._replace(defines=tiling.defines | {"COMPENSATED": compensated, "UNROLLS": unrolls})
+def _scatter_tiling(g: Sampling, chunks: int) -> _Tiling:
+    tiling = _tiling(g, Lanes(1, chunks, 0), rows_per_item(4))
+    unrolls = specialising() and g.taps**g.rank <= _MOST_UNROLLED
+    return tiling._replace(defines=tiling.defines | {"UNROLLS": unrolls})
 
 
 def _add_scatter(
@@ -137,9 +138,10 @@ def _add_scatter(
 ) -> Slot:
     """Gives the slot of the sums. With a gate, `counts` holds the slot of its flag."""
     g, (dy, _, coordinates) = plan.geometry, plan.inputs
-    tiling, spec = _scatter_tiling(g, g.channels, compensated), sums.spec_of_sums(plan.shape, compensated)
+    tiling, spec = _scatter_tiling(g, g.channels), sums.spec_of_sums(plan.shape, compensated)
+    kernel = sums.scatter_kernel("warp/sample_image", compensated)
     scatter = sums.gated_launch(
-        "warp/sample_image.scatter", spec, [dy, coordinates], gate, **tiling.arguments(), tiles=tiling.tiles
+        kernel, spec, [dy, coordinates], gate, **tiling.arguments(), tiles=tiling.tiles
     )
     zeros = build.add(sums.clear(spec, gate), *counts)
     return build.add(scatter, *build.inputs, *counts, into=zeros)
@@ -148,7 +150,7 @@ def _add_scatter(
 def _add_check(build: Builder, plan: Plan[Sampling]) -> tuple[Slot, int]:
     """Have the device look for long sums. Gives the slot of its counts, and the flag's index in them."""
     g = plan.geometry
-    tiling = _scatter_tiling(g, 1, compensated=False)
+    tiling = _scatter_tiling(g, 1)
     table_bits = min(max((g.batch * g.points >> _SKIP_BITS).bit_length(), 1), 28)
     counts = spec_of(((1 << table_bits) + 1,), INT32)
     arguments = tiling.arguments()

@@ -14,12 +14,18 @@ from tensorkit.core.plan import Shape, Spec, ceil_div, spec_of
 from tensorkit.core.steps import Program
 
 LONG_SUM = 4096  # the most additions to one pixel that go without compensation
-_ACCUMULATOR_FLOATS = 3  # in an Accumulator of accumulator.cl
+_DOUBLE_SUMS_SM = 60  # from this NVIDIA generation on, an Accumulator of accumulator.cl is one double
 _RESIDENT_ITEMS = 2048  # that a compute unit holds at once
 
 
 def spec_of_sums(shape: Shape, compensated: bool) -> Spec:
-    return spec_of((*shape, _ACCUMULATOR_FLOATS) if compensated else shape, FLOAT32)
+    floats = 2 if device.current().nvidia_sm >= _DOUBLE_SUMS_SM else 4
+    return spec_of((*shape, floats) if compensated else shape, FLOAT32)
+
+
+def scatter_kernel(file: str, compensated: bool) -> str:
+    """Both are in one program, so that a larger shape builds nothing."""
+    return f"{file}.scatter_compensated" if compensated else f"{file}.scatter"
 
 
 def gated_launch(
