@@ -40,6 +40,13 @@ def random_array(rng, shape, dtype="float32"):
     return rng.uniform(-1, 1, shape).astype(dtype)
 
 
+def signed_noise(rng, shape, dtype):
+    """Over the whole range of an integer dtype, its negative half included."""
+    if dtype == "float32":
+        return rng.standard_normal(shape, np.float32)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
 def results_on(target, f, kernels=None):
     """The arrays that `f()` gives on a target. Asserts that `kernels`, or else all, ran there."""
     with running_on(target), tk.profile() as p:

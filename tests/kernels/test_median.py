@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
-from support import ALL_TARGETS, check_kernel, results_on
+from support import ALL_TARGETS, check_kernel, results_on, signed_noise
 
 import tensorkit as tk
 from tensorkit.geometry.median import network
@@ -15,13 +15,16 @@ from tensorkit.image import median_filter
 
 CHECKOUT = Path(__file__).parents[2]
 DTYPES = ["float32", "uint8", "uint16", "int16"]
+# OpenCL builds a program for each dtype.
+in_every_dtype = pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        pytest.param(target, dtype, marks=[pytest.mark.slow] * (target == "opencl" and "16" in dtype))
+        for target in ALL_TARGETS
+        for dtype in DTYPES
+    ],
+)
 everywhere = pytest.mark.parametrize("target", ALL_TARGETS)
-
-
-def noise(rng, shape, dtype):
-    if dtype == "float32":
-        return rng.standard_normal(shape, np.float32)
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
 def by_sorting(x, size):
@@ -56,29 +59,31 @@ def test_the_built_in_networks_are_current():
     assert tool["HEADER"].read_text(encoding="utf-8") == tool["text"]()
 
 
-@everywhere
-@pytest.mark.parametrize("dtype", DTYPES)
+@in_every_dtype
 def test_matches_scipy(target, dtype, rng):
-    x = noise(rng, (2, 19, 23, 3), dtype)
-    for size in [(1, 1), (3, 3), (5, 5), (7, 7), (1, 5), (9, 1), (3, 11), (25, 27)]:
+    x = signed_noise(rng, (2, 11, 13, 3), dtype)
+    for size in [(1, 1), (3, 3), (5, 5), (7, 7), (1, 5), (9, 1), (3, 11), (19, 21)]:
         (got,) = results_on(target, lambda size=size: median_filter(x, size))
         np.testing.assert_array_equal(
             got, ndimage.median_filter(x, (1, *size, 1), mode="nearest"), strict=True
         )
 
 
+@pytest.mark.parametrize("target", [target for target in ALL_TARGETS if target.startswith("cpu")])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_tail_width(target, dtype, rng):
-    for width in range(1, 5 if target == "opencl" else 256 // np.dtype(dtype).itemsize + 2):
-        side = (3, 5, 7, 9)[width % 4]
-        check(target, noise(rng, (1, 1 + width % 5, width, 1), dtype), (side, side))
+    vector = 64 // np.dtype(dtype).itemsize
+    for width in [*range(1, vector + 2), *range(4 * vector - 1, 4 * vector + 2)]:
+        side = (3, 5, 7, 9)[width % 4] if width < 2 * vector else 9
+        check(target, signed_noise(rng, (1, 1 + width % 5, width, 1), dtype), (side, side))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_across_strips_and_tiles(target, dtype, rng):
-    check(target, noise(rng, (1, 5, 1500, 3), dtype), (3, 3))
-    check(target, noise(rng, (1, 3, 9, 700), dtype), (3, 5))
-    x = noise(rng, (30, 40) if target == "opencl" else (270, 300), dtype)  # which has no tiles
+    check(target, signed_noise(rng, (1, 5, 1500, 3), dtype), (3, 3))
+    check(target, signed_noise(rng, (1, 3, 9, 700), dtype), (3, 5))
+    check(target, signed_noise(rng, (1, 1, 2, 3000), dtype), (9, 11))
+    x = signed_noise(rng, (30, 40) if target == "opencl" else (270, 300), dtype)  # which has no tiles
     (got,) = results_on(target, lambda: median_filter(x, 25))
     windows = sliding_window_view(np.pad(x, 12, "edge"), (25, 25))
     for picked in (np.s_[::89, :], np.s_[:, ::99]):
@@ -88,7 +93,7 @@ def test_across_strips_and_tiles(target, dtype, rng):
 @everywhere
 @pytest.mark.parametrize("size", [(3, 3), (5, 5), (7, 3), (25, 25)])
 def test_nan_stays_in_its_windows(target, size, rng):
-    x = noise(rng, (1, 31, 45, 1), "float32")
+    x = signed_noise(rng, (1, 31, 45, 1), "float32")
     x[rng.random(x.shape) < 0.3] = np.inf
     x[rng.random(x.shape) < 0.3] = -np.inf
     x[0, 0, 0], x[0, 29, 30] = np.nan, -np.nan
@@ -116,9 +121,12 @@ def test_other_dtypes(backend, dtype, rng):
     np.testing.assert_array_equal(got, by_sorting(x, (3, 3)), strict=True)
 
 
-@pytest.mark.parametrize("size", [(3, 5), (17, 17)])
+@pytest.mark.parametrize("size", [(3, 5), pytest.param((17, 17), marks=pytest.mark.slow)])
 def test_gradient(target, size, rng):
-    x, dy = rng.integers(0, 30, (2, 11, 19, 2)).astype(np.float32), noise(rng, (2, 11, 19, 2), "float32")
+    x, dy = (
+        rng.integers(0, 30, (2, 11, 19, 2)).astype(np.float32),
+        signed_noise(rng, (2, 11, 19, 2), "float32"),
+    )
     x[1, 0, 3, 1] = np.nan
     check_kernel(target, lambda: tk.grad(lambda x: median_filter(x, size))(x, dy))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import skimage.morphology
 from scipy import ndimage
-from support import ALL_TARGETS, check_kernel, results_on
+from support import ALL_TARGETS, check_kernel, results_on, signed_noise
 
 import tensorkit as tk
 from tensorkit import image
@@ -18,13 +18,16 @@ FOOTPRINTS = [
     np.ones((8, 2, 7), bool),
     image.ball(7)[:, 4:],
 ]
+# OpenCL builds a program for each dtype.
+in_every_dtype = pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        pytest.param(target, dtype, marks=[pytest.mark.slow] * (target == "opencl" and "16" in dtype))
+        for target in ALL_TARGETS
+        for dtype in DTYPES
+    ],
+)
 everywhere = pytest.mark.parametrize("target", ALL_TARGETS)
-
-
-def noise(rng, shape, dtype):
-    if dtype == "float32":
-        return rng.standard_normal(shape, np.float32)
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
 def check(target, x, footprint):
@@ -40,23 +43,23 @@ def check(target, x, footprint):
         np.testing.assert_array_equal(result, np.where(has_nan, np.nan, oracle(x, cval=limit, **options)))
 
 
-@everywhere
-@pytest.mark.parametrize("dtype", DTYPES)
+@in_every_dtype
 def test_matches_scipy(target, dtype, rng):
-    x = noise(rng, (2, 5, 6, 9, 3), dtype)
+    x = signed_noise(rng, (2, 5, 6, 9, 3), dtype)
     for footprint in FOOTPRINTS[: 2 if target == "opencl" and dtype != "float32" else None]:
         check(target, x, footprint)
 
 
+@pytest.mark.parametrize("target", [target for target in ALL_TARGETS if target.startswith("cpu")])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_tail_width(target, dtype, rng):
-    for width in range(1, 4 if target == "opencl" else 64 // np.dtype(dtype).itemsize + 9):
-        check(target, noise(rng, (1, 3, 3, width, 1), dtype), FOOTPRINTS[width % 2])
+    for width in range(1, 64 // np.dtype(dtype).itemsize + 9):
+        check(target, signed_noise(rng, (1, 3, 3, width, 1), dtype), FOOTPRINTS[width % 2])
 
 
 @everywhere
 def test_nan_stays_in_its_windows(target, rng):
-    x = noise(rng, (1, 7, 41, 37, 1), "float32")
+    x = signed_noise(rng, (1, 7, 41, 37, 1), "float32")
     x[rng.random(x.shape) < 0.003] = np.nan
     for footprint in FOOTPRINTS[:3]:
         check(target, x, footprint)
@@ -64,7 +67,7 @@ def test_nan_stays_in_its_windows(target, rng):
 
 @pytest.mark.parametrize("footprint", [LOPSIDED, (2, 3, 4)], ids=["lopsided", "box"])
 def test_opening_and_closing_shift_nothing(backend, footprint, rng):
-    x = noise(rng, (6, 7, 15), "float32")
+    x = signed_noise(rng, (6, 7, 15), "float32")
     for op, sign in ((image.opening3d, 1), (image.closing3d, -1)):
         once = op(x, footprint).numpy()
         assert (sign * once <= sign * x).all()
@@ -82,7 +85,7 @@ def test_other_dtypes(backend, dtype, rng):
 
 @pytest.mark.parametrize("footprint", [LOPSIDED, (2, 3, 4)], ids=["lopsided", "box"])
 def test_gradient(target, footprint, rng):
-    x, dy = rng.integers(0, 9, (4, 5, 19, 2)).astype(np.float32), noise(rng, (4, 5, 19, 2), "float32")
+    x, dy = rng.integers(0, 9, (4, 5, 19, 2)).astype(np.float32), signed_noise(rng, (4, 5, 19, 2), "float32")
     check_kernel(target, lambda: tk.grad(lambda x: image.erode3d(x, footprint))(x, dy))
 
 

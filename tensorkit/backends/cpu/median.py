@@ -18,6 +18,7 @@ _MOST_WINDOWS = 8
 _REORDERED = 512  # exchanges at a time: more would keep too many values alive for the first cache
 # By the bytes of a pixel, the largest window at which a network still beats the histogram.
 _MOST_TAPS = {1: 17 * 17, 2: 17 * 17, 4: 15 * 15}
+_FREE_BYTES = 1 << 20
 _MOST_COLUMNS = 63  # neighbouring windows do not share the sorting of a row
 
 
@@ -77,7 +78,9 @@ def _median(plan: Plan[Median]) -> Program | None:
     out = spec_of(plan.shape, UINT8 if plan.dtype is BOOL else plan.dtype)
     if out.dtype not in IMAGE_DTYPES:
         return None
-    if g.area <= _MOST_TAPS[out.dtype.itemsize] and g.columns <= _MOST_COLUMNS:
+    # A network holds a whole window of pixels, which for a tiny image of many channels can dwarf the image.
+    fits = g.area * g.channels * out.dtype.itemsize <= x.nbytes + _FREE_BYTES
+    if fits and g.area <= _MOST_TAPS[out.dtype.itemsize] and g.columns <= _MOST_COLUMNS:
         program = _by_network(out, x, g)
     else:
         program = launch("median_by_histogram", out, {"x": x}, **g._asdict(), dtype=out.dtype)
