@@ -40,7 +40,7 @@ def ssim(a: TensorLike, b: TensorLike, max_value: float) -> Tensor:
 
     >>> a = np.arange(144, dtype=np.uint8).reshape(12, 12)
     >>> tk.image.ssim(a, a, 255).item(), round(tk.image.ssim(a, a // 2, 255).item(), 2)
-    (1.0, 0.65)
+    (1.0, 0.66)
     """
     a, b = operand(a, "a"), operand(b, "b")
     batch, sides, channels = split_axes(a._spec, 2, "a")

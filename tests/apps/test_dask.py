@@ -29,6 +29,7 @@ CALLS = [
     (tk.image.gaussian_blur3d, ((0.4, 2.2, 0.6),)),
     (tk.image.box_blur, ((5, 4),)),
     (tk.image.box_blur, ((2, 50),)),
+    (tk.image.box_blur, ((12, 3),)),
     (tk.image.median_filter, ((5, 3),)),
     (tk.image.dilate3d, (tk.image.ball(2),)),
     (tk.image.erode3d, ((2, 5, 4),)),

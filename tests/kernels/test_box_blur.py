@@ -56,7 +56,7 @@ def check(on, x, size):
 def test_every_tail_width(on, dtype):
     for width in range(1, 68, 1 if on.startswith("cpu") else 11):
         x = noise((2, 9 + width % 3 * 5, width, (1, 3, 1, 2, 17)[width % 5]), dtype, width)
-        check(on, x, (1 + width % 4, 1 + width % 11))
+        check(on, x, (1 + width % 4, 1 + width % 23))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "uint16"])
@@ -86,6 +86,20 @@ def test_the_largest_values_do_not_overflow(on, size):
         check(on, x, size)
 
 
+def test_the_bits_do_not_depend_on_the_threads(on):
+    before = tk.get_num_threads()
+    try:
+        for dtype, size in [("float32", (13, 20)), ("float32", 5), ("uint8", (13, 20))]:
+            x = noise((2, 150, 700, 1), dtype)
+            tk.set_num_threads(1)
+            alone = blurred(on, x, size)
+            tk.set_num_threads(7)
+            assert_array_equal(blurred(on, x, size), alone)
+    finally:
+        tk.set_num_threads(before)
+    check(on, noise((3, 150, 30, 2), "float32"), (13, 20))
+
+
 def test_agrees_with_scipy(on):
     x = noise((40, 50), "float32")
     for size in [3, 4, (6, 11)]:
@@ -93,13 +107,14 @@ def test_agrees_with_scipy(on):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e35])
-def test_a_wild_value_leaves_no_trace_outside_its_window(on, value):
+@pytest.mark.parametrize("width", [9, 21])
+def test_a_wild_value_leaves_no_trace_outside_its_window(on, value, width):
     clean = noise((60, 1100), "float32")
     x, reached = clean.copy(), np.zeros(clean.shape, bool)
-    x[20, 30], reached[18:24, 26:35] = value, True
-    out = blurred(on, x, (6, 9))
-    assert_array_equal(out[~reached], blurred(on, clean, (6, 9))[~reached])
-    assert_allclose(out[reached], value / 54, 1e-6)
+    x[20, 30], reached[18:24, 30 - width // 2 : 31 + width // 2] = value, True
+    out = blurred(on, x, (6, width))
+    assert_array_equal(out[~reached], blurred(on, clean, (6, width))[~reached])
+    assert_allclose(out[reached], value / (6 * width), 1e-6)
 
 
 def test_long_sums_are_accurate(on):

@@ -2,7 +2,7 @@
  *
  * An axis is cut into blocks of `taps` outputs. A window is then a suffix of one block of inputs and a prefix
  * of the next, so an output costs two additions. Nothing is subtracted, so a NaN or a huge value leaves no
- * trace outside its windows. Sums are in double.
+ * trace outside its windows. Sums are in double. A small window just adds its taps.
  *
  * The vertical pass writes the output. The horizontal pass takes LANES rows of that at a time, transposed so
  * that the lanes are rows, and puts them back. geometry/box_blur.py explains `taps`, `repeats` and the sources. */
@@ -19,7 +19,9 @@ TK_BUFFERS(box_buffers,
 enum {
     LANES = 16,   /* floats in the loops that the compiler turns into vectors */
     STRIP = 1024, /* floats of a row that are summed together */
-    BAND = 32     /* the least rows in an item of the vertical pass */
+    BAND = 16,    /* the least rows in an item of the vertical pass */
+    SMALL = 11,   /* the longest side of a small window */
+    AHEAD = 1024  /* bytes to prefetch by */
 };
 
 typedef struct {
@@ -51,7 +53,10 @@ TK_INLINE void step_lanes(double *restrict sums, const float *restrict x, float 
 /* Adds n floats to their sums, and may set `out` to their share of the mean or add that to it. */
 TK_INLINE void step(double *sums, const float *x, float *out, double scale, i64 n, action what) {
     i64 i = 0;
-    for (; i + LANES <= n; i += LANES) step_lanes(sums + i, x + i, out + i, scale, LANES, what);
+    for (; i + LANES <= n; i += LANES) {
+        if (n > LANES) fetch_at(x + i, AHEAD);
+        step_lanes(sums + i, x + i, out + i, scale, LANES, what);
+    }
     step_lanes(sums + i, x + i, out + i, scale, n - i, what);
 }
 
@@ -124,6 +129,7 @@ static void blur_across(const box_job *job, float *rows, i64 count, float *scrat
     }
 }
 
+/* Strips are numbered along a band, then down the image. */
 static void vertical_items(const void *context, i64 begin, i64 end, void *scratch) {
     const box_job *job = context;
     const i64 height = job->p->height, values = job->values;
@@ -137,10 +143,62 @@ static void vertical_items(const void *context, i64 begin, i64 end, void *scratc
     }
 }
 
+/* Both passes, band by band, while the rows are still in the cache. */
+static void whole_bands(const void *context, i64 begin, i64 end, void *scratch) {
+    const box_job *job = context;
+    const i64 height = job->p->height, strips = tk_ceil_div(job->values, STRIP), bands = tk_ceil_div(height, job->band);
+    i64 done = begin / bands * height + begin % bands * job->band;
+    for (i64 band = begin; band < end; band++) {
+        const i64 waiting = band / bands * height + tk_min((band % bands + 1) * job->band, height) - done;
+        const i64 count = band + 1 < end ? waiting / job->tile_rows * job->tile_rows : waiting;
+        vertical_items(job, band * strips, (band + 1) * strips, NULL);
+        blur_across(job, job->out + done * job->values, count, scratch);
+        done += count;
+    }
+}
+
 static void horizontal_items(const void *context, i64 begin, i64 end, void *scratch) {
     const box_job *job = context;
     const i64 first = begin * job->tile_rows, last = tk_min(end * job->tile_rows, job->p->batch * job->p->height);
     blur_across(job, job->out + first * job->values, last - first, scratch);
+}
+
+/* `scale` times the sum of `taps` rows of n floats, over `divisor` if that is not 0. */
+TK_INLINE void add_rows(float *out, const float *const *rows, i64 taps, i64 n, float scale, float divisor) {
+    i64 i = 0;
+    for (; i + 4 * VL <= n; i += 4 * VL) {
+        vf sums[4] = {vf_zero(), vf_zero(), vf_zero(), vf_zero()};
+        TK_UNROLL for (int line = 0; line < 4 * VBYTES; line += 64) fetch_at((divisor ? out : rows[taps - 1]) + i, AHEAD + line);
+        for (i64 t = 0; t < taps; t++)
+            TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vf_fma(vf_load(rows[t] + i + k * VL), vf_splat(scale), sums[k]);
+        TK_UNROLL for (int k = 0; k < 4; k++) vf_store(out + i + k * VL, divisor ? vf_div(sums[k], vf_splat(divisor)) : sums[k]);
+    }
+    for (; i < n; i += VL) {
+        const i64 lanes = tk_min(n - i, VL);
+        vf sum = vf_zero();
+        for (i64 t = 0; t < taps; t++) sum = vf_fma(vf_load_n(rows[t] + i, lanes), vf_splat(scale), sum);
+        vf_store_n(out + i, divisor ? vf_div(sum, vf_splat(divisor)) : sum, lanes);
+    }
+}
+
+static void small_window_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const box_job *job = context;
+    const box_params *p = job->p;
+    const i64 channels = p->channels, before = p->taps_x / 2 % (2 * p->width), *columns = job->across.sources;
+    const float shrink = 1.0f / 128; /* below 1 / SMALL^2, so that no sum overflows */
+    float *mirrored = scratch, *own = mirrored + before * channels;
+    const float *rows[SMALL], *shifted[SMALL];
+    for (i64 t = 0; t < p->taps_x; t++) shifted[t] = mirrored + t * channels;
+    for (i64 item = begin; item < end; item++) {
+        const i64 y = item % p->height;
+        for (i64 t = 0; t < p->taps_y; t++) rows[t] = job->images + (item - y + job->down.sources[y + t]) * job->values;
+        add_rows(own, rows, p->taps_y, job->values, shrink, 0);
+        for (i64 t = 0; t < p->taps_x; t++) {
+            const i64 x = t < before ? t : t + p->width;
+            for (i64 c = 0; c < channels; c++) mirrored[x * channels + c] = own[columns[x] * channels + c];
+        }
+        add_rows(job->out + item * job->values, shifted, p->taps_x, job->values, 1, (float)(p->taps_y * p->taps_x) * shrink);
+    }
 }
 
 static box_axis axis_of(i64 size, i64 taps, i64 repeats, const i64 *sources) {
@@ -157,12 +215,18 @@ static int box_blur_floats(const void *params, const void *buffers) {
                          .across = axis_of(p->width, p->taps_x, p->repeats_x, b->columns),
                          .values = values, .band = tk_round_up(BAND, p->taps_y),
                          .tile_rows = p->channels < LANES ? tk_min(LANES, rows) : 1};
-    const i64 items = p->batch * tk_ceil_div(p->height, job.band) * tk_ceil_div(values, STRIP);
-    const int status = tk_parallel_for(items, tk_grain(tk_min(job.band, p->height) * tk_min(values, STRIP)), 0, vertical_items, &job);
-    if (status != TK_OK || p->taps_x == 1) return status;
-    const i64 tile = job.tile_rows * values;
-    return tk_parallel_for(tk_ceil_div(rows, job.tile_rows), tk_grain(tile), 2 * tile * (i64)sizeof(float),
-                           horizontal_items, &job);
+    if (tk_max(p->taps_y, p->taps_x) <= SMALL && !p->repeats_y && !p->repeats_x) {
+        const i64 row_bytes = (values + p->taps_x * p->channels) * (i64)sizeof(float);
+        return tk_parallel_for(rows, tk_grain(values), row_bytes, small_window_rows, &job);
+    }
+    const i64 bands = p->batch * tk_ceil_div(p->height, job.band), band_rows = tk_min(job.band, p->height);
+    const i64 tile = job.tile_rows * values, scratch = 2 * tile * (i64)sizeof(float);
+    if (bands >= 4 * tk_get_num_threads()) return tk_parallel_for(bands, tk_grain(band_rows * values), scratch, whole_bands, &job);
+    /* Too few bands to share out. The sums are the same. */
+    const int status = tk_parallel_for(bands * tk_ceil_div(values, STRIP), tk_grain(band_rows * tk_min(values, STRIP)), 0,
+                                       vertical_items, &job);
+    if (status != TK_OK) return status;
+    return tk_parallel_for(tk_ceil_div(rows, job.tile_rows), tk_grain(tile), scratch, horizontal_items, &job);
 }
 
 TK_EXPORT(box_blur_floats, TK_KERNEL(box_blur_floats, box_params, box_buffers));

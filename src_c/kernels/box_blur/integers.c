@@ -22,6 +22,8 @@ typedef enum {
 } division;
 
 enum { MAX_VECTOR_WINDOW = 4096 /* so that coarse sums fit int32 */, MAX_VECTOR_CHANNELS = 1024 };
+enum { AHEAD = 1024 };     /* bytes to prefetch by */
+enum { SHORT_WINDOW = 7 }; /* up to here, adding the taps is quicker than prefix sums */
 
 typedef struct {
     const box_params *p;
@@ -54,6 +56,7 @@ TK_INLINE const void *image_row(const box_job *job, i64 image, i64 y) {
 TK_INLINE void slide_as(int32_t *sums, const void *entering, const void *leaving, i64 n, i64 dtype) {
     i64 i = 0;
     for (; i + VL <= n; i += VL) {
+        fetch_at(element(entering, i, dtype), AHEAD);
         const vi sum = vi_add(vi_load(sums + i), load_unsigned(entering, i, dtype));
         vi_store(sums + i, leaving ? vi_sub(sum, load_unsigned(leaving, i, dtype)) : sum);
     }
@@ -105,12 +108,12 @@ TK_INLINE void prefix_sums(const box_job *job, int32_t *sums, int32_t *fours, co
 typedef struct {
     const int32_t *exact, *coarse;
     i64 length;
+    i64 taps, channels; /* of a short window, for which `exact` is the mirrored row itself */
     vf scale;
     vi area;
 } windows;
 
-TK_INLINE vi mean_at(const windows *w, i64 i, division method) {
-    const vi sum = vi_sub(vi_load(w->exact + i + w->length), vi_load(w->exact + i));
+TK_INLINE vi mean_of(const windows *w, vi sum, i64 i, division method) {
     const vi rough = method == COARSE ? vi_sub(vi_load(w->coarse + i + w->length), vi_load(w->coarse + i)) : sum;
     const vi estimate = vf_round_int(vf_mul(vf_from_int(rough), w->scale));
     if (method == MULTIPLY) return estimate;
@@ -122,8 +125,16 @@ TK_INLINE vi mean_at(const windows *w, i64 i, division method) {
 }
 
 TK_INLINE void store_four(void *out, const windows *w, i64 i, i64 dtype, division method) {
-    vi means[4];
-    TK_UNROLL for (int k = 0; k < 4; k++) means[k] = mean_at(w, i + k * VL, method);
+    const int32_t *first = w->exact + i;
+    vi sums[4], means[4];
+    TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vi_load(first + k * VL);
+    if (w->taps <= SHORT_WINDOW) {
+        for (i64 t = 1; t < w->taps; t++)
+            TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vi_add(sums[k], vi_load(first + t * w->channels + k * VL));
+    } else {
+        TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vi_sub(vi_load(first + w->length + k * VL), sums[k]);
+    }
+    TK_UNROLL for (int k = 0; k < 4; k++) means[k] = mean_of(w, sums[k], i + k * VL, method);
     if (dtype == TK_U8) {
         vi_store(out, vi_pack_u8(means[0], means[1], means[2], means[3]));
     } else {
@@ -135,7 +146,7 @@ TK_INLINE void store_four(void *out, const windows *w, i64 i, i64 dtype, divisio
 TK_INLINE void store_means(const box_job *job, void *out, const int32_t *exact, const int32_t *coarse, division method) {
     const i64 channels = job->p->channels, dtype = job->p->dtype, n = job->values;
     const double unit = method == COARSE ? 1 << job->coarse_bits : 1;
-    const windows w = {exact - channels, coarse - channels, job->p->taps_x * channels,
+    const windows w = {exact, coarse, job->p->taps_x * channels, job->p->taps_x, channels,
                        vf_splat((float)(unit / (double)job->area)), vi_splat((int32_t)job->area)};
     uint16_t last[4 * VL];
     for (i64 i = 0; i < n; i += 4 * VL) {
@@ -150,22 +161,24 @@ static void vector_rows(const void *context, i64 begin, i64 end, void *scratch) 
     const box_params *p = job->p;
     int32_t *mirrored = (int32_t *)scratch + job->lead, *columns = mirrored + job->before * p->channels;
     int32_t *fours = mirrored + job->pitch, *exact = fours + job->pitch, *coarse = exact + job->pitch;
+    const int32_t *first = p->taps_x > SHORT_WINDOW ? exact - p->channels : mirrored;
     memset(scratch, 0, (size_t)(4 * job->pitch) * sizeof(int32_t));
     for (i64 item = begin; item < end; item++) {
         const i64 image = item / p->height, y = item % p->height;
         void *out = out_element(job->b.out, item * job->values, p->dtype);
+        const i64 *rows = job->b.rows + y;
         if (item == begin || y == 0) start_columns(job, columns, image, y);
-        else slide(job, columns, image_row(job, image, job->b.rows[y - 1 + p->taps_y]), image_row(job, image, job->b.rows[y - 1]));
+        else slide(job, columns, image_row(job, image, rows[p->taps_y - 1]), image_row(job, image, rows[-1]));
         mirror(job, mirrored, 0, job->before);
         mirror(job, mirrored, job->before + p->width, p->width + p->taps_x);
-        prefix_sums(job, exact, fours, mirrored, 0);
+        if (p->taps_x > SHORT_WINDOW) prefix_sums(job, exact, fours, mirrored, 0);
         if (job->method == MULTIPLY) {
-            store_means(job, out, exact, coarse, MULTIPLY);
+            store_means(job, out, first, coarse - p->channels, MULTIPLY);
         } else if (job->method == CORRECT) {
-            store_means(job, out, exact, coarse, CORRECT);
+            store_means(job, out, first, coarse - p->channels, CORRECT);
         } else {
             prefix_sums(job, coarse, fours, mirrored, job->coarse_bits);
-            store_means(job, out, exact, coarse, COARSE);
+            store_means(job, out, first, coarse - p->channels, COARSE);
         }
     }
 }
@@ -222,11 +235,12 @@ static int box_blur_integers(const void *params, const void *buffers) {
     job.pitch = job.lead + tk_round_up((p->width + p->taps_x) * p->channels, VL) + 4 * VL;
     /* The bits that are dropped move the mean by less than a quarter. */
     while (8 << job.coarse_bits <= window_y) job.coarse_bits++;
-    /* With an odd area, a mean is at least 1 / (2 area) from a half. */
-    job.method = p->repeats_x || tk_max(window_y, window_x) > MAX_VECTOR_WINDOW || p->channels > MAX_VECTOR_CHANNELS ? WIDE
-                 : area % 2 && largest_sum < 1 << 22                                                                 ? MULTIPLY
-                 : largest_sum <= INT32_MAX                                                                          ? CORRECT
-                                                                                                                     : COARSE;
+    if (p->repeats_x || tk_max(window_y, window_x) > MAX_VECTOR_WINDOW || p->channels > MAX_VECTOR_CHANNELS)
+        job.method = WIDE;
+    else if (area % 2 && largest_sum < 1 << 22) /* with an odd area, a mean is at least 1 / (2 area) from a half */
+        job.method = MULTIPLY;
+    else
+        job.method = largest_sum <= INT32_MAX ? CORRECT : COARSE;
     /* Each range starts by adding up a whole window of rows. */
     const i64 rows = p->batch * p->height, grain = tk_max(tk_grain(job.values), p->taps_y / 2);
     if (job.method == WIDE) return tk_parallel_for(rows, grain, job.values * (i64)sizeof(i64), wide_rows, &job);

@@ -26,13 +26,17 @@ TK_INLINE i64 counter_of(const void *x, i64 i, i64 dtype) {
     return dtype == TK_U16 ? ((const uint16_t *)x)[i] : ((const int16_t *)x)[i] + 32768;
 }
 
-/* The copies of the table are `stride` counters apart. */
+/* The copies of the table are `stride` counters apart. Whole words are read ahead of the counting, since some CPUs
+ * hold a load back until they know where every earlier store goes. */
 TK_INLINE void count_values(int32_t *table, i64 stride, const void *x, i64 n, i64 dtype) {
+    const int bits = 8 * (int)tk_itemsize(dtype), per_word = 64 / bits;
+    const uint64_t mask = ((uint64_t)1 << bits) - 1, signs = dtype == TK_I16 ? 0x8000800080008000 : 0;
     i64 i = 0;
-    for (; i + COPIES <= n; i += COPIES) {
-        i64 counters[COPIES];
-        TK_UNROLL for (int k = 0; k < COPIES; k++) counters[k] = counter_of(x, i + k, dtype);
-        TK_UNROLL for (int k = 0; k < COPIES; k++) (table + k * stride)[counters[k]]++;
+    for (; i + 2 * per_word <= n; i += 2 * per_word) {
+        uint64_t words[2];
+        memcpy(words, element(x, i, dtype), sizeof words);
+        TK_UNROLL for (int k = 0; k < 2 * per_word; k++)
+            (table + k % COPIES * stride)[(words[k / per_word] ^ signs) >> k % per_word * bits & mask]++;
     }
     for (; i < n; i++) table[counter_of(x, i, dtype)]++;
 }
