@@ -51,7 +51,7 @@ def histogram(
     checks.real(x._spec, "x")
     x = converted(x, UINT8) if x.dtype is BOOL else x
     if range is None and x.size and not isinstance(bins, tuple):
-        range = [extreme(x).numpy()[()] for extreme in (reductions.min, reductions.max)]
+        range = [extreme(x).numpy().flat[0] for extreme in (reductions.min, reductions.max)]
     # NumPy works out the edges in the precision of the range's numbers, which attrs do not keep.
     ends = range if isinstance(range, list | tuple | np.ndarray) and np.ndim(range) == 1 else ()
     dtypes = [end.dtype.name if isinstance(end, np.integer | np.floating) else None for end in ends]

@@ -255,7 +255,7 @@ KERNELS_WITHOUT_GRADIENT = set(
     All Any ArgMax ArgMin BitwiseAnd Dilation2DWinners Equal FlatIndex Greater GreaterEqual IsFinite IsInf
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
     Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
-    ScatterSources SearchSorted TopKIndices
+    Histogram ScatterSources SearchSorted TopKIndices
     """.split()  # noqa: SIM905
 )
 # Inputs that only ever hold integers or bools.
@@ -268,6 +268,6 @@ OPS_WITHOUT_GRADIENT = set(
     not_equal one_hot ones range scalar searchsorted upper_bound zeros
     disk non_max_suppression non_max_suppression_padded threshold hamming_window hann_window
     ball distance_transform distance_transform3d label label3d
-    integers multinomial normal set_seed truncated_normal uniform
+    histogram integers multinomial normal set_seed truncated_normal uniform
     """.split()  # noqa: SIM905
 )

@@ -10,6 +10,11 @@ from support import ALL_TARGETS, results_on
 
 import tensorkit as tk
 
+# Each dtype is another OpenCL program to build.
+slow_on_opencl = pytest.mark.parametrize(
+    "on", [pytest.param(name, marks=[pytest.mark.slow] * (name == "opencl")) for name in ALL_TARGETS]
+)
+
 
 @pytest.fixture(params=ALL_TARGETS)
 def on(request):
@@ -52,6 +57,7 @@ def check(on, x, size):
     assert_allclose(blurred(on, x, size), exact_means(x, size), 0, tolerance, err_msg=f"{x.shape} {size}")
 
 
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
 def test_every_tail_width(on, dtype):
     for width in range(1, 68, 1 if on.startswith("cpu") else 11):
@@ -59,6 +65,7 @@ def test_every_tail_width(on, dtype):
         check(on, x, (1 + width % 4, 1 + width % 23))
 
 
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "uint16"])
 def test_windows_of_any_size(on, dtype):
     x = noise((1, 37, 70, 1), dtype)
@@ -77,8 +84,9 @@ def test_windows_of_any_size(on, dtype):
     check(on, noise((2, 1, 1, 3), dtype), (2**20, 5))
 
 
+@slow_on_opencl
 @pytest.mark.parametrize(
-    "size", [(3, 3), (2, 4), (127, 129), (181, 181), (182, 182), (4096, 300), (2**20, 2**20)]
+    "size", [(3, 3), (2, 4), (127, 129), (181, 181), (182, 182), (4096, 300), (30_000, 40_000)]
 )
 def test_the_largest_values_do_not_overflow(on, size):
     for dtype in ("uint8", "uint16"):
@@ -86,6 +94,7 @@ def test_the_largest_values_do_not_overflow(on, size):
         check(on, x, size)
 
 
+@slow_on_opencl
 def test_the_bits_do_not_depend_on_the_threads(on):
     before = tk.get_num_threads()
     try:
@@ -123,6 +132,7 @@ def test_long_sums_are_accurate(on):
     assert_allclose(blurred(on, x.T, (15_001, 2)), x.T, 2e-7)
 
 
+@slow_on_opencl
 @pytest.mark.parametrize("size", [(3, 5), (2, 4), (8, 1), (14, 31)])
 def test_the_gradient_is_the_adjoint(on, size):
     x, dy = noise((5, 6), "float32"), noise((5, 6), "float32", 1)

@@ -9,13 +9,18 @@ import tensorkit as tk
 
 WEIGHTS = np.array([19591, 38473, 7472]) / 65536
 
+# Each dtype is another OpenCL program to build.
+slow_on_opencl = pytest.mark.parametrize(
+    "target", [pytest.param(name, marks=[pytest.mark.slow] * (name == "opencl")) for name in ALL_TARGETS]
+)
+
 
 def grey(target, x):
     return results_on(target, lambda: tk.image.rgb_to_grayscale(x), ["RgbToGrayscale"])[0][..., 0]
 
 
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
-@pytest.mark.parametrize("target", ALL_TARGETS)
 def test_every_tail_width(target, dtype):
     rng = np.random.default_rng(0)
     for pixels in [*range(1, 72), 4096, 4099, 200_003]:
@@ -28,11 +33,10 @@ def test_every_tail_width(target, dtype):
             assert_array_equal(out, np.rint(x @ WEIGHTS))
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@slow_on_opencl
 def test_halves_round_to_even_and_grey_stays(target):
-    red, green = np.mgrid[:256, :256].reshape(2, -1)
-    pixels = np.concatenate([np.stack([red, green, red * 0 + blue], 1) for blue in range(0, 256, 5)])
-    halves = pixels[pixels @ WEIGHTS % 1 == 0.5]
+    red, green, blue = (np.arange(256, dtype=np.uint16) * np.uint16(weight * 65536) for weight in WEIGHTS)
+    halves = np.argwhere(red[:, None, None] + green[:, None] + blue[:64] == 32768)  # the sum wraps
     assert len(halves) > 20
     for dtype in ("uint8", "int16"):
         assert_array_equal(grey(target, halves.astype(dtype)), np.rint(halves @ WEIGHTS))
@@ -48,8 +52,8 @@ def test_nan_stays_in_its_pixel(target):
     assert_array_equal(grey(target, x), np.where(np.arange(200) == 70, np.nan, 1))
 
 
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
-@pytest.mark.parametrize("target", ALL_TARGETS)
 def test_threshold_compares_the_unrounded_grey(target, dtype):
     x = np.random.default_rng(0).integers(-20, 20, (9, 33, 3)).astype(dtype)
     (out,) = results_on(target, lambda: tk.image.threshold(x, thresh_value=10.2 / 255), ["RgbToGrayscale"])

@@ -10,6 +10,11 @@ import tensorkit as tk
 every_target = pytest.mark.parametrize("target", ALL_TARGETS)
 RANGES = [(256, (0, 256)), (255, (0, 255)), (7, (-3.3, 200.1)), (1, (5, 5)), (5000, (-40_000, 70_000))]
 
+# Each dtype is another OpenCL program to build.
+slow_on_opencl = pytest.mark.parametrize(
+    "target", [pytest.param(name, marks=[pytest.mark.slow] * (name == "opencl")) for name in ALL_TARGETS]
+)
+
 
 def check(target, x, *args):
     (counts,) = results_on(target, lambda: tk.histogram(x, *args), ["Histogram"])
@@ -17,7 +22,7 @@ def check(target, x, *args):
     assert_array_equal(counts, np.histogram(x, *args)[0], f"{x.shape} {args}")
 
 
-@every_target
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
 def test_every_tail_width_and_several_parts(target, dtype):
     rng = np.random.default_rng(0)

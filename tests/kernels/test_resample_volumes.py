@@ -11,6 +11,11 @@ import tensorkit as tk
 every_target = pytest.mark.parametrize("target", ALL_TARGETS)
 every_isa = pytest.mark.parametrize("target", [target for target in TARGETS if target.startswith("cpu")])
 
+# Each dtype is another OpenCL program to build.
+slow_on_opencl = pytest.mark.parametrize(
+    "target", [pytest.param(name, marks=[pytest.mark.slow] * (name == "opencl")) for name in ALL_TARGETS]
+)
+
 
 def noise(shape, dtype):
     return np.random.default_rng(0).integers(-(2**15), 2**15, shape).astype(dtype)
@@ -36,7 +41,7 @@ def test_every_tail_width(target, dtype):
         check(target, x, (0.9, 0.6, 1.2))
 
 
-@every_target
+@slow_on_opencl
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_any_sigmas(target, dtype):
     x = noise((2, 9, 30, 37, 1), dtype)

@@ -94,7 +94,8 @@ TK_NOINLINE void blur_row(const box_axis *axis, float *out, const float *x, i64 
         blur_lines(axis, out, x, LANES, LANES, 0, axis->size, sums);
         return;
     }
-    for (i64 at = 0; at < size; at += STRIP) blur_strip(axis, out + at, x + at, size, tk_min(size - at, STRIP), 0, axis->size);
+    for (i64 at = 0; at < size; at += STRIP)
+        blur_strip(axis, out + at, x + at, size, tk_min(size - at, STRIP), 0, axis->size);
 }
 
 /* Four columns of VL rows, `pitch` floats apart, become four vectors. */
@@ -111,7 +112,8 @@ TK_NOINLINE void transpose(float *out, const float *x, i64 rows, i64 columns) {
     const int in_vectors = 48 * columns <= INT32_MAX;
     const i64 whole_rows = in_vectors ? rows / VL * VL : 0, whole_columns = columns / 4 * 4;
     for (i64 r = 0; r < whole_rows; r += VL)
-        for (i64 c = 0; c < whole_columns; c += 4) transpose_columns(out + c * rows + r, rows, x + r * columns + c, columns);
+        for (i64 c = 0; c < whole_columns; c += 4)
+            transpose_columns(out + c * rows + r, rows, x + r * columns + c, columns);
     for (i64 r = whole_columns < columns ? 0 : whole_rows; r < rows; r++)
         for (i64 c = r < whole_rows ? whole_columns : 0; c < columns; c++) out[c * rows + r] = x[r * columns + c];
 }
@@ -168,10 +170,13 @@ TK_INLINE void add_rows(float *out, const float *const *rows, i64 taps, i64 n, f
     i64 i = 0;
     for (; i + 4 * VL <= n; i += 4 * VL) {
         vf sums[4] = {vf_zero(), vf_zero(), vf_zero(), vf_zero()};
-        TK_UNROLL for (int line = 0; line < 4 * VBYTES; line += 64) fetch_at((divisor ? out : rows[taps - 1]) + i, AHEAD + line);
+        TK_UNROLL for (int line = 0; line < 4 * VBYTES; line += 64)
+            fetch_at((divisor ? out : rows[taps - 1]) + i, AHEAD + line);
         for (i64 t = 0; t < taps; t++)
-            TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vf_fma(vf_load(rows[t] + i + k * VL), vf_splat(scale), sums[k]);
-        TK_UNROLL for (int k = 0; k < 4; k++) vf_store(out + i + k * VL, divisor ? vf_div(sums[k], vf_splat(divisor)) : sums[k]);
+            TK_UNROLL for (int k = 0; k < 4; k++)
+                sums[k] = vf_fma(vf_load(rows[t] + i + k * VL), vf_splat(scale), sums[k]);
+        TK_UNROLL for (int k = 0; k < 4; k++)
+            vf_store(out + i + k * VL, divisor ? vf_div(sums[k], vf_splat(divisor)) : sums[k]);
     }
     for (; i < n; i += VL) {
         const i64 lanes = tk_min(n - i, VL);
@@ -197,7 +202,8 @@ static void small_window_rows(const void *context, i64 begin, i64 end, void *scr
             const i64 x = t < before ? t : t + p->width;
             for (i64 c = 0; c < channels; c++) mirrored[x * channels + c] = own[columns[x] * channels + c];
         }
-        add_rows(job->out + item * job->values, shifted, p->taps_x, job->values, 1, (float)(p->taps_y * p->taps_x) * shrink);
+        add_rows(job->out + item * job->values, shifted, p->taps_x, job->values, 1,
+                 (float)(p->taps_y * p->taps_x) * shrink);
     }
 }
 
@@ -221,10 +227,11 @@ static int box_blur_floats(const void *params, const void *buffers) {
     }
     const i64 bands = p->batch * tk_ceil_div(p->height, job.band), band_rows = tk_min(job.band, p->height);
     const i64 tile = job.tile_rows * values, scratch = 2 * tile * (i64)sizeof(float);
-    if (bands >= 4 * tk_get_num_threads()) return tk_parallel_for(bands, tk_grain(band_rows * values), scratch, whole_bands, &job);
+    if (bands >= 4 * tk_get_num_threads())
+        return tk_parallel_for(bands, tk_grain(band_rows * values), scratch, whole_bands, &job);
     /* Too few bands to share out. The sums are the same. */
-    const int status = tk_parallel_for(bands * tk_ceil_div(values, STRIP), tk_grain(band_rows * tk_min(values, STRIP)), 0,
-                                       vertical_items, &job);
+    const i64 grain = tk_grain(band_rows * tk_min(values, STRIP));
+    const int status = tk_parallel_for(bands * tk_ceil_div(values, STRIP), grain, 0, vertical_items, &job);
     if (status != TK_OK) return status;
     return tk_parallel_for(tk_ceil_div(rows, job.tile_rows), tk_grain(tile), scratch, horizontal_items, &job);
 }

@@ -143,7 +143,8 @@ TK_INLINE void store_four(void *out, const windows *w, i64 i, i64 dtype, divisio
     }
 }
 
-TK_INLINE void store_means(const box_job *job, void *out, const int32_t *exact, const int32_t *coarse, division method) {
+TK_INLINE void store_means(const box_job *job, void *out, const int32_t *exact, const int32_t *coarse,
+                           division method) {
     const i64 channels = job->p->channels, dtype = job->p->dtype, n = job->values;
     const double unit = method == COARSE ? 1 << job->coarse_bits : 1;
     const windows w = {exact, coarse, job->p->taps_x * channels, job->p->taps_x, channels,
@@ -215,7 +216,8 @@ static void wide_rows(const void *context, i64 begin, i64 end, void *scratch) {
         const i64 image = item / p->height, y = item % p->height;
         if (item == begin || y == 0) {
             memset(sums, 0, (size_t)job->values * sizeof *sums);
-            for (i64 row = 0; p->repeats_y && row < p->height; row++) add_row(job, sums, image_row(job, image, row), p->repeats_y);
+            for (i64 row = 0; p->repeats_y && row < p->height; row++)
+                add_row(job, sums, image_row(job, image, row), p->repeats_y);
             for (i64 t = 0; t < p->taps_y; t++) add_row(job, sums, image_row(job, image, job->b.rows[y + t]), 1);
         } else {
             add_row(job, sums, image_row(job, image, job->b.rows[y - 1 + p->taps_y]), 1);

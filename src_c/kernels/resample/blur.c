@@ -160,7 +160,8 @@ static void blur_block(const blur_job *job, const void *const *rows, i64 rows_dt
     }
     for (i64 r = 0; r < count; r++) {
         mirror_margins(job, between + r * job->pitch);
-        FOR_DTYPE(T, p->dtype, blur_across(job, between + r * job->pitch, 0, values, out_element(out, r * values, T), T));
+        FOR_DTYPE(T, p->dtype,
+                  blur_across(job, between + r * job->pitch, 0, values, out_element(out, r * values, T), T));
     }
 }
 
@@ -205,11 +206,13 @@ static void volume_blocks(const void *context, i64 begin, i64 end, void *scratch
         for (; ready < needed; ready++) {
             for (i64 t = 0; t < 2 * p->radius_z + ROWS; t++)
                 rows[t] = input_row(job, front + mirrored(z + t - p->radius_z, p->depth), ready);
-            blur_vertically(through, rows, job->values, row_bytes, ring + ready % job->ring_rows * job->ring_pitch, p->dtype);
+            blur_vertically(through, rows, job->values, row_bytes, ring + ready % job->ring_rows * job->ring_pitch,
+                            p->dtype);
         }
         /* Only outputs past the last row would read before the oldest one. */
         for (i64 t = 0; t < 2 * p->radius_y + ROWS; t++)
-            rows[t] = ring + tk_max(mirrored(y + t - p->radius_y, p->height), oldest) % job->ring_rows * job->ring_pitch;
+            rows[t] = ring + tk_max(mirrored(y + t - p->radius_y, p->height), oldest) % job->ring_rows *
+                                 job->ring_pitch;
         for (i64 slice = z; slice < tk_min(z + ROWS, p->depth); slice++) {
             blur_block(job, rows, TK_F32, 0, front + slice, y, (float *)scratch + job->margin);
             for (i64 t = 0; t < 2 * p->radius_y + ROWS; t++) rows[t] = (const float *)rows[t] + through.pitch;

@@ -19,10 +19,12 @@ def _window_sums(x: Array, axis: BoxAxis) -> Array:
     length = round_up(size, taps)
     sources = np.pad(axis.sources(), (0, length - size))
     ends, starts = (x[sources[at : at + length]].reshape(-1, taps, *x.shape[1:]) for at in (0, taps))
-    sums = ends[:, ::-1].cumsum(1)[:, ::-1]
+    sums: Array = ends[:, ::-1].cumsum(1)[:, ::-1]
     sums[:, 1:] += starts[:, :-1].cumsum(1)
     sums = sums.reshape(length, *x.shape[1:])[:size]
-    return sums + axis.repeats * x.cumsum(0)[-1] if axis.repeats else sums
+    if axis.repeats:
+        sums += axis.repeats * x.cumsum(0)[-1]
+    return sums
 
 
 @kernel("BoxBlur")
