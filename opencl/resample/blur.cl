@@ -9,7 +9,7 @@ INLINE int mirrored(int i, int size) {
 
 /* Outputs `first` to `first + ROWS` of a line whose values are `stride` apart. */
 INLINE void blur_line(float sums[ROWS], global const T *line, index_t stride, int first, int size,
-                      global const float *restrict weights) {
+                      global const float *weights) {
     float values[ROWS + 2 * RADIUS]; /* all are asked for before any is used, to overlap the waits */
     if (first >= RADIUS && first + ROWS + RADIUS <= size) {
         UNROLLED for (int t = 0; t < ROWS + 2 * RADIUS; t++)
