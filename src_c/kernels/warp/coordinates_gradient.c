@@ -209,6 +209,18 @@ static void sum_over_batch(float *out, workspace *space, const gradient_job *job
     for (i64 i = 0; i < count * p->rank; i++) out[i] = (float)space->totals[i];
 }
 
+/* The sum of the lanes of each of four vectors. */
+TK_INLINE void sum_lanes(double sums[4], const vf v[4]) {
+    vi quads[4] = {vf_bits(v[0]), vf_bits(v[1]), vf_bits(v[2]), vf_bits(v[3])};
+    float lanes[VL];
+    vi_quad_transpose(quads);
+    vf_store(lanes, vf_add(vf_add(vf_from_bits(quads[0]), vf_from_bits(quads[1])),
+                           vf_add(vf_from_bits(quads[2]), vf_from_bits(quads[3]))));
+    TK_UNROLL for (int q = 1; q < QUADS; q++)
+        for (int n = 0; n < 4; n++) lanes[n] += lanes[4 * q + n];
+    for (int n = 0; n < 4; n++) sums[n] = lanes[n];
+}
+
 /* Adds a segment's share to the gradient of each entry of the matrix. */
 static void add_matrix_terms(double *sums, const workspace *space, const source *s, i64 column, i64 row, i64 count) {
     const sample_params *p = s->region.p;
@@ -236,11 +248,14 @@ static void add_matrix_terms(double *sums, const workspace *space, const source 
             by_column[n] = vf_fma(terms[n], columns, by_column[n]);
         }
     }
+    double plain_sums[4], column_sums[4];
+    sum_lanes(plain_sums, plain);
+    sum_lanes(column_sums, by_column);
     TK_UNROLL for (int n = 0; n < 4; n++) {
         if (n == 3 ? p->entries == 12 : n == rank) continue;
         double *line_sums = sums + (n == 3 ? rank : n) * (rank + 1);
-        const double sum = vf_sum(plain[n]);
-        line_sums[0] += vf_sum(by_column[n]);
+        const double sum = plain_sums[n];
+        line_sums[0] += column_sums[n];
         line_sums[1] += sum * (double)y;
         if (rank == 3) line_sums[2] += sum * (double)slice;
         line_sums[rank] += sum;

@@ -131,6 +131,10 @@ TK_INLINE void add_two(double *to, double a, double b, double weight) {
     *(two_doubles *)to += (two_doubles){a, b} * weight;
 }
 
+TK_INLINE void scale_four(double *to, const double *terms, double weight) {
+    *(four_doubles *)to = *(const four_doubles *)terms * weight;
+}
+
 /* Adds `weight` times four terms. */
 TK_INLINE void add_four(double *to, const double *terms, double weight) {
     *(four_doubles *)to += *(const four_doubles *)terms * weight;
@@ -139,6 +143,10 @@ TK_INLINE void add_four(double *to, const double *terms, double weight) {
 TK_INLINE void add_two(double *to, double a, double b, double weight) {
     to[0] += a * weight;
     to[1] += b * weight;
+}
+
+TK_INLINE void scale_four(double *to, const double *terms, double weight) {
+    for (int i = 0; i < 4; i++) to[i] = terms[i] * weight;
 }
 
 TK_INLINE void add_four(double *to, const double *terms, double weight) {
@@ -177,16 +185,22 @@ TK_INLINE void scatter_colour(workspace *space, i64 first, i64 count, uint64_t d
     const windows *w = &space->windows;
     for (i64 i = 0; i < count; i += VL)
         TK_UNROLL for (int t = 0; t < taps; t++) widen(space->factors[t] + i, vf_load(w->weights[0][0][t] + first + i));
-    double *sums = space->sums, *dy = space->wide_dy;
+    double *dy = space->wide_dy, *rows[MOST_TAPS * MOST_TAPS];
     for (i64 i = 0; i < count * channels + 3; i += VL) widen(dy + i, vf_load(space->dy + first * channels + i));
+    TK_UNROLL for (int row = 0; row < row_count; row++) rows[row] = space->sums + space->rows[row];
+    const i64 ahead = space->region.stride[1] * (i64)sizeof(double); /* where the next output row is likely to add */
     for (i64 i = 0; i < count; i++, dy += channels) {
         if (!(done >> i & 1)) continue;
-        double *window = sums + w->at[first + i];
-        for (int row = 0; row < row_count; row++) {
-            double *to = window + space->rows[row], weights[MOST_TAPS];
-            TK_UNROLL for (int t = 0; t < taps; t++) weights[t] = space->factors[t][i] * space->across[row][i];
-            for (i64 c = 0; c < slot; c += 4)
-                TK_UNROLL for (int t = 0; t < taps; t++) add_four(to + t * slot + c, dy + c, weights[t]);
+        const i64 at = w->at[first + i];
+        for (i64 c = 0; c < slot; c += 4) {
+            double terms[MOST_TAPS][4];
+            fetch_at(rows[row_count - 1] + at + c, ahead);
+            TK_UNROLL for (int t = 0; t < taps; t++) scale_four(terms[t], dy + c, space->factors[t][i]);
+            for (int plane = 0; plane < row_count; plane += taps)
+                TK_UNROLL for (int y = 0; y < taps; y++) {
+                    const double weight = space->across[plane + y][i];
+                    TK_UNROLL for (int t = 0; t < taps; t++) add_four(rows[plane + y] + at + t * slot + c, terms[t], weight);
+                }
         }
     }
 }
@@ -292,7 +306,7 @@ static void collect(workspace *space, const scatter_job *job, i64 image, stretch
     float *waiting_dy = space->dy;
     i64 count = space->count;
     for (i64 first = 0; first < s.count; first += GROUP) {
-        for (i64 i = 0; i < GROUP * channels; i += 16) fetch_at(dy + first * channels + i, 8 * p->pitch * channels);
+        for (i64 i = 0; i < GROUP * channels; i += 16) fetch_at(dy + first * channels + i, 16 * p->pitch * channels);
         if (all_marked(marks + first, (uint8_t)band)) {
             for (int axis = 0; axis < rank; axis++)
                 memcpy(positions + axis * PADDED + count, found + axis * PADDED + first, GROUP * sizeof(float));
@@ -375,8 +389,7 @@ static void scatter_bands(const void *context, i64 begin, i64 end, void *scratch
     for (i64 item = begin; item < end; item++) {
         const i64 image = item / job->bands, band = item % job->bands, map = p->maps > 1 ? image : 0;
         const i64 top = band << job->shift, layers = band_end(job, band) - top;
-        space->region.first[job->axis] = top;
-        space->region.last[job->axis] = tk_max(top, tk_min(top + layers - 1, size - p->taps));
+        limit_starts(&space->region, job->axis, top, tk_max(top, tk_min(top + layers - 1, size - p->taps)));
         for (i64 word = 0; word < job->words; word++)
             for (uint64_t visits = job->visits[(map * job->bands + band) * job->words + word]; visits;) {
                 if (job->segment - space->count < GROUP) scatter_waiting(space, job);

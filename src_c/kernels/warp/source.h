@@ -55,8 +55,8 @@ static void aim_source(source *s, windows *w, i64 column, i64 row) {
     if (reach < last) {
         int32_t start[VL];
         vi_store(start, find_axis_taps(p, vf_load(w->positions[outer]), size_of(p, outer), 1).start);
-        r->first[outer] = tk_max(0, tk_min(start[0] - reach / 2, last - tk_max(reach, 0)));
-        r->last[outer] = r->first[outer] + tk_max(reach, 0);
+        const i64 first = tk_max(0, tk_min(start[0] - reach / 2, last - tk_max(reach, 0)));
+        limit_starts(r, outer, first, first + tk_max(reach, 0));
     }
     const i64 skipped = r->first[outer] * r->stride[outer];
     const i64 overrun = p->channels > 4 ? r->stride[0] + VBYTES : tk_max(r->stride[0], 16);
