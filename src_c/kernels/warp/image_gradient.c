@@ -205,10 +205,37 @@ TK_INLINE void scatter_colour(workspace *space, i64 first, i64 count, uint64_t d
     }
 }
 
+/* The same for 2x2 taps, which are few enough for each to have its own weight. */
+TK_INLINE void scatter_square(workspace *space, i64 first, i64 count, uint64_t done, i64 channels, i64 slot) {
+    const windows *w = &space->windows;
+    for (i64 i = 0; i < count; i += VL)
+        TK_UNROLL for (int t = 0; t < 4; t++)
+            widen(space->factors[t] + i,
+                  vf_mul(vf_load(w->weights[0][0][t % 2] + first + i), vf_load(w->weights[0][1][t / 2] + first + i)));
+    double *dy = space->wide_dy, *sums = space->sums;
+    for (i64 i = 0; i < count * channels + 3; i += VL) widen(dy + i, vf_load(space->dy + first * channels + i));
+    const i64 below = space->rows[1];
+    for (i64 i = 0; i < count; i++, dy += channels) {
+        if (!(done >> i & 1)) continue;
+        double *window = sums + w->at[first + i], weights[4], terms[4];
+        TK_UNROLL for (int t = 0; t < 4; t++) weights[t] = space->factors[t][i];
+        for (i64 c = 0; c < slot; c += 4) {
+            fetch_at(window + c, 2 * below * (i64)sizeof(double));
+            scale_four(terms, dy + c, 1);
+            TK_UNROLL for (int t = 0; t < 4; t++) add_four(window + t / 2 * below + t % 2 * slot + c, terms, weights[t]);
+        }
+    }
+}
+
 TK_INLINE void scatter_block(workspace *space, const scatter_job *job, i64 first, i64 count, uint64_t done, int taps,
                              int rank) {
     const windows *w = &space->windows;
     const int row_count = rank == 3 ? taps * taps : taps;
+    if (taps == 2 && rank == 2 && job->slot > 1) {
+        if (job->slot == 4) scatter_square(space, first, count, done, job->p->channels, 4);
+        else scatter_square(space, first, count, done, job->p->channels, job->slot);
+        return;
+    }
     for (int row = 0; row < row_count; row++)
         for (i64 i = 0; i < count; i += VL) {
             const vf weight = vf_load(w->weights[0][1][row % taps] + first + i);
@@ -216,7 +243,6 @@ TK_INLINE void scatter_block(workspace *space, const scatter_job *job, i64 first
                   rank == 3 ? vf_mul(weight, vf_load(w->weights[0][2][row / taps] + first + i)) : weight);
         }
     if (job->slot == 1) scatter_grey(space, first, count, done, taps, row_count);
-    else if (job->slot == 4) scatter_colour(space, first, count, done, job->p->channels, 4, taps, row_count);
     else scatter_colour(space, first, count, done, job->p->channels, job->slot, taps, row_count);
 }
 
@@ -300,6 +326,7 @@ static void collect(workspace *space, const scatter_job *job, i64 image, stretch
     const sample_params *p = job->p;
     const i64 channels = p->channels, ahead = p->entries ? p->pitch : 2 * p->pitch;
     const float *dy = job->b->dy + (image * p->points + s.row * p->pitch + s.column) * channels;
+    const i64 readable = job->b->dy + p->batch * p->points * channels - dy;
     float *positions = space->windows.positions[0], *found = positions + SEGMENT / 2;
     find_positions(found, p, map_of(p, job->b->coordinates, image), s.column, s.row, s.count, ahead);
     const int rank = (int)p->rank;
@@ -307,25 +334,21 @@ static void collect(workspace *space, const scatter_job *job, i64 image, stretch
     i64 count = space->count;
     for (i64 first = 0; first < s.count; first += GROUP) {
         for (i64 i = 0; i < GROUP * channels; i += 16) fetch_at(dy + first * channels + i, 16 * p->pitch * channels);
-        if (all_marked(marks + first, (uint8_t)band)) {
-            for (int axis = 0; axis < rank; axis++)
-                memcpy(positions + axis * PADDED + count, found + axis * PADDED + first, GROUP * sizeof(float));
-            for (i64 i = 0; i < GROUP * channels; i += VL)
-                vf_store(waiting_dy + count * channels + i, vf_load(dy + first * channels + i));
-            count += GROUP;
-            continue;
-        }
-        uint64_t own = 0;
+        unsigned own = 0;
         TK_UNROLL for (int i = 0; i < GROUP; i += VL)
             own |= vm_bits(vi_eq(vi_load_u8(marks + first + i), vi_splat(band))) << i;
-        for (; own; own &= own - 1, count++) {
-            const i64 i = first + lowest_bit(own);
-            positions[count] = found[i];
-            positions[PADDED + count] = found[PADDED + i];
-            if (rank == 3) positions[2 * PADDED + count] = found[2 * PADDED + i];
-            if (channels == 1) waiting_dy[count] = dy[i];
-            else if (channels == 3) memcpy(waiting_dy + 3 * count, dy + 3 * i, 3 * sizeof(float));
-            else memcpy(waiting_dy + count * channels, dy + i * channels, (size_t)channels * sizeof(float));
+        while (own) { /* a run of pixels at a time, by whole vectors */
+            const unsigned rest = own + (own & (0 - own));
+            const i64 begin = lowest_bit(own), from = first + begin, length = lowest_bit(rest) - begin;
+            for (int axis = 0; axis < rank; axis++)
+                memcpy(positions + axis * PADDED + count, found + axis * PADDED + from, GROUP * sizeof(float));
+            if ((from + length) * channels + VL > readable)
+                memcpy(waiting_dy + count * channels, dy + from * channels, (size_t)(length * channels) * sizeof(float));
+            else
+                for (i64 i = 0; i < length * channels; i += VL)
+                    vf_store(waiting_dy + count * channels + i, vf_load(dy + from * channels + i));
+            count += length;
+            own &= rest;
         }
     }
     space->count = count;
@@ -333,15 +356,19 @@ static void collect(workspace *space, const scatter_job *job, i64 image, stretch
 
 /* `count` pixels of the sums as floats. They are left at 0 for the next band. */
 TK_NOINLINE void take_sums(float *restrict to, double *restrict sums, i64 count, i64 channels, i64 slot) {
+    enum { WRITE_AHEAD = 2048 }; /* bytes */
     i64 i = 0;
     if (slot == channels) {
-        for (; i + 16 <= count * channels; i += 16)
+        for (; i + 16 <= count * channels; i += 16) {
+            fetch_at(to + i, WRITE_AHEAD);
             for (int k = 0; k < 16; k++) to[i + k] = (float)sums[i + k];
+        }
         for (; i < count * channels; i++) to[i] = (float)sums[i];
     } else {
         if (slot == 4)
             for (; i + VL < count; i += VL) { /* the next pixel overwrites the excess */
                 float lanes[4 * VL];
+                TK_UNROLL for (int k = 0; k < 4 * VL; k += 16) fetch_at(to + i * channels + k, WRITE_AHEAD);
                 for (int k = 0; k < 4 * VL; k++) lanes[k] = (float)sums[4 * i + k];
                 TK_UNROLL for (int j = 0; j < VL; j++) memcpy(to + (i + j) * channels, lanes + 4 * j, 4 * sizeof(float));
             }
@@ -404,7 +431,7 @@ static void scatter_bands(const void *context, i64 begin, i64 end, void *scratch
         for (i64 run = 0; run < job->runs; run++) {
             double *sums = space->sums + run * most_layers(job) * job->run * job->slot;
             float *dx = job->b->out + ((image * job->runs + run) * size + top) * layer;
-            for (i64 i = 0, total = layers * job->run, piece = 512; i < total; i += piece)
+            for (i64 i = 0, total = layers * job->run, piece = 1 + 2048 / job->slot; i < total; i += piece)
                 take_sums(dx + i * p->channels, sums + i * job->slot, tk_min(piece, total - i), p->channels, job->slot);
             take_sums(job->halos + item * halo_size(job) + run * halo * layer, sums + layers * job->run * job->slot,
                       halo * job->run, p->channels, job->slot);
