@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, promote
+from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, promote
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.geometry import window
 from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape, widened
@@ -113,8 +113,7 @@ def max_pool_with_argmax(
     result = max_pool(x, filter_size, strides, pad)
     attrs = {"rank": 2, "filter_size": freeze(filter_size), "strides": freeze(strides), "pad": freeze(pad)}
     geometry = window.resolve(x.shape, **attrs)
-    # float32 holds the narrow integers exactly, and has kernels on every backend.
-    exact = converted(x, FLOAT32) if x.dtype.itemsize < FLOAT32.itemsize else x
+    exact = converted(x, FLOAT32) if x.dtype in (BOOL, FLOAT16) else x  # these have no kernels of their own
     indexes = geometry.input_indices(run_kernel("MaxPoolWinners", {"x": exact}, attrs).numpy())
     if not include_batch_in_index and x.size:
         indexes = np.where(indexes < 0, indexes, indexes % (x.size // geometry.batch))
