@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from support import BACKENDS, TARGETS, running_on
@@ -17,7 +19,13 @@ def backend(request):
         yield request.param
 
 
-@pytest.fixture(params=TARGETS)
+# All but the two widest instruction sets wait for the slow tests, unless the targets were chosen.
+_NARROW = (
+    [] if "TENSORKIT_TEST_TARGETS" in os.environ else [name for name in TARGETS if name != "opencl"][:-2]
+)
+
+
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name in _NARROW)) for name in TARGETS])
 def target(request):
     """Names each compiled target in turn, for `check_kernel`."""
     return request.param

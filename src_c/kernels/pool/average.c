@@ -194,9 +194,8 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
     memset(padded, 0, (size_t)job->row_size * sizeof(float));
     for (i64 i = 0; i < 2 * job->ring_rows; i++) labels[i] = -1;
 
-    /* A large result goes past the cache, which it would only flush. That costs a copy, so it pays from twice the
-     * usual size on. */
-    const int stream = streams(job->out, n, p->batch * job->depth * job->height / 2);
+    /* A large result goes past the cache, which it would only flush. */
+    const int stream = streams(job->out, n, p->batch * job->depth * job->height);
     i64 y = begin % job->height, z = begin / job->height % job->depth, image = begin / job->height / job->depth;
     for (i64 item = begin; item < end; item++, y++) {
         if (y == job->height) {

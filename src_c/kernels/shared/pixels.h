@@ -29,9 +29,10 @@ TK_INLINE void *out_element(void *p, i64 i, i64 dtype) { return (char *)p + i * 
 /* Prefetches p + bytes, which may lie outside any buffer. */
 TK_INLINE void fetch_at(const void *p, i64 bytes) { tk_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes)); }
 
-/* Whether a float result should be written with vi_stream: it is too large for a cache, and aligned. */
+/* Whether a float result should be written with vi_stream: it is too large for a cache, and aligned.
+ * These kernels do more work for each store than a copy does, so streaming pays from twice the size. */
 TK_INLINE int streams(const void *out, i64 row_size, i64 rows) {
-    return 4 * row_size * rows >= TK_STREAM_BYTES && row_size % VL == 0 && (uintptr_t)out % VBYTES == 0;
+    return 4 * row_size * rows >= 2 * TK_STREAM_BYTES && row_size % VL == 0 && (uintptr_t)out % VBYTES == 0;
 }
 
 TK_INLINE float load_one(const void *p, i64 i, i64 dtype) {

@@ -17,8 +17,7 @@ from tensorkit.core.plan import AnyPlan, Spec, spec_of
 from tensorkit.core.steps import Program, single
 from tensorkit.system.extension import native
 
-PIXEL_DTYPES = (FLOAT32, UINT8, UINT16)
-IMAGE_DTYPES = (*PIXEL_DTYPES, INT16)
+IMAGE_DTYPES = (FLOAT32, UINT8, UINT16, INT16)
 
 # An array, or records: columns by name, or named tuples. None leaves an optional buffer NULL.
 Table: TypeAlias = "Array | Mapping[str, Any] | Sequence[Any] | None"

@@ -6,8 +6,8 @@ import math
 from functools import partial
 from typing import Any
 
-from tensorkit.backends.cpu.boundary import PIXEL_DTYPES, constant, launch
-from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from tensorkit.backends.cpu.boundary import constant, launch
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT16, DType
 from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
@@ -15,7 +15,7 @@ from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _OPS = {"Sum": "SUM", "Mean": "SUM", "Prod": "PRODUCT", "Max": "MAXIMUM", "Min": "MINIMUM"}
 _OPS |= {"Any": "MAXIMUM", "All": "MINIMUM"}
-_DTYPES = (*PIXEL_DTYPES, INT32, BOOL)
+_DTYPES = (FLOAT32, UINT8, UINT16, INT32, BOOL)
 _ROW_CHUNK = 1 << 16
 
 
