@@ -67,6 +67,49 @@ def warps() -> Panels:
     }
 
 
+def lens() -> Panels:
+    scene = image.resize(skimage.data.astronaut(), (SIDE, SIDE)).numpy().copy()
+    scene[10::20] = scene[:, 10::20] = 255
+    centre = (SIDE - 1) / 2
+    offset = image.grid((SIDE, SIDE)).numpy() - centre
+
+    def shrinking(offset: np.ndarray) -> np.ndarray:
+        return np.asarray(1 - 0.12 * (offset**2).sum(-1, keepdims=True) / (0.625 * SIDE) ** 2)
+
+    ideal = offset
+    for _ in range(20):  # the lens is the inverse of its correction
+        ideal = offset / shrinking(np.clip(ideal, -SIDE * 0.7, SIDE * 0.7))
+    taken = image.sample(scene, centre + ideal, "cubic")
+    tile = image.resize(skimage.data.astronaut()[30:190, 140:300], (8, 8))
+    repeated = [1 / 10, 0, -4.5, 0, 1 / 10, -4.5, 0, 0]
+    return {
+        "through the lens": taken,
+        "corrected": image.sample(taken, centre + offset * shrinking(offset), "cubic"),
+    } | {
+        f'8x8 pixels, "{mode}"': image.transform(
+            tile, repeated, "linear", mode, 0, (SIDE, SIDE), dtype="uint8"
+        )
+        for mode in ("periodic", "wrap")
+    }
+
+
+def elastic() -> Panels:
+    coins = image.resize(skimage.data.coins()[160:300, 80:220], (SIDE, SIDE))
+    labels, count = image.label(
+        image.opening(image.closing(coins.numpy() > 100, image.disk(3)), image.disk(3))
+    )
+    colours = np.random.default_rng(3).integers(70, 256, (int(count) + 1, 3), np.uint8)
+    colours[0] = 0
+    noise = np.random.default_rng(0).normal(size=(6, 6, 2))
+    positions = image.grid((SIDE, SIDE)) + 5 * image.resize(noise, (SIDE, SIDE), "bicubic")
+    return {
+        "image": coins,
+        "labels": colours[labels.numpy()],
+        "deformed image": image.sample(coins, positions, fill_mode="reflect"),
+        "deformed labels": colours[image.sample(labels, positions, "nearest", "reflect").numpy()],
+    }
+
+
 def registration() -> Panels:
     fixed = image.resize(skimage.data.astronaut(), (SIDE, SIDE)).numpy()
     truth = [1.05, 0.08, -9, -0.06, 1.0, 6, 3e-4, -2e-4]
@@ -109,7 +152,7 @@ def main() -> None:
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "docs" / "pictures"
     strip(resizing()).convert("L").save(folder / "resizing.png", optimize=True)
     strip(cells()).quantize().save(folder / "cells.png", optimize=True)
-    for make in (morphology, warps, registration):
+    for make in (morphology, warps, lens, elastic, registration):
         strip(make()).save(folder / f"{make.__name__}.jpg", quality=88)
 
 

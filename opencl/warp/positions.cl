@@ -89,6 +89,8 @@ INLINE Position position_of(float raw, int size, int fill_mode) {
     const float n = size, last = n - 1;
     float c = raw, slope = 1;
     if (fill_mode == FILL_REFLECT) {
+        if (fabs(c) >= (1 << 22)) /* too large for the quotient below to be exact */
+            c = fmod(c, n + n);
         float m = c < 0 ? -1 - c : c;
         m = m - (n + n) * floor(divide(m, n + n));
         slope = (c < 0) != (m >= n) ? -1 : 1;

@@ -37,7 +37,7 @@ SYNONYMS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 _A = -0.75  # Keys's parameter, as in OpenCV and PyTorch
 # For each tap, its weight as a polynomial in the fraction, from the constant term up.
-_POLYNOMIALS = {
+_POLYNOMIALS: dict[str, list[list[float]]] = {
     "nearest": [[1, 0, 0, 0]],
     "linear": [[1, -1, 0, 0], [0, 1, 0, 0]],
     "cubic": [
@@ -132,7 +132,7 @@ class Axis(NamedTuple):
     fraction: Array  # in [0, 1)
     slope: Array | int  # of the fraction against the position: 0 where "wrap" clamps, and else 1
 
-    def index(self, tap: int | Array, fill_mode: str) -> Array:
+    def pixel(self, tap: int | Array, fill_mode: str) -> Array:
         """The pixel that a tap reads, or -1 for the fill value."""
         i, n = self.first + tap, self.size
         if fill_mode == "constant":

@@ -62,6 +62,16 @@ def test_transform(name, rng):
     check_end(name, op, ending_in(tail, (1, 47000, 47000, 1)), tail, 4, atol=1)  # all in one image
 
 
+def test_transform3d(name, rng):
+    def op(x):
+        return tk.image.transform3d(
+            x, [[1, 0, 0, 0.5], [0, 1, 0, -0.25], [0, 0, 1, -0.5]], "linear", "nearest"
+        )
+
+    tail = random_array(rng, (1, 4, *VOLUME[2:]), "uint8")
+    check_end(name, op, ending_in(tail, VOLUME), tail, 2, atol=1)
+
+
 def test_dilation2d(name, rng):
     bumps = np.uint8([[0, 1, 0], [1, 2, 1], [0, 1, 0]])[..., None]
     tail = random_array(rng, (1, 8, *IMAGES[2:]), "uint8")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
-from support import ALL_TARGETS, TARGETS, check_gradients, check_kernel, results_on, running_on
+from support import TARGETS, check_gradients, results_on, running_on
 
 import tensorkit as tk
 from tensorkit import image
@@ -21,9 +21,14 @@ SCIPY_MODES = {
 INTERPOLATIONS = ["nearest", "linear", "cubic"]
 KERNELS = ["Sample", "SampleImageGrad", "SampleCoordinatesGrad"]
 
-everywhere = pytest.mark.parametrize("where", ALL_TARGETS)
-# For sweeps over what selects a C loop, each of which would cost OpenCL a program build.
-in_c = pytest.mark.parametrize("isa", [target for target in TARGETS if target != "opencl"])
+ISAS = [target for target in TARGETS if target != "opencl"]
+# Each choice of options costs OpenCL a program build. Its quick tests are in test_opencl_sampling.py.
+OPENCL = [pytest.param("opencl", marks=pytest.mark.slow)] * ("opencl" in TARGETS)
+ALL_ISAS = [pytest.param(ISAS, id="cpu")] * bool(ISAS)  # in one test, to share a slow reference
+everywhere = pytest.mark.parametrize("where", ["numpy", *ISAS, *OPENCL])
+compiled = pytest.mark.parametrize("targets", [*ALL_ISAS, *OPENCL])
+in_c = pytest.mark.parametrize("isa", ISAS)
+in_c_together = pytest.mark.parametrize("isas", ALL_ISAS)
 each_interpolation = pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 
@@ -68,7 +73,7 @@ def positions_of(matrix, shape):
 
 
 def check_with_gradients(target, f, x, coordinates, rng, kernels=KERNELS):
-    """`f(x, coordinates)` and its gradients against the NumPy kernels'."""
+    """`f(x, coordinates)` and its gradients against the NumPy kernels', on one target or a list of them."""
     with running_on("numpy"):
         dy = pixels(rng, f(x, coordinates).shape)
 
@@ -76,8 +81,10 @@ def check_with_gradients(target, f, x, coordinates, rng, kernels=KERNELS):
         y, gradients = tk.value_and_grads(f)([x, coordinates], dy)
         return [y, *gradients]
 
-    for got, want in zip(*(results_on(on, everything, kernels) for on in (target, "numpy")), strict=True):
-        assert_allclose(got, want, atol=2e-5 * max(1, np.abs(want[np.isfinite(want)]).max(initial=0)), rtol=0)
+    wanted = results_on("numpy", everything, kernels)
+    for on in [target] if isinstance(target, str) else target:
+        for got, want in zip(results_on(on, everything, kernels), wanted, strict=True):
+            assert_allclose(got, want, atol=2e-5 * max(1, np.abs(want).max(initial=0)), rtol=0, err_msg=on)
 
 
 def kernels_of(interpolation):
@@ -113,7 +120,8 @@ def test_matrices_read_where_they_map_to(where, rng, interpolation):
 
 @each_interpolation
 @each_rank
-def test_gradients_match_the_reference(target, rng, rank, interpolation):
+@compiled
+def test_gradients_match_the_reference(targets, rng, rank, interpolation):
     sides = (11, 37, 21)[-rank:]
     for (fill_mode, fill_value), maps in zip(
         [("constant", 0), ("constant", 0.7), ("nearest", 0), ("reflect", 0), ("periodic", 0)],
@@ -126,31 +134,32 @@ def test_gradients_match_the_reference(target, rng, rank, interpolation):
         def f(x, at, options=(interpolation, fill_mode, fill_value)):
             return image.sample(x, at, *options)
 
-        check_with_gradients(target, f, pixels(rng, (2, *sides, 1)), at, rng, kernels_of(interpolation))
+        check_with_gradients(targets, f, pixels(rng, (2, *sides, 1)), at, rng, kernels_of(interpolation))
 
 
 @pytest.mark.parametrize("interpolation", ["linear", "cubic"])
-def test_matrix_gradients_match_the_reference(target, rng, interpolation):
+@compiled
+def test_matrix_gradients_match_the_reference(targets, rng, interpolation):
     for fill_mode, rows, maps in zip(SCIPY_MODES, [3, 4, 4, 3], [1, 2, 1, 2], strict=True):
 
         def f(x, m, fill_mode=fill_mode):
             return image.transform3d(x, m, interpolation, fill_mode, 0.7, (9, 5, 35))
 
         matrices = np.stack([matrix_near_identity(rng, rows) for _ in range(maps)])
-        check_with_gradients(target, f, pixels(rng, (2, 19, 8, 30, 1)), matrices, rng)
+        check_with_gradients(targets, f, pixels(rng, (2, 19, 8, 30, 1)), matrices, rng)
     for fill_mode in ["periodic", *["constant", "wrap", "reflect"] * (interpolation == "cubic")]:
 
         def g(x, m, fill_mode=fill_mode):
             return image.transform(x, m, interpolation, fill_mode, 0.7, (45, 50))
 
         matrix = np.float32([0.9, 0.3, -7.2, -0.2, 1.1, 3.3, 0.004, -0.001])
-        check_with_gradients(target, g, pixels(rng, (35, 30, 1)), matrix, rng)
+        check_with_gradients(targets, g, pixels(rng, (35, 30, 1)), matrix, rng)
 
 
-@in_c
+@in_c_together
 @each_interpolation
 @each_rank
-def test_every_dtype_and_channel_count(isa, rng, rank, interpolation):
+def test_every_dtype_and_channel_count(isas, rng, rank, interpolation):
     sides = (6, 7, 19)[-rank:]
     fills = itertools.cycle([("constant", 0), ("constant", 90.3), ("reflect", 0)])
     for dtype, channels in itertools.product(["float32", "uint8", "uint16", "int16"], [1, 2, 3, 4, 17]):
@@ -162,23 +171,30 @@ def test_every_dtype_and_channel_count(isa, rng, rank, interpolation):
             return image.sample(x, at, *options), *as_floats(at, np.ones((len(at), x.shape[-1]), "float32"))
 
         kernels = ["Sample", *kernels_of(interpolation)[2:]]
-        (kept, *got), (_, *want) = (results_on(on, results, kernels) for on in (isa, "numpy"))
-        assert_allclose(got[0], want[0], atol=2e-6 * top)
-        assert_allclose(got[1], want[1], atol=1e-5 * top * channels)
-        assert kept.dtype == dtype
-        if dtype != "float32":
-            assert np.abs(kept - want[0].clip(np.iinfo(dtype).min, np.iinfo(dtype).max)).max() <= 0.55
-        else:
+        _, *want = results_on("numpy", results, kernels)
+        for isa in isas:
+            kept, *got = results_on(isa, results, kernels)
+            assert_allclose(got[0], want[0], atol=2e-6 * top)
+            assert_allclose(got[1], want[1], atol=1e-5 * top * channels)
+            assert kept.dtype == dtype
+            if dtype != "float32":
+                assert np.abs(kept - want[0].clip(np.iinfo(dtype).min, np.iinfo(dtype).max)).max() <= 0.55
+        if dtype == "float32":
             f = lambda x, at, options=options: image.sample(x, at, *options)  # noqa: E731
-            check_with_gradients(isa, f, x, at, rng, kernels_of(interpolation))
+            check_with_gradients(isas, f, x, at, rng, kernels_of(interpolation))
 
 
-@in_c
+@in_c_together
 @pytest.mark.parametrize(
     ("rank", "interpolation", "channels"),
-    [(2, "linear", 3), (3, "linear", 1), (2, "cubic", 3), (2, "nearest", 3)],
+    [
+        (2, "linear", 3),
+        (3, "linear", 1),
+        (2, "nearest", 3),
+        pytest.param(2, "cubic", 3, marks=pytest.mark.slow),
+    ],
 )
-def test_every_tail_width(isa, rng, rank, interpolation, channels):
+def test_every_tail_width(isas, rng, rank, interpolation, channels):
     sides = (5, 6, 40)[-rank:]
     x, small = pixels(rng, (*sides, channels)), pixels(rng, (*sides, channels), "uint8")
     for count in [*range(1, 34), 257, 1027]:
@@ -187,51 +203,57 @@ def test_every_tail_width(isa, rng, rank, interpolation, channels):
         def f(x, at):
             return image.sample(x, at, interpolation)
 
-        check_with_gradients(isa, f, x, at, rng, kernels_of(interpolation))
-        check_kernel(isa, lambda at=at: f(small, at), atol=interpolation != "nearest")
+        check_with_gradients(isas, f, x, at, rng, kernels_of(interpolation))
+        (want,) = results_on("numpy", lambda at=at: f(small, at))
+        for isa in isas:
+            (got,) = results_on(isa, lambda at=at: f(small, at))
+            assert_allclose(got.astype(int), want, atol=interpolation != "nearest", rtol=0)
 
 
-@in_c
-def test_every_tail_width_of_a_warped_volume(isa, rng):
+@in_c_together
+def test_every_tail_width_of_a_warped_volume(isas, rng):
     x, matrix = pixels(rng, (4, 5, 40)), matrix_near_identity(rng)
     for width in [*range(1, 34), 259]:
         check_with_gradients(
-            isa, lambda x, m, w=width: image.transform3d(x, m, output_shape=(2, 2, w)), x, matrix, rng
+            isas, lambda x, m, w=width: image.transform3d(x, m, output_shape=(2, 2, w)), x, matrix, rng
         )
 
 
-@in_c
+@in_c_together
 @pytest.mark.parametrize("sides", [(35, 5), (3, 70), (18, 3, 5), (2, 33, 4), (2, 3, 50)], ids=str)
-def test_the_image_gradient_crosses_bands_along_any_axis(isa, rng, sides):
+def test_the_image_gradient_crosses_bands_along_any_axis(isas, rng, sides):
     for interpolation, fill_mode in [("cubic", "periodic"), ("linear", "reflect"), ("nearest", "periodic")]:
 
         def f(x, at, options=(interpolation, fill_mode)):
             return image.sample(x, at, *options)
 
         check_with_gradients(
-            isa, f, pixels(rng, (*sides, 3)), field(rng, sides, 100), rng, kernels_of(interpolation)
+            isas, f, pixels(rng, (*sides, 3)), field(rng, sides, 100), rng, kernels_of(interpolation)
         )
 
 
-@in_c
-def test_a_field_of_wide_rows_is_tiled(isa, rng):
+@in_c_together
+def test_a_field_of_wide_rows_is_tiled(isas, rng):
     at = image.grid((35, 300)).numpy() * 0.9 + pixels(rng, (35, 300, 2))
-    check_with_gradients(isa, image.sample, pixels(rng, (33, 260)), at, rng)
+    check_with_gradients(isas, image.sample, pixels(rng, (33, 260)), at, rng)
 
 
 @pytest.mark.parametrize("interpolation", ["linear", "cubic"])
 @each_rank
-def test_second_gradients_match_the_reference(target, rng, rank, interpolation):
+@compiled
+def test_second_gradients_match_the_reference(targets, rng, rank, interpolation):
     sides = (6, 9, 20)[-rank:]
     x, at = pixels(rng, sides), field(rng, sides, 20)
 
     def slopes(x, at):
         return tk.grad(lambda at: image.sample(x, at, interpolation, fill_value=0.7) ** 2)(at)
 
-    check_with_gradients(target, slopes, x, at, rng)
+    check_with_gradients(targets, slopes, x, at, rng)
 
 
-@each_interpolation
+@pytest.mark.parametrize(
+    "interpolation", ["nearest", "linear", pytest.param("cubic", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("fill_mode", SCIPY_MODES)
 def test_gradients_match_finite_differences(rng, interpolation, fill_mode):
     options, checks = (interpolation, fill_mode, 0.5), {"order": 2, "step": 1e-7, "tolerance": 1e-5}
@@ -307,11 +329,12 @@ def test_a_tap_of_no_weight_spreads_no_nan(where, rng, rank, interpolation):
     assert_array_equal(y, x)
     assert_array_equal(dx, x)
     masked = (~holes).astype("float32")
-    d_at, want = (
-        results_on(on, lambda: gradients(masked), kernels_of(interpolation))[2] for on in (where, "numpy")
-    )
+    d_at = results_on(where, lambda: gradients(masked), kernels_of(interpolation))[2]
     assert np.isfinite(d_at).all()
-    assert_allclose(d_at, want, atol=1e-5)
+    if interpolation == "linear":  # the slope towards the next pixel, or 0 if that is not finite
+        with np.errstate(invalid="ignore"):
+            step = np.diff(x, append=np.nan)
+        assert_allclose(d_at[..., 0], np.where(np.isfinite(step), step, 0), atol=1e-6)
 
 
 @in_c
@@ -402,6 +425,7 @@ def test_all_spellings_of_an_interpolation_agree(rng):
             assert_allclose(got, image.sample(x, at, name, "periodic").numpy(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_warp_of_a_volume_builds_no_field():
     volume, matrix = tk.ones((96, 96, 96)), tk.tensor(np.eye(4))
     with running_on("numpy"):

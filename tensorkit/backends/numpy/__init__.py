@@ -17,7 +17,6 @@ from tensorkit.backends.numpy import reduce as reduce
 from tensorkit.backends.numpy import regions as regions
 from tensorkit.backends.numpy import resample as resample
 from tensorkit.backends.numpy import resize as resize
-from tensorkit.backends.numpy import sampling as sampling
 from tensorkit.backends.numpy import sorting as sorting
 from tensorkit.backends.numpy import spectral as spectral
 from tensorkit.backends.numpy import warp as warp

@@ -15,7 +15,8 @@ from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.layout.fill import ones_like
 from tensorkit.ops.layout.rearrange import reverse
-from tensorkit.ops.warp.transform import exact_number, transform
+from tensorkit.ops.warp.sampling_kernels import exact_number
+from tensorkit.ops.warp.transform import transform
 
 _OPAQUE = {UINT8: 255, UINT16: 65535, INT16: 32767}  # other dtypes take uint8's, as in TensorFlow.js
 

@@ -6,11 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT64, DTypeLike, names_float64
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, DTypeLike, names_float64
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
@@ -20,7 +18,7 @@ from tensorkit.geometry.warp import FILL_MODES, INTERPOLATIONS, MAX_SIDE, Warp
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.resize import image_size, interpolated_dtype, widened_cotangent
 from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (registers the gradients' gradients)
-from tensorkit.ops.warp.sampling_kernels import transform_by_sampling
+from tensorkit.ops.warp.sampling_kernels import exact_number, transform_by_sampling
 
 
 def transform(
@@ -74,15 +72,6 @@ def transform(
     if not (is_plain and interpolation in INTERPOLATIONS and fill_mode in FILL_MODES):
         return transform_by_sampling(image, transforms, attrs)
     return run_kernel("Transform", {"image": image, "transforms": transforms}, attrs)
-
-
-def exact_number(value: Any, name: str) -> float:
-    """`checks.number`, except that an int64 label which no float holds stays an integer."""
-    number = checks.number(value, name)
-    limits = np.iinfo(INT64)
-    return (
-        value if isinstance(value, int) and value != number and limits.min <= value <= limits.max else number
-    )
 
 
 def _resolve(

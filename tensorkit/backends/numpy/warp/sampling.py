@@ -14,7 +14,7 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, saturate
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.sampling import Axis, Sampling, locate, project
 
-_BLOCK_VALUES = 2**16  # results worked out at a time, which bounds the working memory
+_BLOCK_VALUES = 2**15  # results worked out at a time, which bounds the working memory
 
 
 class _Block(NamedTuple):
@@ -27,6 +27,7 @@ class _Block(NamedTuple):
     k: Array | int  # a matrix's denominator
     axes: list[Axis]
     live: Array
+    pixels: list[Array]  # for each axis, `[taps, pixels]`: what `Axis.pixel` gives
 
 
 def _blocks(plan: Plan[Sampling], coordinates: Array) -> Iterator[_Block]:
@@ -45,14 +46,16 @@ def _blocks(plan: Plan[Sampling], coordinates: Array) -> Iterator[_Block]:
         else:
             position = list(rows[index % len(rows)].astype(dtype).T)
         span = slice(start, start + len(index))
-        yield _Block(span, image, pixel, position, 1 if k is None else k, *locate(g, position))
+        axes, live = locate(g, position)
+        pixels = [axis.pixel(np.arange(g.taps)[:, None], g.fill_mode) for axis in axes]
+        yield _Block(span, image, pixel, position, 1 if k is None else k, axes, live, pixels)
 
 
 def _index(g: Sampling, block: _Block, tap: Sequence[int | Array]) -> Array:
     """The tap's pixel in the whole batch, or -1 for the fill value."""
     index, inside = block.image, block.live
-    for axis, step in reversed(list(zip(block.axes, tap, strict=True))):
-        i = axis.index(step, g.fill_mode)
+    for axis, pixels, step in reversed(list(zip(block.axes, block.pixels, tap, strict=True))):
+        i = pixels[step] if isinstance(step, int) else axis.pixel(step, g.fill_mode)
         index, inside = index * axis.size + i, inside & (i >= 0)
     return np.where(inside, index, -1)
 
