@@ -5,7 +5,7 @@
 
 #include "shared/lanes.cl"
 
-/* `size` is that of dy. With LONG_SUMS the sum of each row of pieces joins a compensated total. */
+/* `size` is that of dy. With LONG_SUMS the sum of each piece joins a compensated total. */
 kernel void scatter(global float *restrict dx, global const float *restrict dy,
                     global const TAP *restrict argmax, index_t count, Divisor chunks, Divisor width,
                     Divisor blocks, int height, Axes2 size, Axes2 window, Axes2 before) {
@@ -41,10 +41,10 @@ kernel void scatter(global float *restrict dx, global const float *restrict dy,
                     }
                 }
             }
-        }
-        UNROLLED for (int r = 0; r < (LONG_SUMS ? ROWS : 0); r++) {
-            add_compensated(totals + r, lost + r, sums[r]);
-            sums[r] = 0;
+            UNROLLED for (int r = 0; r < (LONG_SUMS ? ROWS : 0); r++) {
+                add_compensated(totals + r, lost + r, sums[r]);
+                sums[r] = 0;
+            }
         }
     }
     const index_t out_pitch = value_of(width) * channels;

@@ -202,6 +202,7 @@ def _typical_calls():
         tk.avg_pool3d(np.stack([x, x, x], 1), 2, 1 + channels % 3, "same")
         tk.max_pool(x, 3, 2, "same")
         tk.image.box_blur(x, (channels, 9))
+        tk.image.median_filter(x, (3, 5))
         tk.image.gaussian_blur3d(x, 0.7)
         tk.histogram(x, 50, (3, 190))
 

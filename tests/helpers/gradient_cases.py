@@ -267,7 +267,7 @@ OPS_WITHOUT_GRADIENT = set(
     isfinite isinf isnan less less_equal logical_and logical_not logical_or logical_xor lower_bound
     not_equal one_hot ones range scalar searchsorted upper_bound zeros
     disk non_max_suppression non_max_suppression_padded threshold hamming_window hann_window
-    ball distance_transform distance_transform3d label label3d
+    ball distance_transform distance_transform3d grid label label3d
     histogram integers multinomial normal set_seed truncated_normal uniform
     """.split()  # noqa: SIM905
 )

@@ -22,6 +22,9 @@ SHAPE = (2, 40, 70, 3)  # rows long enough for the vector loops, with a tail
 # Flat filters have kernels of their own, which add the level last.
 FILTERS = [np.arange(27).reshape(3, 3, 3), np.full((3, 3, 3), 9), np.full((7, 6, 3), 200)]
 WARP = np.float32([0.93, 0.21, -3.3, -0.17, 1.07, 4.1, 0.0011, -0.0007])
+# Fractions of a power of two, so that every backend reads at exactly the same positions.
+POSITIONS = np.float32(np.random.default_rng(1).integers(-3000, (74_000, 44_000), (2, 40, 70, 2)) / 1024)
+WARP_3D = np.float32([[953, 215, 51, -3379], [-173, 1095, 31, 4199], [3, -5, 921, 205]]) / 1024
 
 
 def resize_bilinear(size, **options):
@@ -64,6 +67,14 @@ BLENDING = {
         call(image.gaussian_blur, 2.5, radius=9),
         call(image.gaussian_blur, (0, 1.5), radius=(0, 4)),
     ),
+    "gaussian_blur3d": ("GaussianBlur3D", call(image.gaussian_blur3d, 0.8, radius=2)),
+    "box_blur": ("BoxBlur", call(image.box_blur, 3), call(image.box_blur, (6, 21))),
+    "sample": (
+        "Sample",
+        call(image.sample, POSITIONS, "linear", "constant", 7.3),
+        call(image.sample, POSITIONS, "cubic", "reflect"),
+    ),
+    "transform3d": ("Sample", call(image.transform3d, WARP_3D, "linear", "reflect")),
     "transform": (
         "Transform",
         transform("bilinear", "constant", 7.3),
@@ -71,7 +82,7 @@ BLENDING = {
         transform("nearest", "constant", 7.9),
     ),
     "rotate": ("Transform", call(image.rotate, 17, fill_mode="nearest")),
-    "rgb_to_grayscale": ("Cast", image.rgb_to_grayscale),
+    "rgb_to_grayscale": ("RgbToGrayscale", image.rgb_to_grayscale),
     "dilation2d": ("Dilation2D", *(grey_morphology(tk.dilation2d, filter) for filter in FILTERS)),
     "erosion2d": ("Dilation2D", *(grey_morphology(tk.erosion2d, filter) for filter in FILTERS)),
 }
@@ -85,12 +96,17 @@ COPYING = {
         name: ("FlatMorphology", call(getattr(image, name), 3))
         for name in ("dilate", "erode", "opening", "closing")
     },
+    **{
+        name: ("FlatMorphology", call(getattr(image, name), 3))
+        for name in ("dilate3d", "erode3d", "opening3d", "closing3d")
+    },
+    "median_filter": ("MedianFilter", call(image.median_filter, 3)),
 }
 # These give floats, indices or a mask, whatever the input's dtype.
 NO_INTEGER_PIXELS = """
     compose_matrices crop_and_resize disk homography_matrix invert_matrix matrix_from_3x3 matrix_to_3x3
     non_max_suppression non_max_suppression_padded non_max_suppression_with_score register rotation_matrix
-    scale_matrix shift_matrix threshold
+    scale_matrix shift_matrix threshold ball distance_transform distance_transform3d grid label label3d ssim
     """.split()  # noqa: SIM905
 CASES = BLENDING | COPYING
 

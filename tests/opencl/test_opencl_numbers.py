@@ -72,7 +72,9 @@ def test_a_filter_s_gradient_over_many_pixels(depthwise):
 
 
 @pytest.mark.slow
-def test_the_gradient_of_a_maximum_that_many_windows_share():
+@pytest.mark.parametrize("specialises", [False, True])
+def test_the_gradient_of_a_maximum_that_many_windows_share(specialises, monkeypatch):
+    monkeypatch.setattr(device.current(), "specialises", specialises)
     x = np.zeros((1, 1, 5000, 1), "float32")
     x[0, 0, 2500] = 1
     gradient = tk.grad(lambda x: tk.max_pool(x, (1, 5001), 1, "same"))

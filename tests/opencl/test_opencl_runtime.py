@@ -89,7 +89,9 @@ def held_queue(gpu):
     cl = gpu.cl
     if gpu.nvidia_sm:  # its driver crashes or hangs on a copy that waits for a user event
         word = cl.Buffer(gpu.context, cl.mem_flags.READ_WRITE, 4)
-        running = cl.Program(gpu.context, SPIN).build().spin(gpu.queue, (1,), None, word)
+        spin = cl.Program(gpu.context, SPIN).build().spin  # kept, as releasing a running kernel may wait
+        running = spin(gpu.queue, (1,), None, word)
+        assert running.command_execution_status != cl.command_execution_status.COMPLETE, "it holds nothing"
         yield
         assert running.command_execution_status != cl.command_execution_status.COMPLETE
         return
@@ -275,7 +277,7 @@ def test_each_launch_is_flushed_for_a_driver_that_waits_for_that(gpu, monkeypatc
 
 def test_a_dtype_without_a_kernel_falls_through():
     with tk.use_backend("opencl"), tk.profile() as p:
-        y = tk.image.resize_bilinear(IMAGE.astype("int16"), (4, 5))
+        y = tk.image.resize_bilinear(IMAGE.astype("int64"), (4, 5))
     assert p.kernels[0].backend != "opencl"
     assert np.array_equal(y.numpy(), IMAGE)
 

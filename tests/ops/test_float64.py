@@ -66,6 +66,8 @@ CASES = {
     "erosion2d": (IMAGE, values(2, 2, 2), 1, "valid"),
     "avg_pool3d_grad": (values(1, 2, 2, 2, 1), VOLUME, 2, 1, "valid"),
     "image.transform": (IMAGE, WARP, "bilinear"),
+    "image.sample": (IMAGE, values(1, 5, 2) * 3),
+    "image.transform3d": (VOLUME, values(3, 4) / 2),
     "image.ssim": (values(11, 12), values(11, 12), 1),
     "image.rotate": (IMAGE, values() * 40),
     "image.crop_and_resize": (IMAGE, BOXES, [0, 0], (3, 3)),

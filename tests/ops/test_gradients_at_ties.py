@@ -138,6 +138,30 @@ TABLE = [
         ]
     ),
     tie(image.transform, RAMP, shift(0.5), output_shape=(1, 1), gives=[row(0, 1, 0), [0] * 8]),
+    # Here the fill mode applies to each tap, so the last pixel's slope is that toward what lies beyond it.
+    *(
+        line
+        for fill_mode, x, across, down in [
+            ("constant", 0, 2, -1),
+            ("constant", 1, 4, -3),
+            ("constant", 2, -7, -7),
+            *((mode, 0, 2, 0) for mode in ("nearest", "reflect", "periodic")),
+            *((mode, 2, 0, 0) for mode in ("nearest", "reflect")),
+            ("periodic", 2, -6, 0),
+        ]
+        for line in (
+            tie(image.sample, RAMP, [x, 0], fill_mode=fill_mode, gives=[row(*np.eye(3)[x]), [across, down]]),
+            tie(
+                image.transform3d,
+                RAMP[None],
+                np.c_[np.eye(3), [x, 0, 0]],
+                fill_mode=fill_mode,
+                output_shape=(1, 1, 1),
+                gives=[row(*np.eye(3)[x])[None], np.c_[np.zeros((3, 3)), [across, down, down]]],
+            ),
+        )
+    ),
+    tie(image.sample, RAMP, [0.5, 0], interpolation="nearest", gives=[row(0, 1, 0), [0, 0]]),
     *(
         tie(
             image.crop_and_resize,
