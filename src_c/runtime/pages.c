@@ -1,4 +1,4 @@
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE /* for MAP_ANONYMOUS, also in the glibc 2.17 of wheels */
 #define _DARWIN_C_SOURCE
 #include "pages.h"
 
