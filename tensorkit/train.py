@@ -5,21 +5,22 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit.core import checks
+from tensorkit.core import checks, trees
 from tensorkit.core.autodiff import differentiate
 from tensorkit.core.dtypes import FLOAT32, FLOAT64
 from tensorkit.core.tensor import Tensor, TensorLike, tensor
+from tensorkit.ops.clipping import clip_by_global_norm
 from tensorkit.ops.elementwise.unary import sqrt
 from tensorkit.variable import Variable
 
-__all__ = ["SGD", "Adagrad", "Adam", "Momentum", "Optimizer", "RMSProp"]
+__all__ = ["SGD", "Adagrad", "Adam", "Momentum", "Optimizer", "RMSProp", "clip_by_global_norm"]
 
-Variables: TypeAlias = Mapping[str, Variable] | Iterable[Variable] | Variable
+Variables: TypeAlias = Mapping[str, Any] | Iterable[Any] | Variable  # the entries may nest
 Step: TypeAlias = tuple[Tensor, Sequence[Tensor]]  # what to subtract, and the slots' new values
 
 _STATE_VERSION = 1
@@ -31,8 +32,9 @@ class Optimizer:
     In their formulas `x` is a variable, `g` its gradient and `lr` the learning rate.
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable([0.0, 4.0])
     >>> optimizer = tk.train.SGD([w], learning_rate=0.25)
@@ -42,10 +44,13 @@ class Optimizer:
 
     _OPTIONS: tuple[str, ...] = ()  # the keyword arguments, each kept in an attribute with an underscore
 
-    def __init__(self, variables: Variables, learning_rate: float) -> None:
+    def __init__(self, variables: Variables, learning_rate: float, *, weight_decay: float = 0) -> None:
         with checks.named_errors(type(self).__name__):
-            self._variables = _named(variables)
+            tree = _as_dict(variables)
+            self._variables = _named(tree)  # by dotted name
+        self._structure = trees.flatten(tree)[1]
         self.learning_rate = learning_rate
+        self._weight_decay = self._option(weight_decay, "weight_decay")
         self._steps = 0
         self._start_slots()
 
@@ -55,6 +60,11 @@ class Optimizer:
         self._slots: dict[str, Sequence[Tensor]] = {
             name: [_filled(x, value) for value in slots.values()] for name, x in self._variables.items()
         }
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The variables in a new dict, nested as they were given. A list's names are "0", "1" and so on."""
+        return self._nested(self._variables.values())
 
     @property
     def learning_rate(self) -> float:
@@ -83,35 +93,33 @@ class Optimizer:
         self._apply(gradients)
         return loss
 
-    def compute_gradients(self, f: Callable[[], Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+    def compute_gradients(self, f: Callable[[], Tensor]) -> tuple[Tensor, dict[str, Any]]:
         """Differentiate a loss, and change nothing.
 
         Args:
             f: Takes no arguments, and computes a loss of one element from the variables.
 
         Returns:
-            The loss, and each variable's gradient by name. A list's names are "0", "1" and so on.
+            The loss, and a dict of the gradients, named and nested as `variables` is.
         """
         loss, gradients = self._differentiate("compute_gradients", f)
-        return loss, dict(zip(self._variables, gradients, strict=True))
+        return loss, self._nested(gradients)
 
-    def apply_gradients(self, gradients: Mapping[str, TensorLike] | Sequence[TensorLike]) -> None:
+    def apply_gradients(self, gradients: Mapping[str, Any] | Sequence[Any]) -> None:
         """Take one step. An error or Ctrl-C leaves it made whole or not at all.
 
         Args:
-            gradients: One for every variable and of its shape, by name or in order.
+            gradients: One for every variable and of its shape, by name or in order. They nest as the
+                variables do, or have dotted names such as "layers.0.bias".
         """
         with checks.named_errors("apply_gradients"):
-            if not isinstance(gradients, Mapping | list | tuple):
-                raise TypeError(f"gradients must be a dict or a list, got {type(gradients).__name__}")
-            if not isinstance(gradients, Mapping):
-                if len(gradients) != len(self._variables):
-                    raise ValueError(
-                        f"there are {len(self._variables)} variables, got {len(gradients)} gradients"
-                    )
-                gradients = dict(zip(self._variables, gradients, strict=True))
-            _check_names(gradients, self._variables)
-            checked = [_like(x, gradients[name], name) for name, x in self._variables.items()]
+            named: dict[str, TensorLike] = {}
+            for name, gradient in _paired(gradients, self.variables, ""):
+                if name in named:
+                    raise ValueError(f"there are two gradients for {name!r}")
+                named[name] = gradient
+            _check_names(named, self._variables)
+            checked = [_like(x, named[name], name) for name, x in self._variables.items()]
         self._apply(checked)
 
     def get_state(self) -> dict[str, Tensor]:
@@ -156,10 +164,16 @@ class Optimizer:
     def __reduce__(self) -> tuple[Any, ...]:
         # Only public names and the versioned state go into a pickle.
         options = {name: getattr(self, f"_{name}") for name in self._OPTIONS}
-        return functools.partial(type(self), **options), (self._variables,), self.get_state()
+        if self._weight_decay:
+            options["weight_decay"] = self._weight_decay
+        return functools.partial(type(self), **options), (self.variables,), self.get_state()
 
     def __setstate__(self, state: Mapping[str, TensorLike]) -> None:
         self.set_state(state)
+
+    def _nested(self, leaves: Iterable[Tensor]) -> dict[str, Any]:
+        tree: dict[str, Any] = self._structure.unflatten(leaves)
+        return tree
 
     def _slot_keys(self, name: str) -> list[str]:
         return [f"{slot}/{name}" for slot in self._slot_names]
@@ -183,7 +197,10 @@ class Optimizer:
         for (name, x), gradient in zip(self._variables.items(), gradients, strict=True):
             # No gradient passes through a step, so an outer tape has nothing to record.
             change, slots[name] = self._step(Tensor(gradient._data, gradient._spec), *self._slots[name])
-            buffers.append(x._conform(Tensor(x._data, x._spec) - change))
+            values = Tensor(x._data, x._spec)
+            if self._weight_decay:
+                change = change + values * (self._learning_rate * self._weight_decay)
+            buffers.append(x._conform(values - change))
         self._commit(buffers, _slots=slots, _steps=self._steps + 1)
 
     def _commit(self, buffers: list[Any], **fields: Any) -> None:
@@ -208,8 +225,9 @@ class SGD(Optimizer):
     """Plain gradient descent: `x -= lr * g`.
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable(1.0)
     >>> tk.train.SGD([w], 0.25).apply_gradients([2.0])
@@ -217,8 +235,8 @@ class SGD(Optimizer):
     0.5
     """
 
-    def __init__(self, variables: Variables, learning_rate: float = 0.01) -> None:
-        super().__init__(variables, learning_rate)
+    def __init__(self, variables: Variables, learning_rate: float = 0.01, *, weight_decay: float = 0) -> None:
+        super().__init__(variables, learning_rate, weight_decay=weight_decay)
 
     def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
         return gradient * self._learning_rate, ()
@@ -228,10 +246,11 @@ class Momentum(Optimizer):
     """Gradient descent with momentum: `v = momentum * v + g`, then `x -= lr * v`.
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
         momentum: The share of the velocity `v` that a step keeps, at least 0 and below 1.
         nesterov: Whether to look ahead, with `x -= lr * (momentum * v + g)`.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable(0.0)
     >>> optimizer = tk.train.Momentum([w], 1.0, momentum=0.5)
@@ -248,8 +267,9 @@ class Momentum(Optimizer):
         *,
         momentum: float = 0.9,
         nesterov: bool = False,
+        weight_decay: float = 0,
     ) -> None:
-        super().__init__(variables, learning_rate)
+        super().__init__(variables, learning_rate, weight_decay=weight_decay)
         self._start_slots(velocity=0)
         self._momentum = self._option(momentum, "momentum", 1)
         with checks.named_errors(type(self).__name__):
@@ -265,10 +285,11 @@ class Adagrad(Optimizer):
     """Adagrad: `x -= lr * g / (sqrt(s) + epsilon)`, where `s` is the sum of `g**2` so far.
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
         initial_accumulator: The value that `s` starts from.
         epsilon: Added to the denominator, which keeps it from zero.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable(0.0)
     >>> tk.train.Adagrad([w], 0.5, initial_accumulator=9.0).apply_gradients([4.0])
@@ -285,9 +306,10 @@ class Adagrad(Optimizer):
         *,
         initial_accumulator: float = 0.1,
         epsilon: float = 1e-8,
+        weight_decay: float = 0,
     ) -> None:
         self._initial_accumulator = self._option(initial_accumulator, "initial_accumulator")
-        super().__init__(variables, learning_rate)
+        super().__init__(variables, learning_rate, weight_decay=weight_decay)
         self._start_slots(accumulator=self._initial_accumulator)
         self._epsilon = self._option(epsilon, "epsilon")
 
@@ -300,11 +322,12 @@ class RMSProp(Optimizer):
     """RMSProp: `x -= lr * g / (sqrt(v) + epsilon)`, where `v` is a moving average of `g**2`.
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
         decay: The share of `v` that a step keeps, at least 0 and below 1.
         momentum: Applied to the scaled gradient as in `Momentum`. 0 turns it off.
         epsilon: Added to the denominator, which keeps it from zero.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable(0.0)
     >>> tk.train.RMSProp([w], 0.5, decay=0.75).apply_gradients([4.0])
@@ -322,11 +345,12 @@ class RMSProp(Optimizer):
         decay: float = 0.9,
         momentum: float = 0.0,
         epsilon: float = 1e-8,
+        weight_decay: float = 0,
     ) -> None:
         self._decay = self._option(decay, "decay", 1)
         self._momentum = self._option(momentum, "momentum", 1)
         self._epsilon = self._option(epsilon, "epsilon")
-        super().__init__(variables, learning_rate)
+        super().__init__(variables, learning_rate, weight_decay=weight_decay)
         self._start_slots(mean_square=0, **({"velocity": 0} if momentum else {}))
 
     def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
@@ -344,11 +368,12 @@ class Adam(Optimizer):
     `m` and `v` are bias-corrected moving averages of `g` and `g**2` (Kingma and Ba, 2015, algorithm 1).
 
     Args:
-        variables: The float32 or float64 variables to train: a dict by name, a list, or one variable.
+        variables: The float32 or float64 variables to train: one, or a dict or a list, which may nest.
         learning_rate: `lr`, 0 or more. It can be set between steps.
         beta1: The share of `m` that a step keeps, at least 0 and below 1.
         beta2: The same for `v`.
         epsilon: Added to the denominator, which keeps it from zero.
+        weight_decay: Each step also takes `lr * weight_decay * x` from `x`, apart from the gradient.
 
     >>> w = tk.Variable([0.0, 0.0])
     >>> tk.train.Adam([w], 0.5).apply_gradients([[100.0, -0.1]])
@@ -366,8 +391,9 @@ class Adam(Optimizer):
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
+        weight_decay: float = 0,
     ) -> None:
-        super().__init__(variables, learning_rate)
+        super().__init__(variables, learning_rate, weight_decay=weight_decay)
         self._start_slots(mean=0, mean_square=0)
         self._beta1, self._beta2 = self._option(beta1, "beta1", 1), self._option(beta2, "beta2", 1)
         self._epsilon = self._option(epsilon, "epsilon")
@@ -385,19 +411,22 @@ def _blend(average: Tensor, new: Tensor, kept: float) -> Tensor:
     return average * kept + new * (1 - kept)
 
 
-def _named(variables: Variables) -> dict[str, Variable]:
+def _as_dict(variables: Variables) -> dict[str, Any]:
     if isinstance(variables, Tensor):
         variables = [variables]
     if not isinstance(variables, Iterable):
         raise TypeError(
             f"the first argument is a dict or a list of the variables to train, got {variables!r}"
         )
-    named = (
-        dict(variables) if isinstance(variables, Mapping) else {str(i): x for i, x in enumerate(variables)}
-    )
-    for name, x in named.items():
+    return dict(variables) if isinstance(variables, Mapping) else {str(i): x for i, x in enumerate(variables)}
+
+
+def _named(tree: dict[str, Any]) -> dict[str, Variable]:
+    for name in tree:
         if not isinstance(name, str):
             raise TypeError(f"the names of variables must be strings, got {name!r}")
+    named = trees.by_name(tree)
+    for name, x in named.items():
         if not isinstance(x, Variable):
             raise TypeError(f"variable {name!r} must be a tk.Variable, got {type(x).__name__}")
         if x.dtype not in (FLOAT32, FLOAT64):
@@ -405,6 +434,22 @@ def _named(variables: Variables) -> dict[str, Variable]:
     if not named or len({id(x) for x in named.values()}) < len(named):
         raise ValueError("there must be at least one variable, and each must be given once")
     return named
+
+
+def _paired(gradients: Any, variables: Any, prefix: str) -> Iterator[tuple[str, TensorLike]]:
+    """The gradients with their dotted names. Only the variables tell a list of gradients from one's rows."""
+    entries, where = trees.entries(variables), f" in {prefix[:-1]!r}" if prefix else ""
+    if isinstance(gradients, list | tuple):
+        if len(gradients) != len(entries):
+            raise ValueError(f"there are {len(entries)} variables{where}, got {len(gradients)} gradients")
+        gradients = dict(zip(entries, gradients, strict=True))
+    if not isinstance(gradients, Mapping):
+        raise TypeError(f"gradients{where} must be a dict or a list, got {type(gradients).__name__}")
+    for key, gradient in gradients.items():
+        if trees.is_container(entries.get(key)):
+            yield from _paired(gradient, entries[key], f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", gradient
 
 
 def _filled(x: Variable, value: float) -> Tensor:

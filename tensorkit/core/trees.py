@@ -111,7 +111,7 @@ def _paths(node: Node, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
         yield path
         return
     kind, keys, children, _ = node
-    steps = keys or getattr(kind, "_fields", range(len(children)))
+    steps = keys or getattr(kind, "_fields", None) or range(len(children))
     for step, child in zip(steps, children, strict=True):
         yield from _paths(child, (*path, step))
 

@@ -25,6 +25,10 @@ _shared: np.random.Generator | None = None  # set by `set_seed`
 _unseeded: dict[int, np.random.Generator] = {}  # by process, so that forked workers draw apart
 _locked: dict[int, np.random.Generator] = {}  # by the thread that is forking
 
+# A state holds this version, whether a seed was set, PCG64's state and increment as two words each with the
+# high one first, and whether half a draw is left over, then that half.
+_STATE_VERSION, _STATE_SIZE = 1, 8
+
 
 @composed
 def set_seed(seed: int | None) -> None:
@@ -44,13 +48,74 @@ def set_seed(seed: int | None) -> None:
     _shared = None if seed is None else _generator(checks.integer(seed, "seed"))
 
 
+def get_state() -> Tensor:
+    """The present place in the stream that calls without a `seed` draw from, whether or not a seed was set.
+
+    Returns:
+        A small int64 tensor on the host, for `set_state`. It can be pickled, or saved with `tk.save_tensors`.
+
+    >>> state = tk.random.get_state()
+    >>> first = tk.random.normal([2]).tolist()
+    >>> tk.random.set_state(state)
+    >>> tk.random.normal([2]).tolist() == first
+    True
+    """
+    generator = _generator(None)
+    with generator.bit_generator.lock:
+        now = generator.bit_generator.state
+    words = [_STATE_VERSION, generator is not _unseeded.get(os.getpid())]
+    words += [*divmod(now["state"]["state"], 2**64), *divmod(now["state"]["inc"], 2**64)]
+    return wrap(np.array([*words, now["has_uint32"], now["uinteger"]], np.uint64).view(INT64))
+
+
+@composed
+def set_state(state: TensorLike) -> None:
+    """Go back to a place in the random stream, in this process or another.
+
+    Args:
+        state: What `get_state` gave. If it is anything else, nothing changes.
+
+    >>> state = tk.random.get_state()
+    >>> tk.random.set_state(state)
+    >>> tk.random.get_state().tolist() == state.tolist()
+    True
+    """
+    global _shared
+    given = operand(state, "state")
+    if given.dtype is not INT64 or given.ndim != 1 or not given.size:
+        raise TypeError(f"state must be get_state's int64 vector, got {given.dtype} of shape {given.shape}")
+    version, *words = given.numpy().view(np.uint64).tolist()
+    if _STATE_VERSION < version < 2**16:
+        raise ValueError(f"this state has format {version}: upgrade tensorkit to read it")
+    if version != _STATE_VERSION or given.size != _STATE_SIZE:
+        raise ValueError("state is cut off, or is not from get_state")
+    seeded, high, low, step_high, step_low, has_half, half = words
+    if seeded > 1 or has_half > 1 or half >= 2**32 or step_low % 2 == 0:
+        raise ValueError("state is damaged, or is not from get_state")
+    bits = np.random.PCG64(0)
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": high << 64 | low, "inc": step_high << 64 | step_low},
+        "has_uint32": has_half,
+        "uinteger": half,
+    }
+    generator = np.random.Generator(bits)
+    if not seeded:  # so that forked workers still draw apart
+        _unseeded[os.getpid()] = generator
+    _shared = generator if seeded else None
+
+
 def _generator(seed: Seed) -> np.random.Generator:
     if isinstance(seed, np.random.Generator):
         return seed
     if seed is not None:
         return np.random.Generator(np.random.PCG64(checks.integer(seed, "seed", 0)))
     process = os.getpid()
-    return _shared or _unseeded.get(process) or _unseeded.setdefault(process, np.random.default_rng())
+    return _shared or _unseeded.get(process) or _unseeded.setdefault(process, _fresh())
+
+
+def _fresh() -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64())  # by name, since a saved state is this generator's
 
 
 def _before_fork() -> None:

@@ -1,11 +1,13 @@
 """Random tensors: their seeds and their distributions."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import run_python
 from support import BACKENDS, check_kernel
 
 import tensorkit as tk
@@ -91,3 +93,66 @@ def test_dropout():
 def test_the_device_draws_numpys_mask(size):
     inputs, attrs = {"key": np.int64([-5, 2**62 + 3])}, {"shape": (size,), "rate": 0.7}
     check_kernel("opencl", lambda: tk.engine.run_kernel("RandomMask", inputs, attrs))
+
+
+@pytest.fixture
+def unseeded_after():
+    yield
+    random.set_seed(None)
+
+
+@pytest.mark.parametrize("seed", [None, 5])
+def test_a_state_brings_back_every_kind_of_draw(seed, unseeded_after):
+    random.set_seed(seed)
+    random.uniform([1])  # takes half of 64 bits
+    state = random.get_state()
+    want = [draw().tolist() for draw in DRAWS]
+    for stored in (state, pickle.loads(pickle.dumps(state)), state.numpy(), state.tolist()):
+        random.set_seed(1)
+        random.set_state(stored)
+        assert random.get_state().tolist() == state.tolist()
+        assert [draw().tolist() for draw in DRAWS] == want
+
+
+def test_a_state_of_format_1_still_loads(unseeded_after):
+    high, low, step_high, step_low = 1 << 40, 2, -3, 5
+    random.set_state([1, 1, high, low, step_high, step_low, 0, 0])
+    bits = np.random.PCG64()
+    words = {"state": high << 64 | low, "inc": step_high % 2**64 << 64 | step_low}
+    bits.state = {**bits.state, "state": words}
+    assert random.normal([4]).tolist() == random.normal([4], seed=np.random.Generator(bits)).tolist()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_set_state_forks_draw_apart_unless_a_seed_was_set():
+    script = """
+        import tensorkit as tk
+        for seed in (None, 5):
+            tk.random.set_seed(seed)
+            state = tk.random.get_state()
+            want = tk.random.uniform([4]).tolist()
+            tk.random.set_seed(1)
+            tk.random.set_state(state)
+            in_child(lambda: print(tk.random.uniform([4]).tolist() == want, flush=True))
+    """
+    assert run_python(script).split() == ["False", "True"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda s: s.astype("float64"), "int64 vector, got float32"),
+        (lambda s: s[None], r"of shape \(1, 8\)"),
+        (lambda s: s[:-1], "cut off"),
+        (lambda s: s[2:], "not from get_state"),
+        (lambda s: np.r_[2, s[1:], 0], "format 2: upgrade"),
+        (lambda s: s * [1, 1, 1, 1, 1, 0, 1, 1], "damaged"),
+        (lambda s: np.r_[s[:-1], -1], "damaged"),
+        (lambda s: None, ""),
+    ],
+)
+def test_a_bad_state_changes_nothing(change, cause):
+    state = random.get_state()
+    with pytest.raises((TypeError, ValueError), match=f"^set_state: .*{cause}"):
+        random.set_state(change(state.numpy()))
+    assert random.get_state().tolist() == state.tolist()
