@@ -268,6 +268,6 @@ OPS_WITHOUT_GRADIENT = set(
     not_equal one_hot ones range scalar searchsorted upper_bound zeros
     disk non_max_suppression non_max_suppression_padded threshold hamming_window hann_window
     ball distance_transform distance_transform3d grid label label3d
-    histogram integers multinomial normal set_seed truncated_normal uniform
+    get_state histogram integers multinomial normal set_seed set_state truncated_normal uniform
     """.split()  # noqa: SIM905
 )
