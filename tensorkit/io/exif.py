@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import math
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from typing import BinaryIO, NamedTuple, TypeAlias
@@ -57,6 +58,11 @@ class Entry(NamedTuple):
     at: int  # where the entry is
     data_at: int
 
+    @property
+    def size(self) -> int:
+        """Of its data, in bytes."""
+        return self.length * _SIZES[self.type][0]
+
 
 class Directories:
     """A TIFF file or an EXIF block. Whatever points outside it raises ValueError."""
@@ -96,20 +102,25 @@ class Directories:
         return self.number(self.link(directory), self.word)
 
     def entries(self, directory: int) -> dict[int, Entry]:
-        """By tag. The first of a repeated tag counts, and a table that is cut short gives what is there."""
+        """By tag. The first of a repeated tag counts."""
+        found: dict[int, Entry] = {}
+        for tag, entry in self.listed(directory):
+            found.setdefault(tag, entry)
+        return found
+
+    def listed(self, directory: int) -> Iterator[tuple[int, Entry]]:
+        """Every entry of a known type, with its tag. A table that is cut short gives what is there."""
         if directory < 2 * self.word:
             raise ValueError("a directory overlaps the header")
         start = directory + self.count_size
         count = min(self.number(directory, self.count_size), (self.size - start) // self.entry_size)
         table = self.read(start, count * self.entry_size)
-        found = {}
         layout = self.order + ("HHQQ" if self.big else "HHII")
         for i, (tag, kind, length, offset) in enumerate(struct.iter_unpack(layout, table)):
-            if kind in _SIZES and tag not in found:
+            if kind in _SIZES:
                 at = start + i * self.entry_size
                 inline = length * _SIZES[kind][0] <= self.word
-                found[tag] = Entry(kind, length, at, at + 4 + self.word if inline else offset)
-        return found
+                yield tag, Entry(kind, length, at, at + 4 + self.word if inline else offset)
 
     def integer(self, entry: Entry) -> int:
         return self.number(entry.data_at, _SIZES[entry.type][1])
@@ -153,8 +164,8 @@ class Directories:
             if wanted is None or tag in wanted:
                 with suppress(ValueError):
                     if tag not in (EXIF, GPS, INTEROPERABILITY):
-                        if (length := entry.length * _SIZES[entry.type][0]) <= room:
-                            found[tag], room = self.value(entry), room - length
+                        if entry.size <= room:
+                            found[tag], room = self.value(entry), room - entry.size
                     elif depth < 2:
                         found[tag] = self.tree(self.integer(entry), depth=depth + 1)
         return found

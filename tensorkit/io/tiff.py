@@ -74,7 +74,7 @@ _LAYOUT = frozenset(
     | {*range(338, 342), 347, *range(512, 533), 32997, 32998}
 )
 _MAX_PAGES = 1_000_000
-_ORDINARY_TILE = 2**22  # pixels. A larger one counts against the limit, however small the image is.
+_ORDINARY_TILE = 2**22  # pixels of four samples. A larger one counts against the limit even in a small image.
 _CLASSIC_LIMIT = 3_500_000_000  # of pixel bytes, leaving room under 4 GiB for what does not compress
 
 
@@ -94,7 +94,8 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
         metadata = _metadata(page, raw, directory, channels, warn)
         rows = max(page.imagedepth, page.tiledepth) * (page.tilelength or 1)
         block = (page.imagedepth * page.imagelength, page.imagewidth)
-        if rows * page.tilewidth > max(block[0] * block[1], _ORDINARY_TILE):
+        ordinary = _ORDINARY_TILE * 4 // max(page.shaped[-1], 4)
+        if rows * page.tilewidth > max(block[0] * block[1], ordinary):
             block = rows, page.tilewidth
         for plane in range(planes):
             decode = partial(decoder.decode, page, plane, metadata)

@@ -37,18 +37,56 @@ _INTEGERS = (
 )
 _INTEGER_LISTS = ("dataoffsets", "databytecounts", "extrasamples", "subifds")
 _REDUCED_BIT, _MASK_BIT = 1, 4
+_FACTORS = {256: "imagewidth", 257: "imagelength", 277: "samplesperpixel", 32997: "imagedepth"}
+_WHOLE_TYPES = (3, 4, 8, 9, 13, 16, 17, 18)
+_MOST_SHARED = 2**26  # bytes of tags' values beyond a few times the file's size
+
+
+class _Bounded:
+    """A file for tifffile, whose reads allocate no more than the file holds, whatever a tag asks for."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._size = file, size
+
+    def read(self, count: int = -1) -> bytes:
+        return self._file.read(min(count, self._size))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+class _Screen:
+    """Checks each directory before tifffile computes with its tags and loads their values."""
+
+    def __init__(self, raw: exif.Directories) -> None:
+        self._raw = raw
+        self._room = 8 * raw.size + _MOST_SHARED
+
+    def check(self, directory: int) -> None:
+        for tag, entry in self._raw.listed(directory):
+            if entry.data_at + entry.size > self._raw.size:
+                continue  # tifffile skips it
+            # It multiplies these, and a text or a list times a number is that many copies.
+            if tag in _FACTORS and (entry.length != 1 or entry.type not in _WHOLE_TYPES):
+                raise ValueError(f"its {_FACTORS[tag]} tag is not one whole number")
+            self._room -= entry.size
+            if self._room < 0:
+                raise ValueError("its tags share their values, which add up to far more than the file")
 
 
 def find(file: BinaryIO, raw: exif.Directories, warn: Warn) -> list[tuple[Any, int]]:
     """Each full-size image as a tifffile page, with the directory that holds its metadata."""
     chain = _chain(raw)
-    tifffile = library("tifffile")
+    screen, tifffile = _Screen(raw), library("tifffile")
+    screen.check(raw.first)
     file.seek(0)
     # The flags keep tifffile from treating these makers' pages as bare frames with no tags.
-    tiff = tifffile.TiffFile(file, name="image.tif", is_lsm=False, is_scanimage=False, is_ndpi=False)
+    flags = {"is_lsm": False, "is_scanimage": False, "is_ndpi": False}
+    tiff = tifffile.TiffFile(_Bounded(file, raw.size), name="image.tif", **flags)
     tiff.is_lsm = tiff.pages.first.is_lsm
 
     def page_at(offset: int, index: int) -> Any:
+        screen.check(offset)
         tiff.filehandle.seek(offset)
         return _checked(tifffile.TiffPage(tiff, index))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.core.dtypes import Array
-from tensorkit.io import color, exif, jpeg, jpeg_stream
+from tensorkit.io import color, exif, tiff_blocks
 from tensorkit.io.model import Metadata, Page, RefusedError, library
 from tensorkit.io.tiff_pages import (
     BLACK_IS_ZERO,
@@ -63,8 +63,7 @@ class Decoder:
             if page.compression not in library("tifffile").TIFF.DECOMPRESSORS:
                 name = getattr(page.compression, "name", page.compression)
                 raise RefusedError(f"the installed codecs cannot decode its compression, {name}")
-            if page.compression in JPEG:
-                self._check_jpeg(page)
+            tiff_blocks.check(page, self._raw)
             if page.imagedepth == 1 and plane:
                 page = copy.copy(page)
                 page.dataoffsets = tuple(offset + plane * page.nbytes for offset in page.dataoffsets)
@@ -75,18 +74,6 @@ class Decoder:
                 raise RefusedError(f"the installed codecs cannot decode it: {error}") from error
             self._volume = (page, planes) if page.imagedepth > 1 else None
         return np.moveaxis(planes[:, plane], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-
-    def _check_jpeg(self, page: Any) -> None:
-        """tifffile's JPEG decoder fills holes with grey, and trusts each block's own size."""
-        tables = (page.jpegtables or b"").removesuffix(b"\xff\xd9") or b"\xff\xd8"
-        room = (page.tilelength or page.imagelength) * (page.tilewidth or page.imagewidth)
-        for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True):
-            if count:
-                data = tables + self._raw.read(offset, count).removeprefix(b"\xff\xd8")
-                frame = jpeg_stream.frame_of(data, jpeg_stream.header(data))
-                if frame.height * frame.width > 4 * room + 2**16:  # a last strip may be padded
-                    raise ValueError("a JPEG block is larger than its place in the image")
-                jpeg.check(data, frame)
 
     def _with_libtiff(self, page: Any) -> Array:
         """libtiff gets the file with one new directory, so that it sees only tags that were checked."""

@@ -2,7 +2,10 @@
 
 import io
 import struct
+import tracemalloc
+from contextlib import nullcontext
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -12,7 +15,7 @@ from pictures import assert_near, encoded, noise, pixels, processed, read_with_n
 from PIL import Image
 
 from tensorkit.batch import Resize
-from tensorkit.io import ImageError
+from tensorkit.io import ImageError, read_pages
 
 RGB = smooth(32, 48)
 STACK = noise((5, 6, 8), np.uint16)
@@ -207,3 +210,64 @@ def test_a_huge_tile_counts_against_the_limit(tmp_path):
     tags = {256: 8, 257: 8, 258: 8, 259: 8, 322: 2**16, 323: 2**16}
     with pytest.raises(ImageError, match="65536x65536 pixels is past the limit"):
         read_with_notes(tmp_path, bare_tiff(tags, bytes(8)))
+
+
+def with_entries(entries, data=bytes(64)):
+    """Each is (tag, type, count, value). They come before those of an 8x8 image, and so are what counts."""
+    usual = {256: 8, 257: 8, 258: 8, 273: 8, 279: len(data)}
+    entries = [*entries, *((tag, 4, 1, value) for tag, value in usual.items())]
+    table = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(data))
+        + data
+        + struct.pack("<H", len(entries))
+        + table
+        + bytes(4)
+    )
+
+
+def number(tag, value):
+    return tag, 4, 1, value
+
+
+NO_COUNTS = (279, 4, 0, 0)
+GREEDY = {
+    "a list for the width": ([(256, 3, 2, 1), number(257, 2**24), NO_COUNTS], "imagewidth"),
+    "a text for the width": ([(256, 2, 4, 0x414141), number(257, 2**27), NO_COUNTS], "imagewidth"),
+    "bytes for the depth": ([(32997, 1, 4, 1), number(257, 2**27), number(278, 1)], "imagedepth"),
+    "a list for the samples": ([(277, 3, 2, 1), number(257, 2**24), NO_COUNTS], "samplesperpixel"),
+    "a tile of many bands": (
+        [number(259, 8), number(277, 200), number(322, 1024), number(323, 1024)],
+        "1024x1024 pixels of 200 channels is past the limit",
+    ),
+    "values that share their bytes": ([(347, 7, 2**16, 8)] * 4000, "share their values"),
+    "a long header of a slide, which is ignored": (
+        [(271, 2, 2, 65), number(65420, 1), (65426, 4, 2, 8)],
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GREEDY)
+def test_tags_cannot_ask_for_much_memory(tmp_path, name):
+    entries, words = GREEDY[name]
+    (path := tmp_path / "greedy.tif").write_bytes(with_entries(entries, b"\0\0\0\x20" * 2**14))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ImageError, match=words) if words else nullcontext():
+            list(read_pages(path, max_pixels=2**20, warn=lambda _: None))
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(512, 512), (256, 256 * 3), (300, 701)], ids=str)
+@pytest.mark.parametrize("codec", ["jpeg", "png", "webp", "jpeg2000", "jpegxr", "jpegxl"])
+def test_a_block_that_is_an_image_must_fit_its_place(tmp_path, codec, shape):
+    image = np.full((*shape, 3), 99, np.uint8)
+    assert_near(only_page(tmp_path, tiff_bytes(image, compression=codec, rowsperstrip=200)), image, 2)
+    block = bytes(getattr(imagecodecs, codec.replace("2000", "2k") + "_encode")(image))
+    entries = [number(259, tifffile.COMPRESSION[codec.upper()]), number(277, 3), number(323, 2**20)]
+    with pytest.raises(ImageError, match="block is larger than its place"):
+        read_with_notes(tmp_path, with_entries(entries, block))
