@@ -38,13 +38,13 @@ from tensorkit.core.plan import spec_of
 ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 KEPT_PER_KERNEL = 24
 # An integer result of these can round either way.
-ROUNDING = ("GaussianBlur", "GaussianBlur3D", "Resample", "ResizeBilinear", "Transform")
+ROUNDING = ("GaussianBlur", "GaussianBlur3D", "Resample", "ResizeBilinear", "Sample", "Transform")
 # Among extreme values, the order of these kernels' float operations decides the result. Sums cancel, and
 # overflow only near the dtype's limit. Products overflow anywhere, and a warp's positions are float32.
 SUMS = re.compile(
     "Sum|Mean|Cumsum|AvgPool|Resample|Blur|Grayscale|ResizeBilinear|Scatter|(Gather|Resize).*Grad"
 )
-PRODUCTS = re.compile("Conv|MatMul|Prod|Cumprod|Transform")
+PRODUCTS = re.compile("Conv|MatMul|Prod|Cumprod|Sample|Transform")
 FAR_BELOW_OVERFLOW = 1e31
 
 
@@ -205,6 +205,12 @@ def _typical_calls():
         tk.image.median_filter(x, (3, 5))
         tk.image.gaussian_blur3d(x, 0.7)
         tk.histogram(x, 50, (3, 190))
+        tk.image.dilate3d(x, tk.image.ball(1))
+        tk.image.label(x > 90, 2)
+        tk.image.distance_transform3d(x > 5)
+        for rank, interpolation in [(2, "cubic"), (3, "linear")]:
+            positions = rng.uniform(-2, 22, (1,) * (rank == 2) + (5, 19, rank)).astype("float32")
+            tk.image.sample(x, positions, interpolation, "periodic" if channels == 1 else "constant")
 
 
 @contextlib.contextmanager
