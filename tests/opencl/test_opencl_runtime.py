@@ -80,21 +80,12 @@ def test_odd_layouts_are_not_scrambled():
         assert np.array_equal(doubled(on_device(values)).numpy(), values.repeat(2, 0))
 
 
-SPIN = "kernel void spin(global uint *x) { for (uint i = 0; i < 1 << 28; i++) *x = *x * *x + i; }"
-
-
 @contextlib.contextmanager
 def held_queue(gpu):
     """Nothing that is queued in the block can end before the block does."""
     cl = gpu.cl
-    if gpu.nvidia_sm:  # its driver crashes or hangs on a copy that waits for a user event
-        word = cl.Buffer(gpu.context, cl.mem_flags.READ_WRITE, 4)
-        spin = cl.Program(gpu.context, SPIN).build().spin  # kept, as releasing a running kernel may wait
-        running = spin(gpu.queue, (1,), None, word)
-        assert running.command_execution_status != cl.command_execution_status.COMPLETE, "it holds nothing"
-        yield
-        assert running.command_execution_status != cl.command_execution_status.COMPLETE
-        return
+    if gpu.nvidia_sm:  # a long kernel is no stand-in, since the outcome would depend on its time
+        pytest.skip("NVIDIA's driver crashes or hangs at exit after a copy that waited for a user event")
     hold = cl.UserEvent(gpu.context)
     cl.enqueue_barrier(gpu.queue, wait_for=[hold])
     try:
