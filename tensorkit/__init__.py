@@ -29,6 +29,7 @@ from tensorkit.core.tensor import Tensor, from_numpy, tensor
 from tensorkit.core.threads import get_num_threads, set_num_threads
 from tensorkit.hardware import devices, warm_up
 from tensorkit.ops import methods as _methods  # noqa: F401  (attaches the operators and methods to Tensor)
+from tensorkit.ops.arranging import diff, flip, hstack, moveaxis, ravel, repeat, roll, swapaxes, vstack
 from tensorkit.ops.contraction import dot, einsum, outer_product
 from tensorkit.ops.conv import (
     conv1d,
@@ -41,6 +42,7 @@ from tensorkit.ops.conv import (
 )
 from tensorkit.ops.counting import bincount, confusion_matrix, dense_bincount, histogram
 from tensorkit.ops.creation import broadcast_args, diag, ensure_shape, eye, linspace, meshgrid, range, scalar
+from tensorkit.ops.diagonals import diagonal, trace, tril, triu
 from tensorkit.ops.elementwise import gradients as _derivatives  # noqa: F401  (registers gradients)
 from tensorkit.ops.elementwise.activation import (
     clip_by_value,
@@ -73,6 +75,8 @@ from tensorkit.ops.elementwise.arithmetic import (
     sub,
 )
 from tensorkit.ops.elementwise.cast import cast
+from tensorkit.ops.elementwise.formulas import hypot, isclose, log2, log10, logaddexp, nan_to_num
+from tensorkit.ops.elementwise.gated import gelu, silu
 from tensorkit.ops.elementwise.logic import (
     equal,
     greater,
@@ -129,6 +133,7 @@ from tensorkit.ops.gather import (
     tensor_scatter_update,
     unsorted_segment_sum,
 )
+from tensorkit.ops.layer_norm import layer_norm
 from tensorkit.ops.layers import basic_lstm_cell, max_pool_with_argmax, moving_average, pool
 from tensorkit.ops.layout.blocks import batch_to_space_nd, depth_to_space, space_to_batch_nd
 from tensorkit.ops.layout.fill import fill, ones, ones_like, zeros, zeros_like
@@ -153,15 +158,18 @@ from tensorkit.ops.reduce.scan import cumprod, cumsum
 from tensorkit.ops.reduce.softmax import log_softmax, logsumexp, softmax
 from tensorkit.ops.shape import clone, expand_dims, reshape, squeeze
 from tensorkit.ops.sorting import (
+    argsort,
     boolean_mask,
     in_top_k,
     lower_bound,
     searchsorted,
     setdiff1d,
+    sort,
     topk,
     unique,
     upper_bound,
 )
+from tensorkit.ops.taking import take, take_along_axis
 from tensorkit.profiler import profile
 from tensorkit.system.version import __version__
 from tensorkit.variable import Variable
@@ -181,6 +189,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "argsort",
     "asin",
     "asinh",
     "atan",
@@ -221,6 +230,8 @@ __all__ = [
     "depthwise_conv2d",
     "devices",
     "diag",
+    "diagonal",
+    "diff",
     "dilation2d",
     "div",
     "div_no_nan",
@@ -239,12 +250,14 @@ __all__ = [
     "expm1",
     "eye",
     "fill",
+    "flip",
     "floor",
     "floor_div",
     "from_dlpack",
     "from_numpy",
     "gather",
     "gather_nd",
+    "gelu",
     "get_backend",
     "get_num_threads",
     "grad",
@@ -252,13 +265,17 @@ __all__ = [
     "greater",
     "greater_equal",
     "histogram",
+    "hstack",
+    "hypot",
     "imag",
     "image",
     "in_top_k",
     "io",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "layer_norm",
     "leaky_relu",
     "less",
     "less_equal",
@@ -268,8 +285,11 @@ __all__ = [
     "local_response_normalization",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "log_sigmoid",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -291,8 +311,10 @@ __all__ = [
     "mirror_pad",
     "mod",
     "moments",
+    "moveaxis",
     "moving_average",
     "mul",
+    "nan_to_num",
     "neg",
     "norm",
     "not_equal",
@@ -308,6 +330,7 @@ __all__ = [
     "profile",
     "random",
     "range",
+    "ravel",
     "real",
     "reciprocal",
     "register_backend",
@@ -315,8 +338,10 @@ __all__ = [
     "register_kernel",
     "relu",
     "relu6",
+    "repeat",
     "reshape",
     "reverse",
+    "roll",
     "round",
     "rsqrt",
     "save_tensors",
@@ -332,11 +357,13 @@ __all__ = [
     "sigmoid",
     "sign",
     "signal",
+    "silu",
     "sin",
     "sinh",
     "slice",
     "softmax",
     "softplus",
+    "sort",
     "space_to_batch_nd",
     "spectral",
     "split",
@@ -350,15 +377,21 @@ __all__ = [
     "strided_slice",
     "sub",
     "sum",
+    "swapaxes",
     "synchronize",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensor",
     "tensor_scatter_update",
     "tile",
     "topk",
+    "trace",
     "train",
     "transpose",
+    "tril",
+    "triu",
     "unique",
     "unsorted_segment_sum",
     "unstack",
@@ -366,6 +399,7 @@ __all__ = [
     "use_backend",
     "value_and_grad",
     "value_and_grads",
+    "vstack",
     "warm_up",
     "where",
     "zeros",

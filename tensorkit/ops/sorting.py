@@ -10,10 +10,12 @@ from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import plan
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
 from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand
+from tensorkit.ops.arranging import flat_unless, moved, with_rank
 from tensorkit.ops.elementwise.logic import equal
 from tensorkit.ops.gather import gather
 from tensorkit.ops.reduce import reductions
@@ -25,6 +27,75 @@ class Selection(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+@composed
+def sort(a: TensorLike, axis: int | None = -1) -> Tensor:
+    """Put the elements in rising order along an axis, with NaN last.
+
+    Each element gets the gradient of the place that `argsort` gives it.
+
+    Args:
+        a: A real tensor.
+        axis: The axis to sort along, or None for the flattened tensor.
+
+    Returns:
+        A tensor of the shape and dtype of `a`, or a vector for an `axis` of None.
+
+    >>> tk.sort([[3, 1, 2], [0, 9, 5]]).tolist()
+    [[1, 2, 3], [0, 5, 9]]
+    """
+    return _along_last("Sort", operand(a, "a"), axis)
+
+
+@composed
+def argsort(a: TensorLike, axis: int | None = -1) -> Tensor:
+    """The indices that `sort` a tensor along an axis.
+
+    It is stable: equal elements keep their order, and so do NaNs.
+
+    Args:
+        a: A real tensor.
+        axis: The axis to sort along, or None for the flattened tensor.
+
+    Returns:
+        int32 indices of the shape of `a`, for `take_along_axis`, or a vector for an `axis` of None.
+
+    >>> tk.argsort([30, 10, 30, 20]).tolist()
+    [1, 3, 0, 2]
+    """
+    return _along_last("ArgSort", with_rank(operand(a, "a"), 1), axis)
+
+
+def _along_last(kernel: str, a: Tensor, axis: int | None) -> Tensor:
+    checks.real(a._spec, "a")
+    a, at = flat_unless(a, axis)
+    return moved(run_kernel(kernel, {"x": moved(a, at, a.ndim - 1)}), a.ndim - 1, at)
+
+
+def _check_rows(x: Spec) -> None:
+    checks.real(x, "x")
+    if not x.ndim:
+        raise ValueError("x must have rank 1 or more, got shape ()")
+
+
+@plan("Sort", "sort", "x")
+def _plan_sort(x: Spec) -> Plan[None]:
+    """A kernel of its own, since sorting values is many times quicker than finding their stable order."""
+    _check_rows(x)
+    return Plan(x.shape, x.dtype, None)
+
+
+@plan("ArgSort", "argsort", "x")
+def _plan_argsort(x: Spec) -> Plan[None]:
+    _check_rows(x)
+    return Plan(x.shape, index_dtype(x.shape[-1]), None)
+
+
+@gradient("Sort", "x", "x")
+def _sort_gradient(dy: Tensor, call: Saved) -> Tensor:
+    inputs = {"dy": dy, "indices": run_kernel("ArgSort", {"x": call.x}), "x": call.x}
+    return run_kernel("GatherV2Grad", inputs, {"axis": dy.ndim - 1, "batch_dims": dy.ndim - 1})
 
 
 @composed
@@ -52,9 +123,7 @@ def topk(x: TensorLike, k: int = 1, sorted: bool = True) -> Selection:
 
 @plan("TopKIndices", "topk", "x")
 def _plan_topk(x: Spec, k: Any) -> Plan[None]:
-    checks.real(x, "x")
-    if not x.ndim:
-        raise ValueError("x must have rank 1 or more, got shape ()")
+    _check_rows(x)
     return Plan((*x.shape[:-1], checks.integer(k, "k", 0, x.shape[-1])), index_dtype(x.shape[-1]), None)
 
 

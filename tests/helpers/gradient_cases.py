@@ -66,6 +66,16 @@ for _op in (tk.add, tk.atan2, tk.maximum, tk.minimum, tk.mul, tk.prelu, tk.squar
     case(_op, (2, 1, 3), (4, 1))
 for _op in (tk.div, tk.div_no_nan, tk.floor_div, tk.mod, tk.pow):
     case(_op, between(0.5, 4, (2, 1, 3)), between(0.5, 2, (4, 1)))
+for _op in (tk.log2, tk.log10):
+    case(_op, POSITIVE)
+    case(_op, np.array([0.01, 0.5, 1, 8, 10]))
+for _op in (tk.hypot, tk.logaddexp):
+    case(_op, (2, 1, 3), (4, 1), order=3)
+case(tk.logaddexp, np.ones(3), np.ones(3), order=3)
+for _op in (tk.gelu, tk.silu):
+    case(_op, between(-6, 6, (4, 5)), order=3)
+case(tk.gelu, between(-6, 6, (4, 5)), approximate=True)
+case(tk.nan_to_num, M)
 case(tk.acosh, between(1.5, 3, M))
 case(tk.relu6, between(-3, 9, (4, 5)))
 case(tk.clip_by_value, (4, 5), min=-0.5, max=0.4)
@@ -102,6 +112,20 @@ case(tk.squeeze, (2, 1, 3))
 case(tk.transpose, (2, 3, 4), perm=(1, 2, 0))
 complex_case(tk.transpose, M, conjugate=True)
 case(tk.reverse, M, axis=1)
+case(tk.flip, M, axis=0)
+case(tk.ravel, M)
+case(tk.moveaxis, (2, 3, 4), source=0, destination=-1)
+case(tk.swapaxes, (2, 3, 4), axis1=0, axis2=2)
+case(tk.roll, (3, 4), shift=(1, -1), axis=(0, 1))
+case(tk.repeat, M, repeats=2, axis=0)
+case(tk.repeat, M, repeats=[2, 0, 3], axis=1)
+case(lambda *xs: tk.hstack(xs), M, (2, 1))
+case(lambda *xs: tk.vstack(xs), M, (3,))
+case(lambda x, before, after: tk.diff(x, 2, 1, before, after), M, (), (2, 2))
+for _op in (tk.diagonal, tk.trace):
+    case(_op, (3, 2, 4), offset=-1, axis1=2, axis2=0)
+for _op in (tk.tril, tk.triu):
+    case(_op, (2, 3, 4), k=1)
 case(tk.broadcast_to, (2, 1), shape=(4, 2, 3))
 case(tk.tile, M, reps=(2, 3))
 case(lambda *xs: tk.concat(xs, 1), M, (2, 1), (2, 2))
@@ -131,6 +155,9 @@ case(lambda updates: tk.scatter_nd([[2], [0], [2]], updates, (4, 2)), (3, 2))
 case(lambda x, updates: tk.tensor_scatter_update(x, [[2], [0], [2]], updates), (4, 2), (3, 2))
 case(tk.unsorted_segment_sum, (4, 2), segment_ids=[2, -1, 0, 2], num_segments=3)
 case(tk.boolean_mask, (2, 3, 2), mask=[True, False, True], axis=1)
+case(tk.take, M, indices=[[-1, 0], [2, 2]], axis=1)
+case(tk.take_along_axis, (2, 3, 1), indices=[[[0, -1], [2, 2]]], axis=1)
+case(tk.sort, (4, 3), order=3, axis=0)
 case(tk.topk, (2, 5), k=3)
 case(tk.unique, (5,))
 case(lambda x: tk.setdiff1d(x, [7.0]), (4,))
@@ -179,6 +206,8 @@ case(tk.max_pool_with_argmax, IMAGES, filter_size=2, strides=1, pad="valid")
 for _kind in ("avg", "max"):
     case(tk.pool, IMAGES, window_shape=2, pooling_type=_kind, pad="same", dilations=2)
 case(tk.batch_norm, IMAGES, (3,), between(0.5, 2, (3,)), (3,), (3,))
+case(tk.layer_norm, (2, 3, 4), (4,), (3, 1), axis=(1, 2), epsilon=0.1)
+case(tk.layer_norm, between(5, 6, (2, 4)), order=3)
 case(tk.local_response_normalization, (2, 1, 2, 5), depth_radius=1, alpha=0.7, beta=0.75)
 case(tk.basic_lstm_cell, (), (5, 8), (8,), M, (2, 2), (2, 2))
 case(tk.moving_average, M, M, between(0.5, 0.9, ()), between(1, 3, ()))
@@ -255,7 +284,7 @@ KERNELS_WITHOUT_GRADIENT = set(
     All Any ArgMax ArgMin BitwiseAnd Dilation2DWinners Equal FlatIndex Greater GreaterEqual IsFinite IsInf
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
     Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
-    Histogram ScatterSources SearchSorted TopKIndices
+    ArgSort Histogram ScatterSources SearchSorted TopKIndices
     """.split()  # noqa: SIM905
 )
 # Inputs that only ever hold integers or bools.
@@ -269,5 +298,6 @@ OPS_WITHOUT_GRADIENT = set(
     disk non_max_suppression non_max_suppression_padded threshold hamming_window hann_window
     ball distance_transform distance_transform3d grid label label3d
     get_state histogram integers multinomial normal set_seed set_state truncated_normal uniform
+    argsort isclose
     """.split()  # noqa: SIM905
 )

@@ -40,7 +40,11 @@ CASES = {
     **dict.fromkeys(PAIRS.split(), (V, W)),
     **dict.fromkeys(TESTS.split(), (V, near(V))),
     **dict.fromkeys(["searchsorted", "lower_bound", "upper_bound"], (np.sort(V), near(np.sort(V)))),
-    **dict.fromkeys(["add_n", "concat", "stack"], ([V, W],)),
+    **dict.fromkeys(["add_n", "concat", "stack", "hstack", "vstack"], ([V, W],)),
+    **dict.fromkeys(["hypot", "logaddexp"], (V, W)),
+    "isclose": (V, near(V), 0, 0),
+    "diff": (V, 1, 0, values(), W),
+    "layer_norm": (M, V, W),
     **{f"losses.{name}": (V, W, values(4)) for name in LOSSES.split()},
     "losses.compute_weighted_loss": (V, W),
     "losses.cosine_distance": (M, values(4, 4), 1, values(4, 1)),
@@ -83,7 +87,7 @@ CASES = {
 # These have one operand of values, beside indices, masks or shapes, or else give float32 whatever they take.
 OTHERS = """bitwise_and logical_and logical_or logical_xor gather gather_nd scatter_nd unsorted_segment_sum
 bincount dense_bincount confusion_matrix in_top_k boolean_mask broadcast_args complex signal.stft
-image.dilate3d image.erode3d image.opening3d image.closing3d
+take take_along_axis image.dilate3d image.erode3d image.opening3d image.closing3d
 image.register image.dilate image.erode image.opening image.closing"""
 
 

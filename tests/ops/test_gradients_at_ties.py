@@ -42,6 +42,10 @@ def index(x):
     return x[x > 0]
 
 
+def sort(x):
+    return tk.sort(x) * [1, 2, 3, 4]
+
+
 def non_max_suppression_with_score(scores):
     return image.non_max_suppression_with_score([[0, 0, 1, 1]] * 2, scores, 2).selected_scores
 
@@ -82,6 +86,7 @@ TABLE = [
     tie(tk.mod, [4, -4, 0], [2, 2, 2], gives=[[1, 1, 1], [-2, 2, 0]]),
     tie(tk.div_no_nan, [3, 0], [0, 0], gives=[[0, 0], [0, 0]]),
     tie(tk.atan2, [0], [-2], gives=[[-0.5], [0]]),
+    tie(tk.hypot, [0, 0, -3], [0, 2, 0], gives=[[0, 0, -1], [0, 1, 0]]),
     tie(tk.pow, [0, 0, 0], [0, 1, 2], gives=[[0, 1, 0], [0, 0, 0]]),
     # Reductions share among ties.
     tie(tk.max, [[2, 1, 2], [3, 3, 3]], axis=1, gives=[[[1 / 2, 0, 1 / 2], [1 / 3] * 3]]),
@@ -94,6 +99,7 @@ TABLE = [
     tie(tk.norm, [[1, -2], [2, 1]], ord=1, axis=(0, 1), gives=[[[0.5, -0.5], [0.5, 0.5]]]),
     # Selections and windows give it all to the first.
     tie(tk.topk, [1, 2, 2, 2], k=2, gives=[[0, 1, 1, 0]]),
+    tie(sort, [2, 1, 2, 1], gives=[[3, 1, 4, 2]]),
     tie(index, [-1, 0, 1], gives=[[0, 0, 1]]),
     tie(non_max_suppression_with_score, [0.5, 0.5], gives=[[1, 0]]),
     tie(tk.unique, [5, 3, 5], gives=[[1, 1, 0]]),

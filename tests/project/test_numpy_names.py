@@ -41,7 +41,8 @@ def shared_names():
     spaces += [("spectral.", tk.spectral, np.fft), ("random.", tk.random, np.random.default_rng(0))]
     for prefix, ours, theirs in spaces:
         for name in set(ours.__all__) - {"show_config"}:
-            if callable(getattr(theirs, name, None)):
+            is_shadowed = theirs is np.linalg and not prefix and hasattr(np, name)  # as `trace` is
+            if callable(getattr(theirs, name, None)) and not is_shadowed:
                 yield prefix + name, getattr(ours, name), getattr(theirs, name)
     for name in dir(tk.Tensor):
         if name[0] != "_" and hasattr(np.ndarray, name):

@@ -1,4 +1,4 @@
-"""The indices of the largest elements, and binary search."""
+"""Sorting, the indices of the largest elements, and binary search."""
 
 from __future__ import annotations
 
@@ -7,6 +7,16 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan
+
+
+@kernel("Sort")
+def _sort(plan: Plan[None], x: Array) -> Array:
+    return np.sort(x)
+
+
+@kernel("ArgSort")
+def _argsort(plan: Plan[None], x: Array) -> Array:
+    return np.argsort(x, kind="stable")
 
 
 @kernel("TopKIndices")

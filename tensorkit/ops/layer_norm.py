@@ -1,0 +1,78 @@
+"""Layer normalisation."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkit.core import checks
+from tensorkit.core.autodiff import stop_gradient
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, floating, promote
+from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.geometry.axes import some_axes
+from tensorkit.geometry.layout import broadcast_shape
+from tensorkit.ops.arguments import composed, inexact, operand, widened
+from tensorkit.ops.elementwise.arithmetic import div_no_nan, maximum, minimum
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.unary import sqrt, square
+from tensorkit.ops.reduce import reductions
+from tensorkit.ops.reduce.reductions import Axes, mean
+from tensorkit.ops.reduce.scaling import power_of_two_near
+
+
+@composed
+def layer_norm(
+    x: TensorLike,
+    scale: TensorLike | None = None,
+    offset: TensorLike | None = None,
+    axis: Axes = -1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Normalise along some axes: `(x - mean) / sqrt(variance + epsilon) * scale + offset`.
+
+    It is accurate for values of any size, and for those far from 0 that differ little. Equal values give
+    `offset`, even with an `epsilon` of 0.
+
+    Args:
+        x: A real tensor of any shape.
+        scale: The factor (gamma), which broadcasts to the shape of `x`, or None.
+        offset: What is added last (beta), likewise. Mind that `batch_norm` takes it before `scale`.
+        axis: The axis or axes that the mean and the variance are taken over, or None for all.
+        epsilon: A small number, 0 or more, that keeps the divisor above 0.
+
+    Returns:
+        A tensor of the shape of `x` and the promoted dtype. Integers and bools give float32.
+
+    >>> tk.layer_norm([[1.0, 3.0], [50.0, 10.0]], offset=[0.0, 5.0], epsilon=0).tolist()
+    [[-1.0, 6.0], [1.0, 4.0]]
+    """
+    x, epsilon = operand(x, "x"), checks.number(epsilon, "epsilon")
+    if not 0 <= epsilon < math.inf:
+        raise ValueError(f"epsilon must be finite and at least 0, got {epsilon}")
+    given = {"x": x, "scale": scale, "offset": offset}
+    tensors = {k: operand(v, k) for k, v in given.items() if not (v is None or isinstance(v, int | float))}
+    for name, part in tensors.items():
+        checks.real(part._spec, name)
+        if broadcast_shape(part.shape, x.shape) != x.shape:
+            raise ValueError(f"{name} of shape {part.shape} does not broadcast to shape {x.shape}")
+    dtype, axes = floating(promote(*(part.dtype for part in tensors.values()))), some_axes(axis, x.ndim)
+    # float32 would lose the differences between large integers.
+    y = converted(x, FLOAT64) if x.dtype in (INT32, INT64) or dtype is FLOAT64 else widened(inexact(x))
+    y = _standardised(y, axes, epsilon) if x.size else y._keep()
+    if scale is not None:
+        y = y * tensors.get("scale", scale)
+    if offset is not None:
+        y = y + tensors.get("offset", offset)
+    return converted(y, dtype)
+
+
+def _standardised(x: Tensor, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    """The result does not depend on a row's origin and unit, so these are chosen to suit the arithmetic."""
+    plain = stop_gradient(x)
+    low, high = reductions.min(plain, axes, True), reductions.max(plain, axes, True)
+    # Subtracting the point of the row's range that is nearest to 0 cannot overflow. It is exact where the
+    # values are close together, which is where the mean's rounding error would show.
+    origin = minimum(maximum(low, 0), high)
+    unit = power_of_two_near(maximum(maximum(high - origin, origin - low), math.sqrt(epsilon)))
+    x = (x - origin) / unit
+    x = x - mean(x, axes, True)
+    return x * div_no_nan(1, sqrt(mean(square(x), axes, True) + epsilon / unit / unit))
