@@ -13,6 +13,7 @@ from tensorkit.core.interop import (
     _restore_tensor,  # noqa: F401  (stored pickles name it)
     from_dlpack,
 )
+from tensorkit.core.jacobians import jacobian, jvp, vjp
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import Backend
 from tensorkit.core.runtime import (
@@ -275,6 +276,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
+    "jvp",
     "layer_norm",
     "leaky_relu",
     "less",
@@ -399,6 +402,7 @@ __all__ = [
     "use_backend",
     "value_and_grad",
     "value_and_grads",
+    "vjp",
     "vstack",
     "warm_up",
     "where",

@@ -122,6 +122,7 @@ class Backend:
 
 kernels: dict[str, Kernel] = {}
 user_kernels: set[str] = set()  # the names that `register_kernel` declared
+user_gradients: set[str] = set()  # the kernels that `register_gradient` gave a rule
 compositions: dict[str, Callable[..., Any]] = {}
 gradients: dict[str, dict[str, Gradient]] = {}
 binders: dict[tuple[str, str], Binder] = {}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkit.core import trees
 from tensorkit.core.checks import MAX_RANK, named_errors
 from tensorkit.core.dtypes import BOOL, Array, to_array
 from tensorkit.core.tensor import Tensor, TensorLike, default_device, wrap
@@ -29,7 +30,7 @@ _OTHER_FILES = {
 }
 
 
-def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
+def save_tensors(path: PathLike, tensors: Mapping[str, Any]) -> None:
     """Write named tensors to a safetensors file.
 
     The write is atomic, so a crash never costs the file that it replaces. Needs the `safetensors` extra.
@@ -37,7 +38,11 @@ def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
     Args:
         path: The file to write.
         tensors: Tensors, variables, arrays or numbers of any shape, by name. Dtypes are kept,
-            float64 included.
+            float64 included. Dicts, lists and tuples of them may nest, and give dotted names such as
+            "layers.0.bias". A list that holds nothing but numbers is one tensor.
+
+    Raises:
+        ValueError: Two tensors would have the same name.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +56,11 @@ def save_tensors(path: PathLike, tensors: Mapping[str, TensorLike]) -> None:
         _check_path(path)
         if not isinstance(tensors, Mapping):
             raise TypeError(f"tensors must be a dict with names as its keys, got {type(tensors).__name__}")
-        arrays = {name: _to_store(name, values) for name, values in tensors.items()}
+        for name in tensors:
+            if not isinstance(name, str):
+                raise TypeError(f"names must be strings, got {name!r}")
+        named = trees.by_name(dict(tensors), trees.is_array_like)
+        arrays = {name: _to_store(name, values) for name, values in named.items()}
     data = library.save(arrays, metadata={_VERSION_KEY: _VERSION})
     with atomic_file(path) as file:
         file.write(data)
@@ -108,9 +117,7 @@ def _check_path(path: Any) -> None:
         raise TypeError(f"the first argument must be a path, got {type(path).__name__}")
 
 
-def _to_store(name: Any, values: TensorLike) -> Array:
-    if not isinstance(name, str):
-        raise TypeError(f"names must be strings, got {name!r}")
+def _to_store(name: str, values: TensorLike) -> Array:
     if name == "__metadata__":
         raise ValueError("the format keeps the name '__metadata__' for itself")
     name.encode()  # a lone surrogate has no UTF-8

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorkit.core.checks import MAX_RANK
 
 MAX_DEPTH = 100
 
 # None for a leaf, or (the container's type, a dict's keys, its children, more that tells two apart).
 # Plain tuples, so that hashing and comparing a whole tree is one call into C.
 Node: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Node, ...], Any] | None"
+IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
 _DICTS = frozenset({dict, OrderedDict, defaultdict})
 _CONTAINERS = (dict, list, tuple)
+_NUMBERS = (int, float, complex, np.generic)
 
 
 class Structure(NamedTuple):
@@ -30,6 +36,13 @@ class Structure(NamedTuple):
             raise ValueError(f"the structure has {self.size} leaves, got {len(leaves)}")
         return leaves[0] if self.root is None else _build(self.root, iter(leaves))
 
+    def leaves_of(self, tree: Any, name: str) -> list[Any]:
+        """What another tree holds in the places of the leaves, be it nested further.
+
+        Its dicts may have another order, and its lists and tuples may stand for each other.
+        """
+        return list(_matched(self.root, tree, name))
+
     @property
     def paths(self) -> list[tuple[Any, ...]]:
         """For each leaf, the keys, positions and namedtuple fields that lead to it."""
@@ -44,22 +57,37 @@ class Structure(NamedTuple):
 LEAF = Structure(None, 1)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     """The leaves of a tree, depth first and in each dict's own order, and its structure.
 
     The containers are dict, OrderedDict, defaultdict, list, tuple and namedtuples. Anything else is a
-    leaf: None too, and other subclasses, which nobody could know how to make again.
+    leaf: None too, and other subclasses, which nobody could know how to make again. So is any container
+    below the top for which `is_leaf` is true.
     """
     if not is_container(tree):
         return [tree], LEAF
     leaves: list[Any] = []
-    root = _walk(tree, leaves, [])
+    root = _walk(tree, leaves, [], is_leaf)
     return leaves, Structure(root, len(leaves))
 
 
 def is_container(value: Any) -> bool:
     kind = type(value)
     return kind is tuple or kind is list or kind in _DICTS or _is_namedtuple(kind)
+
+
+def is_array_like(value: Any, depth: int = MAX_RANK) -> bool:
+    """Whether `value` is lists or tuples with nothing but numbers in them, like one tensor's values."""
+    if not isinstance(value, list | tuple) or not depth:
+        return False
+    if all(issubclass(kind, _NUMBERS) for kind in set(map(type, value))):
+        return True
+    return all(isinstance(item, (*_NUMBERS, range)) or is_array_like(item, depth - 1) for item in value)
+
+
+def is_tensor_literal(value: Any) -> bool:
+    """`is_array_like`, but for parameters, among which namedtuples and empty lists stay containers."""
+    return type(value) in (list, tuple) and bool(value) and is_array_like(value)
 
 
 def entries(container: Any) -> dict[Any, Any]:
@@ -73,7 +101,7 @@ def _is_namedtuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields") and hasattr(kind, "_make")
 
 
-def _walk(tree: Any, leaves: list[Any], above: list[Any]) -> Node:
+def _walk(tree: Any, leaves: list[Any], above: list[Any], is_leaf: IsLeaf) -> Node:
     if len(above) == MAX_DEPTH:
         if len({id(container) for container in above}) < MAX_DEPTH:
             raise ValueError("a dict or a list contains itself")
@@ -86,8 +114,8 @@ def _walk(tree: Any, leaves: list[Any], above: list[Any]) -> Node:
     children: list[Node] = []
     above.append(tree)
     for child in tree if keys is None else tree.values():
-        if isinstance(child, _CONTAINERS) and is_container(child):
-            children.append(_walk(child, leaves, above))
+        if isinstance(child, _CONTAINERS) and is_container(child) and not (is_leaf and is_leaf(child)):
+            children.append(_walk(child, leaves, above, is_leaf))
         else:
             leaves.append(child)
             children.append(None)
@@ -106,6 +134,24 @@ def _build(node: Any, leaves: Iterator[Any]) -> Any:
     return tuple(items) if kind is tuple else kind._make(items)
 
 
+def _matched(node: Node, tree: Any, name: str) -> Iterator[Any]:
+    if node is None:
+        yield tree
+        return
+    _, keys, children, _ = node
+    if keys is not None:
+        if not isinstance(tree, Mapping):
+            raise TypeError(f"{name} must be a dict, got {type(tree).__name__}")
+        if set(tree) != set(keys):
+            raise ValueError(f"{name} must have the keys {list(keys)}, got {list(tree)}")
+    elif not isinstance(tree, list | tuple):
+        raise TypeError(f"{name} must be a list or a tuple, got {type(tree).__name__}")
+    elif len(tree) != len(children):
+        raise ValueError(f"{name} must have {len(children)} entries, got {len(tree)}")
+    for key, child in zip(keys or range(len(children)), children, strict=True):
+        yield from _matched(child, tree[key], f"{name}[{key!r}]")
+
+
 def _paths(node: Node, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
     if node is None:
         yield path
@@ -116,9 +162,9 @@ def _paths(node: Node, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
         yield from _paths(child, (*path, step))
 
 
-def by_name(tree: Any) -> dict[str, Any]:
+def by_name(tree: Any, is_leaf: IsLeaf = None) -> dict[str, Any]:
     """The leaves under their dotted names, for a file. The names must be unique, and alike on every run."""
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten(tree, is_leaf)
     named: dict[str, Any] = {}
     for path, leaf in zip(structure.paths, leaves, strict=True):
         for key in path:

@@ -29,7 +29,8 @@ def clip_by_global_norm(gradients: Any, limit: float) -> Any:
     a NaN leaves them no direction, so it turns all of them into NaN.
 
     Args:
-        gradients: A tensor, or dicts, lists and tuples of tensors, nested in any way.
+        gradients: A tensor, or dicts, lists and tuples of tensors, nested in any way. Inside them, a list
+            of numbers is one tensor.
         limit: The largest norm, 0 or more.
 
     Returns:
@@ -43,7 +44,7 @@ def clip_by_global_norm(gradients: Any, limit: float) -> Any:
         raise ValueError(f"limit must be at least 0, got {limit!r}")
     if isinstance(gradients, Mapping) and not trees.is_container(gradients):
         gradients = dict(gradients)
-    leaves, structure = trees.flatten(gradients)
+    leaves, structure = trees.flatten(gradients, trees.is_tensor_literal)
     xs = [inexact(x) for x in as_tensors(leaves, "gradients")]
     dtype = FLOAT64 if has_float64(xs) else FLOAT32
     parts = [[converted(part, dtype) for part in _real_parts(x)] for x in xs]

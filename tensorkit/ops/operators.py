@@ -18,6 +18,7 @@ from tensorkit.ops.elementwise import arithmetic, logic, unary
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.operands import operands
 from tensorkit.ops.indexing import index
+from tensorkit.ops.layout.slicing import rows
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.shape import clone
 
@@ -216,8 +217,7 @@ def _setitem(self: Tensor, key: Any, value: Any) -> NoReturn:
 def _iter(self: Tensor) -> Iterator[Tensor]:
     if not self.ndim:
         raise TypeError("iter: a tensor of shape () has no rows")
-    rows = self._keep()
-    return (rows[i] for i in range(len(rows)))
+    return rows(self._keep())
 
 
 @attach("__contains__")

@@ -1,4 +1,5 @@
 import weakref
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -69,6 +70,67 @@ def test_custom_grad_to_second_order():
     assert tk.grad(tk.grad(lambda x: softplus_times(x, 4.0)))(0.0).item() == pytest.approx(1)
 
 
+Layer = namedtuple("Layer", "w b")
+
+
+def test_the_gradient_of_a_dict_nests_as_it_does(backend):
+    x = tk.tensor([1.0, 2.0])
+    layers = [Layer(2.0, 3.0), OrderedDict(w=np.full(2, 5.0), b=None)]
+    parameters = {"x": x, "again": (x, tk.Variable(1.0)), "layers": layers, "row": [1.0, 1.0], "none": []}
+
+    def f(p):
+        first, second = p["layers"]
+        assert (second["b"], p["none"]) == (None, [])
+        return (p["x"] * first.w + first.b) * second["w"] + p["again"][0] ** 2 * p["row"] + x
+
+    want = {
+        "x": tk.tensor([10.0, 20.0]),
+        "again": (tk.tensor([2.0, 8.0]), tk.tensor(0.0)),
+        "layers": [Layer(tk.tensor(25.0), tk.tensor(15.0)), OrderedDict(w=tk.tensor([5.0, 14.0]), b=None)],
+        "row": tk.tensor([1.0, 8.0]),
+        "none": [],
+    }
+    assert repr(tk.grad(f)(parameters, [1.0, 2.0])) == repr(want)
+    scale, nested = tk.grads(lambda scale, p: scale * f(p))([1.0, parameters], [1.0, 2.0])
+    assert (scale.item(), repr(nested)) == (27 + 2 * 41, repr(want))
+
+
+def test_a_bare_list_is_one_tensor_unless_it_holds_a_dict():
+    for x in ([1.0, 2.0], (1.0, 2.0), Layer(1.0, 2.0), [tk.tensor(1.0), tk.tensor(2.0)]):
+        assert tk.grad(tk.square)(x).tolist() == [2, 4]
+    first, second = tk.grad(lambda p: p[0]["w"] * p[1])([{"w": 2.0}, 3.0])
+    assert (first["w"].item(), second.item()) == (3, 2)
+    assert tk.grad(lambda p: tk.ones(2))({}) == {}
+
+
+def test_no_leaf_narrows_beside_a_float64_one():
+    parameters = {"a": [np.array([0.1])], "b": {"c": tk.ones(1, "float64")}}
+    assert tk.grad(lambda p: p["a"][0] * p["b"]["c"])(parameters)["b"]["c"].item() == 0.1
+
+
+def test_aux_comes_back_as_it_is():
+    aux = object()
+
+    def f(x):
+        return x * x, aux
+
+    nine, six = tk.tensor(9.0), tk.tensor(6.0)
+    assert repr(tk.grad(f, has_aux=True)(3.0)) == repr((six, aux))
+    assert repr(tk.grads(f, has_aux=True)([3.0])) == repr(([six], aux))
+    assert repr(tk.value_and_grad(f, has_aux=True)(3.0)) == repr(((nine, aux), six))
+    assert repr(tk.value_and_grads(f, True)([1.5], 2.0)) == repr(((nine / 4, aux), [six]))
+
+
+def test_an_outer_gradient_passes_through_aux_and_through_nested_gradients():
+    def outer(x):
+        gradient, aux = tk.grad(lambda p: (p["x"] ** 3, {"fourth": p["x"] ** 4}), has_aux=True)({"x": x})
+        with pytest.raises(TypeError, match="would lose the gradient"):
+            np.sinc(aux["fourth"])
+        return gradient["x"] + aux["fourth"]
+
+    assert tk.grad(outer)(2.0).item() == 12 + 32
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -83,6 +145,13 @@ def test_custom_grad_to_second_order():
             ValueError,
             r"dy must have the shape of f's result, \(2,\)",
         ),
+        (lambda: tk.grad(len)({"a": [{"n": 1}]}), TypeError, "^grad: 'a.0.n': inputs must have a float"),
+        (lambda: tk.grad(len)({"a": "relu"}), TypeError, "^grad: 'a': "),
+        (lambda: tk.grad(len)([tk.ones(1), tk.ones(2)]), ValueError, "^grad: .*put several in a dict"),
+        (lambda: tk.grad(lambda x: (x, 1))(1.0), TypeError, "got tuple: has_aux=True allows a pair"),
+        (lambda: tk.grad(tk.neg, has_aux=True)([1.0, 2.0]), TypeError, r"a pair \(Tensor, aux\), got Tensor"),
+        (lambda: tk.grad(lambda x: (1, x), has_aux=True)(1.0), TypeError, r"got \(int, Tensor\)"),
+        (lambda: tk.grad(tk.neg, "yes"), TypeError, "^grad: has_aux must be True or False"),
         (lambda: tk.grads(tk.neg)(tk.ones(2)), TypeError, "grads: the inputs must be a list or a tuple"),
         (lambda: tk.custom_grad(lambda x: x)(1.0), TypeError, r"must return \(value, gradient function\)"),
         (

@@ -56,6 +56,42 @@ def test_every_dtype_and_shape_comes_back(backend, path, rng):
         assert (loaded[name].dtype.name, loaded[name].tolist()) == (array.dtype.name, array.tolist())
 
 
+def test_nested_tensors_get_dotted_names(path):
+    w = tk.Variable([1.0, 2.0])
+    layers = [{"w": w, "stats": (np.ones(1), tk.zeros(1))}, {3: 7}]
+    tk.save_tensors(path, {"layers": layers, "rows": [[1, 2], (3, np.int32(4))], "none": [], "no": {}})
+    assert {name: x.tolist() for name, x in tk.load_tensors(path).items()} == {
+        "layers.0.w": [1, 2],
+        "layers.0.stats.0": [1],
+        "layers.0.stats.1": [0],
+        "layers.1.3": 7,
+        "rows": [[1, 2], [3, 4]],
+        "none": [],
+    }
+
+
+def holding_itself():
+    items = []
+    items += [items, items]
+    return items
+
+
+@pytest.mark.parametrize(
+    ("tensors", "cause"),
+    [
+        ({"a": {"b": 1}, "a.b": 2}, "two entries have the name 'a.b'"),
+        ({"a": {0: 1, "0": 2}}, "two entries have the name 'a.0'"),
+        ({"a": {(1, 2): 1}}, "the keys of a nested dict must be strings or integers"),
+        ({"a": [tk.ones(1), None]}, "'a.1': "),
+        ({"a": holding_itself()}, "a dict or a list contains itself"),
+    ],
+)
+def test_nesting_that_a_file_cannot_hold_writes_nothing(path, tensors, cause):
+    with pytest.raises((TypeError, ValueError), match=f"^save_tensors: {cause}"):
+        tk.save_tensors(path, tensors)
+    assert not path.exists()
+
+
 def test_no_tensors_is_a_file_too(path):
     tk.save_tensors(path, {})
     assert tk.load_tensors(path) == {}

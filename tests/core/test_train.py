@@ -248,6 +248,7 @@ def test_clipping_of_other_leaves():
     z, n, wide = clip_by_global_norm((tk.tensor([3 + 4j]), 12, tk.zeros(1, "float64")), 6.5)
     assert (z.tolist(), n.item(), n.dtype, wide.dtype) == ([1.5 + 2j], 6, "float32", "float64")
     assert clip_by_global_norm({}, 1) == {}
+    assert clip_by_global_norm({"w": [6.0, 8.0]}, 5)["w"].tolist() == [3, 4]
 
 
 def test_clipping_has_a_gradient():

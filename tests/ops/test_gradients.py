@@ -70,6 +70,21 @@ def test_gradient_matches_finite_differences(index):
     rules_checked_by(index)
 
 
+@every_case
+def test_jvp_is_the_transpose_of_the_gradient(index, rng):
+    """Forward mode differentiates each rule at `dy = 0`, so a rule that treats zeros apart fails here."""
+    case = CASES[index]
+    xs = dict(enumerate(tk.from_numpy(np.asarray(x, np.float64)) for x in inputs_of(case)))
+    tangents = {i: rng.standard_normal(x.shape) for i, x in xs.items()}
+    with tk.use_backend("numpy"):
+        y, forward = tk.jvp(lambda xs: case(*xs.values()), xs, tangents)
+        dy = rng.standard_normal(y.shape)
+        backward = tk.grad(lambda xs: case(*xs.values()))(xs, dy)
+    want = sum(np.vdot(backward[i], tangents[i]) for i in xs)
+    tolerance = 1e-4 if case.single else 1e-9
+    assert np.vdot(forward, dy) == pytest.approx(want, rel=tolerance, abs=tolerance)
+
+
 def test_every_input_of_every_kernel_has_a_rule_that_a_case_checks():
     assert not [(kernel, name) for kernel, name in INPUTS if name not in registry.gradients.get(kernel, ())]
     assert not set(INPUTS).difference(*map(rules_checked_by, range(len(CASES))))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -18,7 +20,7 @@ from tensorkit.geometry.layout import FILL, Copies, Walk, broadcast_strides, cop
 from tensorkit.ops.arguments import tensor_list, widened
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
-from tensorkit.ops.layout.slicing import along, slice
+from tensorkit.ops.layout.slicing import GROUP, along, parts, slice
 from tensorkit.ops.reduce.reductions import sum, sum_to
 from tensorkit.ops.shape import expand_dims, reshape
 
@@ -213,12 +215,16 @@ def _plan_concat(*xs: Spec, axis: Any = 0) -> Plan[Copies]:
 
 @gradient("Concat", ANY_INPUT)
 def _concat_gradient(dy: Tensor, call: Saved) -> Tensor:
-    axis, start = one_axis(call.attrs.get("axis", 0), dy.ndim), 0
-    for name, x in call.inputs.items():
-        if name in call.wanted:
-            break
-        start += x.shape[axis]
-    return slice(dy, (*(0,) * axis, start), x.shape)
+    axis, name = one_axis(call.attrs.get("axis", 0), dy.ndim), call.wanted[0]
+    if len(call.inputs) <= GROUP:
+        before = itertools.takewhile(name.__ne__, call.inputs)
+        start = builtins.sum(call.inputs[other].shape[axis] for other in before)
+        return along(dy, axis, start, call.inputs[name].shape[axis])
+    if "_parts" not in vars(call):  # cut once for all the inputs of this pass
+        sizes = [x.shape[axis] for x in call.inputs.values()]
+        vars(call)["_parts"] = dict(zip(call.inputs, parts(dy, axis, sizes), strict=True))
+    part: Tensor = vars(call)["_parts"][name]
+    return part
 
 
 def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:

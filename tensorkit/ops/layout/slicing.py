@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorkit.core import checks
@@ -13,13 +13,16 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import constant
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
-from tensorkit.core.tape import Saved
+from tensorkit.core.tape import Piece, Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
 from tensorkit.geometry.layout import FILL, Copies, Walk, copy, strides_of
+from tensorkit.ops.layout.pieces import joined
 from tensorkit.ops.shape import reshape
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+GROUP, _STRETCH = 64, 64**2  # parts
+_SMALL_PART = 1 << 18  # bytes, which take about as long to copy as a slice takes to plan
 
 
 def slice(x: TensorLike, begin: int | Sequence[int], size: int | Sequence[int] | None = None) -> Tensor:
@@ -49,6 +52,30 @@ def along(x: Tensor, axis: int, start: int, size: int) -> Tensor:
     return slice(x, (*(0,) * axis, start), (*(-1,) * axis, size))
 
 
+def parts(x: Tensor, axis: int, sizes: Sequence[int], first: int = 0) -> Iterator[Tensor]:
+    """Consecutive slices along an axis, from index `first` on.
+
+    Each offset needs a plan of its own, and thousands would flush the call cache. So many small parts are
+    cut from groups, whose offsets repeat.
+    """
+    if len(sizes) > GROUP and x.nbytes * sum(sizes) <= x.shape[axis] * len(sizes) * _SMALL_PART:
+        groups = [sizes[at : at + GROUP] for at in range(0, len(sizes), GROUP)]
+        for block, group in zip(parts(x, axis, [sum(group) for group in groups], first), groups, strict=True):
+            yield from parts(block, axis, group)
+    else:
+        for start, size in zip(itertools.accumulate(sizes, initial=first), sizes, strict=False):
+            yield along(x, axis, start, size)
+
+
+def rows(x: Tensor, axis: int = 0) -> Iterator[Tensor]:
+    """`unstack`, one slice at a time."""
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    for start in range(0, x.shape[axis], _STRETCH):  # so that the first row of a long tensor comes at once
+        count = min(_STRETCH, x.shape[axis] - start)
+        for part in parts(x, axis, [1] * count, start):
+            yield reshape(part, shape)
+
+
 def _block(shape: Shape, begin: Any, size: Any) -> tuple[Shape, Shape]:
     starts = checks.integers(begin, "begin", least=0)
     sizes = () if size is None else checks.integers(size, "size", least=-1)
@@ -70,7 +97,19 @@ def _plan_slice(x: Spec, begin: Any, size: Any = None) -> Plan[Copies]:
 
 
 @gradient("Slice", "x")
-def _slice_gradient(dy: Tensor, call: Saved) -> Tensor:
+@gradient("StridedSlice", "x")
+def _slice_gradient(dy: Tensor, call: Saved) -> Piece | None:
+    return Piece(dy, call, _join) if dy.size else None
+
+
+def _join(pieces: list[Piece]) -> Tensor:
+    return joined(pieces, _padded)
+
+
+def _padded(dy: Tensor, call: Saved) -> Tensor:
+    """One slice's gradient, at the size of the whole."""
+    if "end" in call.attrs:
+        return run_kernel("StridedSliceGrad", {"dy": dy, "x": call.x}, call.attrs)
     starts, _ = _block(call.x.shape, call.attrs["begin"], call.attrs.get("size"))
     paddings = tuple((s, w - s - n) for s, n, w in zip(starts, dy.shape, call.x.shape, strict=True))
     return run_kernel("PadV2", {"x": dy}, {"paddings": paddings})
@@ -190,11 +229,6 @@ def _plan_strided_gradient(dy: Spec, x: Spec, begin: Any, end: Any, **attrs: Any
     return Plan(x.shape, dy.dtype, Copies(copies, constant(0, dy.dtype, "zero")))
 
 
-@gradient("StridedSlice", "x")
-def _strided_gradient(dy: Tensor, call: Saved) -> Tensor:
-    return run_kernel("StridedSliceGrad", {"dy": dy, "x": call.x}, call.attrs)
-
-
 gradient("StridedSliceGrad", "dy")(lambda ddx, call: run_kernel("StridedSlice", {"x": ddx}, call.attrs))
 
 
@@ -225,8 +259,7 @@ def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0)
             raise ValueError(f"an axis of size {whole} does not split into {given[0]} equal parts")
         else:
             sizes = [whole // given[0]] * given[0]
-        starts = itertools.accumulate(sizes, initial=0)
-        return [along(x, at, start, size) for start, size in zip(starts, sizes, strict=False)]
+        return list(parts(x, at, sizes))
 
 
 def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
@@ -244,5 +277,4 @@ def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
     """
     x = as_tensor(x, "unstack")
     with checks.named_errors("unstack"):
-        at = one_axis(axis, x.ndim)
-        return [reshape(along(x, at, i, 1), x.shape[:at] + x.shape[at + 1 :]) for i in range(x.shape[at])]
+        return list(rows(x, one_axis(axis, x.ndim)))
