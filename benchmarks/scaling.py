@@ -1,6 +1,6 @@
 """How time and memory grow with the pixels, how gradients scale with the cores, and what a tiny call costs.
 
-python benchmarks/scaling.py [pixels] [voxels] [threads] [tiny]
+python benchmarks/scaling.py [pixels] [voxels] [threads] [pieces] [tiny]
 """
 
 from __future__ import annotations
@@ -145,6 +145,19 @@ def by_pixels() -> None:
         print(f"| {name} |", *(f"{each:.3g} |" for each in ms), f"{ms[1] / ms[0]:.1f} |", flush=True)
 
 
+def by_pieces() -> None:
+    counts = (100, 1000, 10000)
+    jobs: dict[str, Callable[[tk.Tensor], tk.Tensor]] = {
+        "`stack(unstack(x))`": lambda x: tk.stack(tk.unstack(x)),
+        "`concat(split(x, n))`": lambda x: tk.concat(tk.split(x, len(x))),
+        "`sum(row for row in x)`": lambda x: sum(x, tk.zeros(())),
+    }
+    print("| Gradient of |", *(f"{n:,} rows, ms |" for n in counts), "\n|---|--:|--:|--:|")
+    for name, f in jobs.items():
+        ms = [1e3 * compare({name: partial(tk.grad(f), tk.ones((n, 64)))}, 3)[name] for n in counts]
+        print(f"| {name} |", *(f"{each:.1f} |" for each in ms), flush=True)
+
+
 def tiny_calls() -> None:
     import torch
 
@@ -165,7 +178,7 @@ def tiny_calls() -> None:
 
 
 def main() -> None:
-    tables = {"pixels": by_pixels, "voxels": by_voxels, "threads": by_threads, "tiny": tiny_calls}
+    tables = {"pixels": by_pixels, "voxels": by_voxels, "threads": by_threads, "pieces": by_pieces, "tiny": tiny_calls}
     if unknown := set(sys.argv[1:]) - set(tables):
         raise SystemExit(f"choose among {', '.join(tables)}, not {', '.join(unknown)}")
     require_c_kernels()
