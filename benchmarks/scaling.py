@@ -178,7 +178,13 @@ def tiny_calls() -> None:
 
 
 def main() -> None:
-    tables = {"pixels": by_pixels, "voxels": by_voxels, "threads": by_threads, "pieces": by_pieces, "tiny": tiny_calls}
+    tables = {
+        "pixels": by_pixels,
+        "voxels": by_voxels,
+        "threads": by_threads,
+        "pieces": by_pieces,
+        "tiny": tiny_calls,
+    }
     if unknown := set(sys.argv[1:]) - set(tables):
         raise SystemExit(f"choose among {', '.join(tables)}, not {', '.join(unknown)}")
     require_c_kernels()
