@@ -19,12 +19,15 @@ class Parameters:
     __slots__ = ("_present", "structures", "tensors")
 
     def __init__(self, op: str, arguments: Sequence[Any], keep_float64: bool = False) -> None:
+        if all(type(x) is Tensor for x in arguments):  # the common case, quickly
+            self.structures, self._present = [trees.LEAF] * len(arguments), [True] * len(arguments)
+            self.tensors = [_watchable(op, x, False) for x in arguments]
+            return
         with named_errors(op):
             parts = [flatten(x) for x in arguments]
             keep_float64 = keep_float64 or any(has_float64(values) for values, _ in parts)
         self.structures = [structure for _, structure in parts]
-        self.tensors: list[Tensor] = []
-        self._present: list[bool] = []
+        self.tensors, self._present = [], []
         for values, structure in parts:
             for i, value in enumerate(values):
                 self._present.append(value is not None or structure.root is None)
@@ -45,6 +48,8 @@ class Parameters:
 
     def nested(self, values: Sequence[Any]) -> list[Any]:
         """Arguments that hold `values` in the places of the tensors."""
+        if self.structures.count(trees.LEAF) == len(self.structures):
+            return list(values)
         given = iter(values)
         filled = iter([next(given) if present else None for present in self._present])
         return [each.unflatten(list(itertools.islice(filled, each.size))) for each in self.structures]
