@@ -11,6 +11,7 @@ from typing import Any
 # project, whose name on PyPI belongs to somebody else.
 EXTRAS: dict[str, tuple[str, ...]] = {
     "safetensors": ("safetensors>=0.7",),
+    "einops": ("einops>=0.7",),
     "batch": ("dask", "distributed", "imagecodecs", "simplejpeg", "tifffile", "tqdm", "zarr>=3"),
 }
 
