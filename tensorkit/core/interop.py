@@ -14,7 +14,7 @@ from tensorkit.core.tensor import Tensor, from_numpy, is_sequence, leaves, move,
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
-# Their results do not depend on the tensor's values, so they have no gradient to lose.
+# Their results do not depend on their first argument's values, so that has no gradient to lose.
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 # These return nothing, and write their result into their first argument.
 _IN_PLACE = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
@@ -75,16 +75,32 @@ def _numpy_marks_read_only() -> bool:
     return tuple(map(int, np.__version__.split(".")[:2])) >= (2, 1)
 
 
-def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def stays_in_tensors(values: Any, has_gradient: bool = True) -> bool:
+    """Whether a NumPy call on these arguments must be done with our ops, and not on their arrays.
+
+    `has_gradient` is False for a result that cannot carry one, such as indices or a shape.
+    """
+    return has_gradient and would_lose_gradient(values)
+
+
+class NotServedError(Exception):
+    """Our ops cannot do a NumPy call. If an argument is the cause, the message is "with" and that."""
+
+
+def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any], cause: str) -> Any:
     """Call a NumPy function with arrays in place of tensors. It must not drop a gradient unseen."""
-    followed = name not in _SHAPE_ONLY and would_lose_gradient([args, list(kwargs.values())])
-    result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
-    written = args[:1] if name.rpartition(".")[2] in _IN_PLACE else ()
-    if followed and _has_floats([result, written]):
-        raise TypeError(
-            f"numpy.{name} would lose the gradient: use a tensorkit op, or pass x.numpy() if that is meant"
-        )
-    return result
+    read = [args[1:], kwargs.get("fill_value")] if name in _SHAPE_ONLY else [args, list(kwargs.values())]
+    followed = would_lose_gradient(read)
+    written = [args[:1] if name.rpartition(".")[2] in _IN_PLACE else (), kwargs.get("out")]
+    if not (followed and _has_floats(written)):
+        result = function(*_as_arrays(args), **{key: _as_arrays(value) for key, value in kwargs.items()})
+        if not (followed and _has_floats(result)):
+            return result
+    if cause:
+        raise TypeError(f"numpy.{name} would lose the gradient {cause}: pass x.numpy() if that is meant")
+    raise TypeError(
+        f"numpy.{name} would lose the gradient: use a tensorkit op, or pass x.numpy() if that is meant"
+    )
 
 
 def _as_arrays(value: Any) -> Any:

@@ -11,7 +11,6 @@ from tensorkit.core import dtypes
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL
-from tensorkit.core.interop import call_numpy
 from tensorkit.core.registry import Function
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import arithmetic, logic, unary
@@ -20,6 +19,7 @@ from tensorkit.ops.elementwise.operands import operands
 from tensorkit.ops.indexing import index
 from tensorkit.ops.layout.slicing import rows
 from tensorkit.ops.matmul import matmul
+from tensorkit.ops.numpy_calls import call_function, call_ufunc
 from tensorkit.ops.shape import clone
 
 # Anything else gets to try its own reflected operator.
@@ -231,13 +231,12 @@ def _array_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options:
     name = ufunc.__name__
     if method == "at" and isinstance(inputs[0], Tensor):  # NumPy 1 would write to a read-only array
         raise ValueError(f"numpy.{name}.at cannot change a tensor, which is read-only")
-    if method != "__call__":
-        return call_numpy(getattr(ufunc, method), f"{name}.{method}", inputs, options)
-    if name in _UFUNCS and not options and all(isinstance(x, _OPERANDS) for x in inputs):
-        return _UFUNCS[name](*inputs)
-    return call_numpy(ufunc, name, inputs, options)
+    op = _UFUNCS.get(name)
+    if op and method == "__call__" and not options and all(isinstance(x, _OPERANDS) for x in inputs):
+        return op(*inputs)
+    return call_ufunc(ufunc, method, inputs, options, op)
 
 
 @attach("__array_function__")
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return call_numpy(function, function.__name__, args, kwargs)
+    return call_function(function, args, kwargs)

@@ -66,7 +66,7 @@ def test_other_numpy_functions_see_an_array(backend):
 
 
 def test_numpy_functions_never_drop_a_gradient_unseen():
-    for f in (np.sum, np.cbrt, lambda x: np.stack([x, x])):
+    for f in (np.median, np.cbrt, lambda x: np.block([x, x])):
         with pytest.raises(TypeError, match="would lose the gradient"):
             tk.grad(lambda x, f=f: x * f(x))(A)
     assert_array_equal(tk.grad(lambda x: x * np.argmax(x) + np.ones_like(x))(A), np.full((2, 2), 2))
@@ -208,7 +208,9 @@ class Rows:
 @pytest.mark.parametrize("sequence", [list, tuple, collections.deque, collections.UserList, Rows])
 def test_any_sequence_of_tensors_works_and_never_loses_a_gradient(sequence):
     assert np.concatenate(sequence([tk.ones(1), tk.ones(2)])).tolist() == [1, 1, 1]
-    for f in (np.concatenate, np.stack, tk.sum, tk.tensor, tk.Variable, lambda xs: tk.mul(2.0, [xs])):
+    for f in (np.concatenate, np.stack):
+        assert tk.grad(lambda x, f=f: f(sequence([x, x])))([1.0]).tolist() == [2]
+    for f in (lambda xs: np.choose([0], xs), tk.sum, tk.tensor, tk.Variable, lambda xs: tk.mul(2.0, [xs])):
         with pytest.raises(TypeError, match=r"would lose the(ir)? gradient"):
             tk.grad(lambda x, f=f: x + f(sequence([x, x])))([1.0])
 

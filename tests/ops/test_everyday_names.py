@@ -118,7 +118,9 @@ def numpy_result(name, a, arguments):
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_random_calls_give_what_numpy_gives(name):
     rng, compared = np.random.default_rng(sum(name.encode())), 0
-    kinds = [dtype for dtype in dtypes.SUPPORTED if dtype.kind != "c" or "sort" not in name]
+    # NumPy 1's isclose takes a complex infinity for a NaN.
+    is_real = "sort" in name or (name == "isclose" and np.__version__.startswith("1."))
+    kinds = [dtype for dtype in dtypes.SUPPORTED if dtype.kind != "c" or not is_real]
     for round_ in range(ROUNDS):
         a = values(rng, any_shape(rng, name == "roll"), kinds[round_ % len(kinds)])
         arguments, x = ARGUMENTS[name](rng, a), tk.from_numpy(a)
