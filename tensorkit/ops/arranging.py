@@ -175,7 +175,7 @@ def repeat(a: TensorLike, repeats: int | Sequence[int] | Tensor, axis: int | Non
     """
     a = operand(a, "a")
     a, at = flat_unless(with_rank(a, 1), axis)
-    counts = checks.integers(repeats, "repeats", least=0, most=2**63 - 1)
+    counts = _counts(repeats)
     before, size, after = a.shape[:at], a.shape[at], a.shape[at + 1 :]
     if len(counts) not in (1, size):
         raise ValueError(f"repeats must have 1 or {size} entries, got {len(counts)}")
@@ -190,6 +190,13 @@ def repeat(a: TensorLike, repeats: int | Sequence[int] | Tensor, axis: int | Non
         )
     limits.check_output(spec_of((shape[at],), INT64))
     return gather(a, as_indices(np.repeat(np.arange(size), counts), size), at)
+
+
+def _counts(repeats: int | Sequence[int] | Tensor) -> Sequence[int]:
+    given = np.asarray(repeats)
+    if given.ndim == 1 and given.dtype.kind in "iu" and given.size and given.min() >= 0:
+        return list(given.tolist())  # checking a long vector entry by entry would take most of the time
+    return checks.integers(repeats, "repeats", least=0)
 
 
 @composed

@@ -181,6 +181,10 @@ def test_edges_of_diff():
     assert tk.diff([1, 2], 10**18).shape == (0,)
 
 
+def test_isclose_tells_large_integers_apart():
+    assert tk.isclose([2**24, 2**24 + 1], 2.0**24 + 1, 0, 0).tolist() == [False, True]
+
+
 def test_huge_options():
     assert tk.roll([1, 2, 3], 3 * 10**30 + 1).tolist() == [3, 1, 2]
     assert tk.tril(M, 10**30).tolist() == tk.triu(M, -(10**30)).tolist() == M.tolist()

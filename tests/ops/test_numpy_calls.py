@@ -297,6 +297,10 @@ def test_narrow_floats_keep_their_dtype(dtype):
         assert_allclose(got.numpy(), want, rtol=4 * np.finfo(dtype).eps)
 
 
+def test_a_number_beyond_float16_is_no_infinity():
+    assert followed("np.dot(s, 2.0**17)", np.full(X.shape, 0.25, "float16")).item() == 2**15
+
+
 def test_second_derivatives_and_variables(backend):
     assert tk.grad(tk.grad(lambda x: np.sum(np.stack([x, x]) ** 3)))(2.0).item() == 24
     w, seen = tk.Variable([1.0, 2.0]), []

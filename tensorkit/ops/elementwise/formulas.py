@@ -220,9 +220,11 @@ def isclose(
     [True, False]
     """
     rtol, atol = checks.number(rtol, "rtol"), checks.number(atol, "atol")
-    a, b = operand(a, "a"), operand(b, "b")
-    dtype = promote(a.dtype, b.dtype)
-    dtype = working(dtype) if dtype.kind in "fc" else FLOAT64  # in which no difference wraps
-    a, b = converted(a, dtype), converted(b, dtype)
+    x, y = operand(a, "a"), operand(b, "b")
+    dtype = working(promote(x.dtype, y.dtype))
+    if dtype is not COMPLEX64 and {x.dtype.kind, y.dtype.kind} != {"f"}:
+        # In float64 no difference of integers wraps, and large neighbours stay apart.
+        x, y, dtype = as_tensor(a, "a", True), as_tensor(b, "b", True), FLOAT64
+    a, b = converted(x, dtype), converted(y, dtype)
     close = ((abs(a - b) <= abs(b) * rtol + atol) & isfinite(b)) | (a == b)
     return close | (isnan(a) & isnan(b)) if checks.flag(equal_nan, "equal_nan") else close

@@ -13,10 +13,11 @@ from tensorkit.core.tensor import Tensor
 from tensorkit.geometry.axes import some_axes
 from tensorkit.ops.arranging import permuted, ravel, with_rank
 from tensorkit.ops.contraction import einsum, outer_product
+from tensorkit.ops.elementwise.arithmetic import mul
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.matmul import matmul
-from tensorkit.ops.numpy_calls.table import result_dtype, serves, tensors
+from tensorkit.ops.numpy_calls.table import operands, result_dtype, serves, tensors
 from tensorkit.ops.shape import reshape
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # what the numbers of einsum's lists stand for
@@ -42,13 +43,13 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 @serves("dot", "a b out")
 def _dot(a: Any, b: Any) -> Tensor:
     x, y = tensors(a, b)
-    return _tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
+    return _tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else mul(*operands(a, b))
 
 
 @serves("inner", "a b")
 def _inner(a: Any, b: Any) -> Tensor:
     x, y = tensors(a, b)
-    return _tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
+    return _tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else mul(*operands(a, b))
 
 
 def conjugated(x: Tensor) -> Tensor:
