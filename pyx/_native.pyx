@@ -8,5 +8,6 @@ cnp.import_array()
 
 include "memory.pxi"
 include "launch.pxi"
+include "sequence.pxi"
 include "lookup.pxi"
 include "threads.pxi"

@@ -46,14 +46,18 @@ def declarations(str name):
     return kernel.params.decode(), kernel.buffers.decode()
 
 
+cdef struct BoundKernel:
+    const tk_kernel *kernel
+    int64_t params[MAX_PARAMS]
+    void *buffers[MAX_BUFFERS]  # those of the tables are filled in once, and the rest are NULL
+    int input_positions[MAX_BUFFERS]
+
+
 @cython.final
 cdef class Launch:
     """A C kernel bound to a plan. The keys of `inputs` and `tables` are positions among its buffers."""
 
-    cdef const tk_kernel *kernel
-    cdef int64_t params[MAX_PARAMS]
-    cdef void *buffers[MAX_BUFFERS]  # those of the tables are filled in once, and the rest are NULL
-    cdef int input_positions[MAX_BUFFERS]
+    cdef BoundKernel bound
     cdef tuple input_layouts
     cdef Layout output_layout
     cdef bint is_tiny
@@ -65,13 +69,13 @@ cdef class Launch:
         cdef cnp.ndarray table
         if len(params) > MAX_PARAMS or not all([0 < at < MAX_BUFFERS for at in (*inputs, *tables)]):
             raise RuntimeError(f"the C kernel {name} has too many parameters or buffers")
-        self.kernel = find_kernel(name, isa)
+        self.bound.kernel = find_kernel(name, isa)
         for i, value in enumerate(params):
-            self.params[i] = value
+            self.bound.params[i] = value
         for i, at in enumerate(inputs):
-            self.input_positions[i] = at
+            self.bound.input_positions[i] = at
         for at, table in tables.items():
-            self.buffers[at] = cnp.PyArray_DATA(table)
+            self.bound.buffers[at] = cnp.PyArray_DATA(table)
         self.input_layouts = tuple([Layout(spec.shape, spec.dtype, spec.nbytes) for spec in inputs.values()])
         self.output_layout = Layout(output.shape, output.dtype, output.nbytes)
         self.is_tiny = sum([spec.nbytes for spec in (output, *inputs.values())]) <= TINY_BYTES
@@ -94,15 +98,15 @@ cdef class Launch:
         cdef int status
         if len(inputs) != len(self.input_layouts):
             raise TypeError(f"the kernel takes {len(self.input_layouts)} inputs, got {len(inputs)}")
-        memcpy(buffers, self.buffers, sizeof(buffers))
+        memcpy(buffers, self.bound.buffers, sizeof(buffers))
         buffers[0] = out
         for i in range(len(inputs)):
-            buffers[self.input_positions[i]] = (<Layout>self.input_layouts[i]).data_of(inputs[i])
+            buffers[self.bound.input_positions[i]] = (<Layout>self.input_layouts[i]).data_of(inputs[i])
         if self.is_tiny:
-            status = self.kernel.run(self.params, buffers)
+            status = self.bound.kernel.run(self.bound.params, buffers)
         else:
             with nogil:
-                status = self.kernel.run(self.params, buffers)
+                status = self.bound.kernel.run(self.bound.params, buffers)
         if status:
             raise MemoryError("there is no memory left for the kernel's scratch rows")
         return 0

@@ -36,38 +36,65 @@ typedef int64_t i64;
     X(TK_PATTERN, 2)                                                                           \
     X(TK_TILE_BYTES, 4096) /* of an operand that is staged on the stack */                     \
     X(TK_GRANULE, 32)      /* elements that an elementwise loop takes at a time */             \
+    X(TK_SAME_VALUE, 3)    /* one value, and in a fused kernel zeros around it */              \
+    /* The passes of a fused kernel over a tile */                                             \
+    X(TK_ON_ELEMENTS, 0)                                                                       \
+    X(TK_ON_ROWS, 1)                                                                           \
+    X(TK_REDUCE_ROWS, 2)                                                                       \
+    X(TK_SPREAD_ROWS, 3)                                                                       \
+    X(TK_ACCUMULATE, 4)                                                                        \
     /* Limits */                                                                               \
     X(TK_MAX_THREADS, 256)                                                                     \
     X(TK_MAX_LANES, 16)          /* floats in the widest vector */                             \
     X(TK_MAX_SOURCES, 21)        /* of one launch of strided copies */                         \
+    X(TK_FUSED_BUFFERS, 22)      /* of a fused kernel, besides its first output */             \
     X(TK_STREAM_BYTES, 8 << 20)  /* outputs from this size on are written past the caches */
 
+/* The steps of kernels/fused/interpreter.c. Those from TK_OP_Pow on call a function. */
+#define TK_FUSED_OPS(X)                                                                                  \
+    X(End) X(Load) X(Keep) X(Output) X(Truncate) X(SubFrom) X(RealDivInto) X(XdivyInto) X(Equal)         \
+    X(NotEqual) X(Less) X(LessEqual) X(Greater) X(GreaterEqual)                                          \
+    X(Neg) X(Abs) X(Sign) X(Square) X(Floor) X(Ceil) X(Round) X(Reciprocal) X(Sqrt) X(Rsqrt) X(Relu)     \
+    X(Relu6) X(Add) X(Sub) X(Multiply) X(MulNoNan) X(Xdivy) X(RealDiv) X(DivNoNan) X(SquaredDifference)  \
+    X(Maximum) X(Minimum) X(Prelu) X(Step) X(ReluGrad) X(SigmoidGrad) X(TanhGrad) X(Select)              \
+    X(ClipByValue)                                                                                       \
+    X(Pow) X(Atan2) X(Exp) X(Expm1) X(Log) X(Log1p) X(Sin) X(Cos) X(Tan) X(Asin) X(Acos) X(Atan) X(Tanh) \
+    X(Erf) X(Elu) X(Selu) X(Sigmoid) X(Softplus) X(LogSigmoid) X(FloorDiv) X(Mod) X(Sinh) X(Cosh)        \
+    X(Asinh) X(Acosh) X(Atanh)
+
 /* A table of records goes from Python as columns, by these names. All fields are i64. */
-#define TK_RECORDS(X)                                                              \
-    /* geometry/band.py: the inputs of one output, and where their weights start */ \
-    X(band_run, first, count, weights)                                             \
-    X(window_run, first, count)                                                    \
-    /* geometry/morphology.py, in taps */                                          \
-    X(chord, row, start, length)                                                   \
-    /* geometry/conv.py. `phases` counts those of the sweep */                     \
-    X(sweep, size, out, stride, dilation, out_step, tap_step, phases)              \
-    X(phase, first, outputs, taps, before, weights)                                \
-    /* geometry/matmul.py */                                                       \
-    X(stack_axis, size, a_step, b_step)                                            \
-    /* kernels/elementwise/map.h */                                                \
-    X(map_operand, type, form, span)                                               \
-    /* kernels/layout/copy.c */                                                    \
-    X(copy_axis, size, read, write)                                                \
+#define TK_RECORDS(X)                                                                  \
+    /* geometry/band.py: the inputs of one output, and where their weights start */    \
+    X(band_run, first, count, weights)                                                 \
+    X(window_run, first, count)                                                        \
+    /* geometry/morphology.py, in taps */                                              \
+    X(chord, row, start, length)                                                       \
+    /* geometry/conv.py. `phases` counts those of the sweep */                         \
+    X(sweep, size, out, stride, dilation, out_step, tap_step, phases)                  \
+    X(phase, first, outputs, taps, before, weights)                                    \
+    /* geometry/matmul.py */                                                           \
+    X(stack_axis, size, a_step, b_step)                                                \
+    /* kernels/elementwise/map.h */                                                    \
+    X(map_operand, type, form, span)                                                   \
+    /* kernels/fused/ */                                                               \
+    X(fused_load, input, type, size, form, offset, inner, run, step, begin, end, runs) \
+    X(fused_axis, stride, begin, end)                                                  \
+    X(fused_pass, kind, op, source, target)                                            \
+    X(fused_step, op, b, c)                                                            \
+    /* kernels/layout/copy.c */                                                        \
+    X(copy_axis, size, read, write)                                                    \
     X(copy_header, source, read, write, unit, first_axis, rank, tile_rows, tile_columns)
 
 #define TK_DTYPE_CODE(code, name) code,
 #define TK_CONSTANT_VALUE(name, value) name = (value),
+#define TK_OP_CODE(name) TK_OP_##name,
 #define TK_RECORD_TYPE(name, ...) \
     typedef struct {              \
         i64 __VA_ARGS__;          \
     } name;
 enum { TK_DTYPES(TK_DTYPE_CODE) TK_DTYPE_COUNT };
 enum { TK_CONSTANTS(TK_CONSTANT_VALUE) };
+enum { TK_FUSED_OPS(TK_OP_CODE) TK_OP_COUNT };
 TK_RECORDS(TK_RECORD_TYPE)
 
 /* Declares a kernel's parameters, all of them i64. Python passes them by these names. */

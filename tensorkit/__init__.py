@@ -28,6 +28,7 @@ from tensorkit.core.runtime import (
 from tensorkit.core.serialization import load_tensors, save_tensors
 from tensorkit.core.tensor import Tensor, from_numpy, tensor
 from tensorkit.core.threads import get_num_threads, set_num_threads
+from tensorkit.graph.api import compile
 from tensorkit.hardware import devices, warm_up
 from tensorkit.ops import methods as _methods  # noqa: F401  (attaches the operators and methods to Tensor)
 from tensorkit.ops.arranging import diff, flip, hstack, moveaxis, ravel, repeat, roll, swapaxes, vstack
@@ -212,6 +213,7 @@ __all__ = [
     "ceil",
     "clip_by_value",
     "clone",
+    "compile",
     "complex",
     "concat",
     "confusion_matrix",

@@ -25,6 +25,17 @@ class Launch:
     def __call__(self, *inputs: Array) -> Array: ...
     def into(self, out: Array, /, *inputs: Array) -> None: ...
 
+class Sequence:
+    def __init__(
+        self,
+        steps: list[tuple[Launch, list[int]]],
+        inputs: list[Spec],
+        outputs: list[Spec],
+        constants: list[Array],
+        temporaries: list[tuple[Spec, int]],
+    ) -> None: ...
+    def __call__(self, *inputs: Array) -> list[Array]: ...
+
 def find_call(
     calls: dict[Any, Any], name: Any, backend: str, inputs: Any, attrs: Any, /
 ) -> tuple[Any, tuple[Any, ...]] | None: ...

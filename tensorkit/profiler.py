@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tensorkit.core import context
 from tensorkit.core.plan import Shape
-from tensorkit.core.selection import Call
+from tensorkit.core.registry import Backend
 
 
 class KernelRecord(NamedTuple):
@@ -39,15 +39,14 @@ class Profile:
         self.transfers.append(TransferRecord(direction, nbytes))
 
     @staticmethod
-    def _time(call: Call, buffers: Sequence[Any], profiles: tuple[Profile, ...]) -> Any:
-        assert call.backend is not None
-        call.backend.synchronize()
+    def _time(
+        name: str, backend: Backend, shape: Shape, run: Callable[[], Any], profiles: tuple[Profile, ...]
+    ) -> Any:
+        backend.synchronize()
         start = time.perf_counter()
-        data = call.run(*buffers)
-        call.backend.synchronize()
-        record = KernelRecord(
-            call.kernel.name, call.backend.name, time.perf_counter() - start, call.output.shape
-        )
+        data = run()
+        backend.synchronize()
+        record = KernelRecord(name, backend.name, time.perf_counter() - start, shape)
         for open_profile in profiles:
             open_profile.kernels.append(record)
         return data

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorkit.core import checks, trees
-from tensorkit.core.autodiff import differentiate
-from tensorkit.core.dtypes import FLOAT32, FLOAT64
+from tensorkit.core import checks, tracing, trees
+from tensorkit.core.autodiff import differentiate, stop_gradient
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, DType
+from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, tensor
+from tensorkit.core.tracing import Changes
 from tensorkit.ops.clipping import clip_by_global_norm
 from tensorkit.ops.elementwise.unary import sqrt
 from tensorkit.variable import Variable
@@ -24,6 +25,14 @@ Variables: TypeAlias = Mapping[str, Any] | Iterable[Any] | Variable  # the entri
 Step: TypeAlias = tuple[Tensor, Sequence[Tensor]]  # what to subtract, and the slots' new values
 
 _STATE_VERSION = 1
+
+
+class _Factors(NamedTuple):
+    """The numbers that change from step to step. In a compiled function they are tensors."""
+
+    rate: Any
+    decay: Any
+    epsilon: Any = 0.0
 
 
 class Optimizer:
@@ -42,14 +51,19 @@ class Optimizer:
     (8.0, [1.0, 3.0])
     """
 
+    _keeps_own_state = True  # see graph/arguments.py
     _OPTIONS: tuple[str, ...] = ()  # the keyword arguments, each kept in an attribute with an underscore
 
     def __init__(self, variables: Variables, learning_rate: float, *, weight_decay: float = 0) -> None:
         with checks.named_errors(type(self).__name__):
             tree = _as_dict(variables)
+            if tracing.recorder():
+                raise TypeError(
+                    "tk.compile cannot repeat the making of an optimizer: make it outside the function"
+                )
             self._variables = _named(tree)  # by dotted name
         self._structure = trees.flatten(tree)[1]
-        self.learning_rate = learning_rate
+        self._learning_rate = self._option(learning_rate, "learning_rate")
         self._weight_decay = self._option(weight_decay, "weight_decay")
         self._steps = 0
         self._start_slots()
@@ -57,7 +71,7 @@ class Optimizer:
     def _start_slots(self, **slots: float) -> None:
         """Name the tensors that are kept for each variable, and give their first values."""
         self._slot_names = tuple(slots)
-        self._slots: dict[str, Sequence[Tensor]] = {
+        self._slots = {
             name: [_filled(x, value) for value in slots.values()] for name, x in self._variables.items()
         }
 
@@ -69,15 +83,18 @@ class Optimizer:
     @property
     def learning_rate(self) -> float:
         """The size of the next steps. Set it to follow a schedule."""
+        tracing.refuse_to_read("an optimizer's learning_rate", "read it outside the function")
         return self._learning_rate
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        self._learning_rate = self._option(value, "learning_rate")
+        rate = self._option(value, "learning_rate")
+        self._commit([], lambda changes: changes.write(self, "_learning_rate", rate))
 
     @property
     def steps(self) -> int:
         """How many updates there have been."""
+        tracing.refuse_to_read("an optimizer's step count", "read it outside the function")
         return self._steps
 
     def minimize(self, f: Callable[[], Tensor]) -> Tensor:
@@ -130,12 +147,12 @@ class Optimizer:
         """
         state = {
             "version": tensor(_STATE_VERSION, device="cpu"),
-            "steps": tensor(self._steps, dtype="int64", device="cpu"),
+            "steps": tensor(self.steps, dtype="int64", device="cpu"),
             "learning_rate": tensor(self._learning_rate, dtype="float64", device="cpu"),
         }
         for name, x in self._variables.items():
             state[f"variable/{name}"] = x._keep()
-            state.update(zip(self._slot_keys(name), self._slots[name], strict=True))
+            state.update(zip(self._slot_keys(name), map(stop_gradient, self._slots[name]), strict=True))
         return state
 
     def set_state(self, state: Mapping[str, TensorLike]) -> None:
@@ -153,13 +170,19 @@ class Optimizer:
             _check_names(state, self.get_state())
             steps = checks.integer(np.asarray(state["steps"]).tolist(), "steps", least=0)
             rate = self._option(np.asarray(state["learning_rate"]).tolist(), "learning_rate")
-            restored = {
-                name: [_like(x, state[key], key) for key in (f"variable/{name}", *self._slot_keys(name))]
+            restored = [
+                (target, _like(x, state[key], key))
                 for name, x in self._variables.items()
-            }
-        buffers = [values._data for values, *_ in restored.values()]
-        slots = {name: tensors[1:] for name, tensors in restored.items()}
-        self._commit(buffers, _slots=slots, _steps=steps, _learning_rate=rate)
+                for target, key in zip(
+                    (x, *self._slots[name]), (f"variable/{name}", *self._slot_keys(name)), strict=True
+                )
+            ]
+
+        def restore(changes: Changes) -> None:
+            changes.write(self, "_steps", steps)
+            changes.write(self, "_learning_rate", rate)
+
+        self._commit(restored, restore)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only public names and the versioned state go into a pickle.
@@ -193,23 +216,45 @@ class Optimizer:
         return differentiate(op, checked, list(self._variables.values()), None, variables=True)
 
     def _apply(self, gradients: Sequence[Tensor]) -> None:
-        buffers, slots = [], {}
+        trace = tracing.recorder(gradient._data for gradient in gradients)
+        dtypes = {x.dtype: None for x in self._variables.values()}
+        factors = {
+            dtype: self._traced_factors(trace, dtype) if trace else self._factors(Changes())
+            for dtype in dtypes
+        }
+        updates: list[tuple[Variable, Tensor]] = []
         for (name, x), gradient in zip(self._variables.items(), gradients, strict=True):
             # No gradient passes through a step, so an outer tape has nothing to record.
-            change, slots[name] = self._step(Tensor(gradient._data, gradient._spec), *self._slots[name])
-            values = Tensor(x._data, x._spec)
+            gradient, values, *slots = map(stop_gradient, (gradient, x, *self._slots[name]))
+            change, new_slots = self._step(gradient, factors[x.dtype], *slots)
             if self._weight_decay:
-                change = change + values * (self._learning_rate * self._weight_decay)
-            buffers.append(x._conform(values - change))
-        self._commit(buffers, _slots=slots, _steps=self._steps + 1)
+                change = change + values * factors[x.dtype].decay
+            updates += zip(
+                (x, *self._slots[name]), map(x._conform, (values - change, *new_slots)), strict=True
+            )
+        self._commit(updates, lambda changes: changes.write(self, "_steps", changes.read(self, "_steps") + 1))
 
-    def _commit(self, buffers: list[Any], **fields: Any) -> None:
-        """Store a whole state in one call into C, which neither an error nor Ctrl-C can cut short."""
-        changes = [(x, "_data", buffer) for x, buffer in zip(self._variables.values(), buffers, strict=True)]
-        own = [(self, name, value) for name, value in fields.items()]
-        list(itertools.starmap(object.__setattr__, [*changes, *own]))
+    def _factors(self, changes: Changes) -> _Factors:
+        rate = changes.read(self, "_learning_rate")
+        return _Factors(rate, rate * self._weight_decay)
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
+    def _traced_factors(self, trace: tracing.Recorder, dtype: DType) -> _Factors:
+        spec = spec_of((len(_Factors._fields),), dtype)
+        return _Factors(*trace.each_call(lambda changes: np.array(self._factors(changes), dtype), spec))
+
+    def _commit(self, updates: list[tuple[Variable, Tensor]], update_own: Callable[[Changes], None]) -> None:
+        """Store a whole state, so that neither an error nor Ctrl-C leaves a part of it."""
+        if trace := tracing.recorder(x._data for _, x in updates):
+            trace.each_call(update_own)
+            for variable, x in updates:
+                trace.assign(variable, x)
+            return
+        update_own(changes := Changes())
+        for variable, x in updates:
+            changes.write(variable, "_data", x._data)
+        changes.commit()
+
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
         raise NotImplementedError("use one of the optimizers, such as tk.train.Adam")
 
     def _option(self, value: float, name: str, below: float = math.inf) -> float:
@@ -238,8 +283,8 @@ class SGD(Optimizer):
     def __init__(self, variables: Variables, learning_rate: float = 0.01, *, weight_decay: float = 0) -> None:
         super().__init__(variables, learning_rate, weight_decay=weight_decay)
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
-        return gradient * self._learning_rate, ()
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
+        return gradient * factors.rate, ()
 
 
 class Momentum(Optimizer):
@@ -275,10 +320,10 @@ class Momentum(Optimizer):
         with checks.named_errors(type(self).__name__):
             self._nesterov = checks.flag(nesterov, "nesterov")
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
         velocity = slots[0] * self._momentum + gradient
         direction = velocity * self._momentum + gradient if self._nesterov else velocity
-        return direction * self._learning_rate, (velocity,)
+        return direction * factors.rate, (velocity,)
 
 
 class Adagrad(Optimizer):
@@ -313,9 +358,9 @@ class Adagrad(Optimizer):
         self._start_slots(accumulator=self._initial_accumulator)
         self._epsilon = self._option(epsilon, "epsilon")
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
         total = slots[0] + gradient * gradient
-        return gradient / (sqrt(total) + self._epsilon) * self._learning_rate, (total,)
+        return gradient / (sqrt(total) + self._epsilon) * factors.rate, (total,)
 
 
 class RMSProp(Optimizer):
@@ -353,13 +398,13 @@ class RMSProp(Optimizer):
         super().__init__(variables, learning_rate, weight_decay=weight_decay)
         self._start_slots(mean_square=0, **({"velocity": 0} if momentum else {}))
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
         mean_square = _blend(slots[0], gradient * gradient, self._decay)
         direction = gradient / (sqrt(mean_square) + self._epsilon)
         if not self._momentum:
-            return direction * self._learning_rate, (mean_square,)
+            return direction * factors.rate, (mean_square,)
         velocity = slots[1] * self._momentum + direction
-        return velocity * self._learning_rate, (mean_square, velocity)
+        return velocity * factors.rate, (mean_square, velocity)
 
 
 class Adam(Optimizer):
@@ -398,13 +443,16 @@ class Adam(Optimizer):
         self._beta1, self._beta2 = self._option(beta1, "beta1", 1), self._option(beta2, "beta2", 1)
         self._epsilon = self._option(epsilon, "epsilon")
 
-    def _step(self, gradient: Tensor, /, *slots: Tensor) -> Step:
+    def _step(self, gradient: Tensor, factors: _Factors, /, *slots: Tensor) -> Step:
         mean = _blend(slots[0], gradient, self._beta1)
         mean_square = _blend(slots[1], gradient * gradient, self._beta2)
-        # The corrections are folded into the two scalars.
-        root = math.sqrt(1 - self._beta2 ** (self._steps + 1))
-        rate = self._learning_rate * root / (1 - self._beta1 ** (self._steps + 1))
-        return mean / (sqrt(mean_square) + self._epsilon * root) * rate, (mean, mean_square)
+        return mean / (sqrt(mean_square) + factors.epsilon) * factors.rate, (mean, mean_square)
+
+    def _factors(self, changes: Changes) -> _Factors:
+        # The corrections are folded into two of them.
+        step, plain = changes.read(self, "_steps") + 1, super()._factors(changes)
+        root = math.sqrt(1 - self._beta2**step)
+        return _Factors(plain.rate * root / (1 - self._beta1**step), plain.decay, self._epsilon * root)
 
 
 def _blend(average: Tensor, new: Tensor, kept: float) -> Tensor:
@@ -452,14 +500,14 @@ def _paired(gradients: Any, variables: Any, prefix: str) -> Iterator[tuple[str, 
             yield f"{prefix}{key}", gradient
 
 
-def _filled(x: Variable, value: float) -> Tensor:
-    return tensor(np.full(x.shape, value, x.dtype), dtype=x.dtype, device=x.device)
+def _filled(x: Variable, value: float) -> Variable:
+    return Variable(np.full(x.shape, value, x.dtype), dtype=x.dtype, device=x.device)
 
 
 def _like(x: Variable, values: TensorLike, name: str) -> Tensor:
     """Values of the caller's, checked against a variable and put in its dtype and on its device."""
     try:
-        return Tensor(x._conform(values), x._spec)
+        return x._conform(values)
     except (ValueError, TypeError) as error:
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"{name!r}: {error}") from None

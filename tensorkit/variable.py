@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import context
+from tensorkit.core import context, tracing
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import LEVELS, DTypeLike
 from tensorkit.core.tensor import Tensor, TensorLike, move, tensor, would_lose_gradient
@@ -30,11 +30,16 @@ class Variable(Tensor):
     """
 
     __slots__ = ()
+    _is_variable = True
 
     def __init__(
         self, values: TensorLike, dtype: DTypeLike | None = None, *, device: str | None = None
     ) -> None:
         with named_errors("Variable"):
+            if tracing.recorder():
+                raise TypeError(
+                    "tk.compile cannot repeat the making of a variable: make it outside the function"
+                )
             first = tensor(values, dtype=dtype, device=device)
         super().__init__(first._data, first._spec)
         self._identify()  # now, so that two threads cannot each give it an identity
@@ -52,19 +57,23 @@ class Variable(Tensor):
             TypeError: If converting would drop a fraction or an imaginary part.
         """
         with named_errors("assign"):
-            self._data = self._conform(values)
+            x = self._conform(values)
+            if trace := tracing.recorder((x._data,)):
+                trace.assign(self, x)
+            else:
+                self._data = x._data
         return self
 
-    def _conform(self, values: TensorLike) -> Any:
-        """The buffer that `assign` would store."""
+    def _conform(self, values: TensorLike) -> Tensor:
+        """The values as `assign` would store them."""
         given = values if isinstance(values, Tensor) else np.asarray(values)
         if given.shape != self.shape:
             raise ValueError(f"values must have the variable's shape {self.shape}, got {given.shape}")
         if LEVELS.get(given.dtype.kind, 0) > LEVELS[self.dtype.kind]:
             raise TypeError(f"a {self.dtype} variable cannot hold {given.dtype} values: cast them first")
-        if type(values) is not Tensor or given.dtype is not self.dtype:
-            return tensor(values, dtype=self.dtype, device=self.device)._data
-        return move(values._data, values._spec, self.device)
+        if type(values) is not Tensor or given.dtype is not self.dtype or tracing.tracing_of(values):
+            return tensor(values, dtype=self.dtype, device=self.device)
+        return Tensor(move(values._data, values._spec, self.device), self._spec)
 
     def to(self, device: str) -> Tensor:
         """The present values on a device. Gradients pass through.
@@ -77,9 +86,13 @@ class Variable(Tensor):
         """
         return self._keep().to(device)
 
+    def _read(self) -> Any:
+        trace = tracing.recorder()
+        return trace.symbol(self) if trace else self._data
+
     def _keep(self) -> Tensor:
         # A snapshot has its own identity. With the variable's, later gradients would follow it too.
-        snapshot = Tensor(self._data, self._spec)
+        snapshot = Tensor(self._read(), self._spec)
         for tape in context.tapes.copy():
             if tape.follows(self):
                 tape.add("Variable", [self], snapshot, _pass_through)
@@ -118,7 +131,7 @@ class Variable(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A tensor's pickle carries the version. Stored pickles name this module, so the class stays here.
-        return Variable, (Tensor(self._data, self._spec),)
+        return Variable, (Tensor(self._read(), self._spec),)
 
     def __repr__(self) -> str:
         return "Variable" + super().__repr__().removeprefix("Tensor").replace("\n ", "\n   ")

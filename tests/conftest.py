@@ -43,4 +43,4 @@ def registries():
     for table, old in zip(tables, before, strict=True):
         table.clear()
         table.update(old)
-    registry.calls.clear()
+    registry.forget_calls()

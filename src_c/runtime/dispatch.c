@@ -76,7 +76,8 @@ const tk_kernel *tk_find_kernel(int isa, const char *name) {
 
 #define DTYPE(code, name) {#name, code},
 #define CONSTANT(name, value) {#name, name},
+#define OP(name) {"TK_OP_" #name, TK_OP_##name},
 #define RECORD(name, ...) {#name, #__VA_ARGS__},
 const tk_constant tk_dtypes[] = {TK_DTYPES(DTYPE){NULL, 0}};
-const tk_constant tk_constants[] = {TK_CONSTANTS(CONSTANT){NULL, 0}};
+const tk_constant tk_constants[] = {TK_CONSTANTS(CONSTANT) TK_FUSED_OPS(OP){NULL, 0}};
 const tk_record tk_records[] = {TK_RECORDS(RECORD){NULL, NULL}};

@@ -74,7 +74,7 @@ class Accelerator(Backend):
             "Update the driver, or set TENSORKIT_BACKEND=cpu to leave the device alone"
         )
         self.failures.append(message)
-        registry.calls.clear()
+        registry.forget_calls()
         if self.failures[0] is message:
             try:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)

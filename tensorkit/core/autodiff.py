@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar, overload
 
-from tensorkit.core import checks, context
+from tensorkit.core import checks, context, tracing
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, is_differentiable
 from tensorkit.core.parameters import Parameters
@@ -253,7 +253,8 @@ def stop_gradient(x: TensorLike) -> Tensor:
     3.0
     """
     kept = as_tensor(x, "stop_gradient")._keep()
-    return Tensor(kept._data, kept._spec)
+    trace = tracing.tracing_of(kept)
+    return Tensor(trace.stopped(kept) if trace else kept._data, kept._spec)
 
 
 def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) -> Callable[..., Tensor]:
@@ -273,9 +274,11 @@ def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) ->
     >>> tk.grad(halved_gradient)(1.0).item()
     0.5
     """
-    op = getattr(f, "__name__", "custom_grad")
     is_users = not str(getattr(f, "__module__", "")).startswith("tensorkit.")
+    return with_own_rule(f, getattr(f, "__name__", "custom_grad"), is_users)
 
+
+def with_own_rule(f: Callable[..., Any], op: str, is_users: bool) -> Callable[..., Tensor]:
     @functools.wraps(f)
     def wrapped(*arguments: TensorLike, **options: Any) -> Tensor:
         xs = [x._keep() for x in as_tensors(arguments, op)]
@@ -284,6 +287,8 @@ def custom_grad(f: Callable[..., tuple[TensorLike, Callable[[Tensor], Any]]]) ->
         if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
             raise TypeError(f"{op}: a custom_grad function must return (value, gradient function)")
         out = stop_gradient(as_tensor(result[0], op, has_float64(xs)))
+        if tracing.traces and (trace := next(filter(None, map(tracing.tracing_of, xs)), None)):
+            out._data = trace.with_rule(op, is_users, xs, out, result[1])
         for tape in context.tapes.copy():
             wanted = [i for i, x in enumerate(xs) if tape.follows(x)]
             if wanted and is_differentiable(out.dtype):

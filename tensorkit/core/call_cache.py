@@ -44,7 +44,7 @@ def ambiguous(attrs: Mapping[str, Any], kernel: registry.Kernel) -> tuple[tuple[
 def store(key: Key, call: Call) -> None:
     """Keep a call, unless it alone would overfill the cache."""
     global _held_bytes
-    size = _bytes_in((key, call.plan.geometry, call.program), set())
+    size = bytes_in((key, call.plan.geometry, call.program), set())
     if call.fallback:
         size *= 2  # it binds the plan a second time, for another backend
     if size > MAX_BYTES:
@@ -57,7 +57,7 @@ def store(key: Key, call: Call) -> None:
     calls[key] = call
 
 
-def _bytes_in(value: Any, seen: set[int]) -> int:
+def bytes_in(value: Any, seen: set[int]) -> int:
     """About how much memory a key, a geometry or a program keeps alive, on the host and on a device."""
     if value is None or isinstance(value, int | float | str | Spec):
         return 32
@@ -65,7 +65,7 @@ def _bytes_in(value: Any, seen: set[int]) -> int:
         return 0
     seen.add(id(value))
     if isinstance(value, np.ndarray):
-        return value.nbytes if value.base is None else _bytes_in(value.base, seen)
+        return value.nbytes if value.base is None else bytes_in(value.base, seen)
     if isinstance(value, bytes):
         return len(value)
     if isinstance(value, Branch):
@@ -76,5 +76,5 @@ def _bytes_in(value: Any, seen: set[int]) -> int:
         value = value.values()
     elif not isinstance(value, tuple | list):  # a launch has tables, and a device's buffer a capacity
         value, own = getattr(value, "tables", ()), getattr(value, "capacity", 0)
-        return int(own) + sum(_bytes_in(table, seen) for table in value)
-    return sum(_bytes_in(item, seen) for item in value)
+        return int(own) + sum(bytes_in(table, seen) for table in value)
+    return sum(bytes_in(item, seen) for item in value)

@@ -20,6 +20,10 @@ MAX_RANK = 32  # NumPy 1's limit
 PUBLIC_ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 
 
+class UnknownValueError(TypeError):
+    """Something asked for a value that changes from one call of a compiled function to the next."""
+
+
 class named_errors:  # noqa: N801  (used as a statement, like contextlib's classes)
     """Start the message of any error of a block with the name of the op. The error keeps its class."""
 
@@ -54,6 +58,8 @@ def integer(value: Any, name: str, least: int | None = None, most: int | None = 
     try:
         whole = int(value)
         exact = not isinstance(value, str | bytes) and whole == value
+    except UnknownValueError:
+        raise
     except (TypeError, ValueError, OverflowError):
         exact = False
     if not exact:
@@ -93,6 +99,8 @@ def number(value: Any, name: str) -> float:
     try:
         if not isinstance(value, str | bytes):
             return float(value)
+    except UnknownValueError:
+        raise
     except (TypeError, OverflowError):
         pass
     raise TypeError(f"{name} must be a real number, got {value!r}")

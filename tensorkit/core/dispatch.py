@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorkit.core import call_cache, context, limits, registry
+from tensorkit.core import call_cache, context, limits, registry, tracing
 from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, as_dtype
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
+from tensorkit.core.tracing import Symbol
 from tensorkit.system.extension import native
 
 _PLAIN = frozenset([int, bool, str, type(None)])
@@ -24,9 +26,9 @@ _SEQUENCES = (list, tuple, range)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
 _ndarray = np.ndarray
 _new: Callable[[type[Tensor]], Tensor] = native.new_instance if native else object.__new__
-_calls, _tapes = registry.calls, context.tapes
+_calls, _tapes, _traces = registry.calls, context.tapes, tracing.traces
 _state = context.current.get
-# Without the extension, every call takes the longer way to the cache, through `_resolve`.
+# Without the extension, every call takes the longer way to the cache, through `resolve`.
 _find_call: Callable[..., Any] = native.find_call if native else lambda *_: None
 
 
@@ -55,23 +57,33 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
         inputs, attrs = _normalise(name, inputs, attrs)
         if name in registry.compositions:
             return _compose(name, inputs, attrs)
-        found = _resolve(name, inputs, attrs), [x._data for x in inputs.values()]
+        found = resolve(name, inputs, attrs, context.chosen_backend()), [x._data for x in inputs.values()]
     call: Call
     call, buffers = found
 
+    data = None
+    if _traces and (trace := tracing.recorder(buffers)):
+        with named_errors(call.kernel.op):
+            data, buffers = trace.record(call, inputs, buffers, attrs)
     try:
-        if call.backend is None:
+        if data is not None:
+            pass
+        elif call.backend is None:
             data = call.run(*[x._keep()._data for x in inputs.values()] if call.kernel.is_view else ())
         elif state.profiles:
-            data = state.profiles[-1]._time(call, buffers, state.profiles)
+            data = _timed(call, buffers, state.profiles)
         else:
             data = call.run(*buffers)
     except Exception as error:
         with named_errors(call.kernel.op):
-            if not (call.fallback and (instead := call.fallback(error))):
+            if any(isinstance(buffer, Symbol) for buffer in buffers):  # left over from a trace
+                buffers = [b.read() if isinstance(b, Symbol) else b for b in buffers]
+            elif call.fallback and (instead := call.fallback(error)):
+                call = instead
+            else:
                 raise
-            call, profiles = instead, state.profiles
-            data = profiles[-1]._time(call, buffers, profiles) if profiles else call.run(*buffers)
+            is_timed = state.profiles and call.backend
+            data = _timed(call, buffers, state.profiles) if is_timed else call.run(*buffers)
     out = _new(Tensor)  # without __init__, whose frame shows on small tensors
     out._data = data
     out._spec = call.output
@@ -80,6 +92,11 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
         for tape in _tapes.copy():
             tape.record(call, inputs, buffers, attrs, out)
     return out
+
+
+def _timed(call: Call, buffers: Sequence[Any], profiles: tuple[Any, ...]) -> Any:
+    run = functools.partial(call.run, *buffers)
+    return profiles[-1]._time(call.kernel.name, call.backend, call.output.shape, run, profiles)
 
 
 def _with_arrays_borrowed(name: Any, inputs: Any, attrs: Any) -> dict[str, Any] | None:
@@ -139,8 +156,8 @@ def _compose(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) 
     return out
 
 
-def _resolve(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Call:
-    choice = context.chosen_backend()
+def resolve(name: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any], choice: str) -> Call:
+    """The planned and bound call under a choice of backend. The inputs need no values."""
     parts: list[Any] = [name, choice]
     for label, x in inputs.items():
         parts += (label, x._spec)

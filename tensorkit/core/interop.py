@@ -10,7 +10,16 @@ import numpy as np
 from tensorkit.core.checks import integers, named_errors
 from tensorkit.core.dtypes import Array, as_dtype
 from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor, from_numpy, is_sequence, leaves, move, would_lose_gradient, wrap
+from tensorkit.core.tensor import (
+    Tensor,
+    from_numpy,
+    is_sequence,
+    is_traced,
+    leaves,
+    move,
+    would_lose_gradient,
+    wrap,
+)
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
@@ -56,7 +65,7 @@ def to_dlpack(
 ) -> Any:
     if dl_device is not None and tuple(dl_device) != DLPACK_CPU:
         raise BufferError(f"a tensor can only be exported to the host, not to DLPack device {dl_device}")
-    values: Array = move(x._data, x._spec, HOST)
+    values: Array = move(x._read(), x._spec, HOST)
     # DLPack can say "read-only" from version 1, which NumPy speaks from 2.1.
     versioned = max_version is not None and max_version[0] >= 1 and _numpy_marks_read_only()
     if copy is False and (x.device != HOST or not (versioned or values.flags.writeable)):
@@ -80,7 +89,7 @@ def stays_in_tensors(values: Any, has_gradient: bool = True) -> bool:
 
     `has_gradient` is False for a result that cannot carry one, such as indices or a shape.
     """
-    return has_gradient and would_lose_gradient(values)
+    return (has_gradient and would_lose_gradient(values)) or is_traced(values)
 
 
 class NotServedError(Exception):
@@ -151,6 +160,6 @@ _restore_tensor.__module__ = "tensorkit"
 
 def copied(x: Tensor, deep: bool) -> Tensor:
     """The same values and gradient. Only host memory can be shared with an array, and so need a copy."""
-    twin = Tensor(x._data.copy() if deep and x.device == HOST else x._data, x._spec)
+    twin = Tensor(x._data.copy() if deep and isinstance(x._data, np.ndarray) else x._data, x._spec)
     twin._id = x._id
     return twin

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import importlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from tensorkit.core import context, steps
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import HOST, AnyPlan, Shape, Spec, spec_of
 from tensorkit.core.steps import Program
+from tensorkit.system.extension import native
 
 Binder = Callable[[AnyPlan], Program | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -97,6 +101,14 @@ class Backend:
         """
         return buffer
 
+    def _allocate(self, spec: Spec) -> Any:
+        """A buffer for a fused kernel to fill."""
+        return (
+            native.allocate(spec.shape, spec.dtype, spec.nbytes)
+            if native
+            else np.empty(spec.shape, spec.dtype)
+        )
+
     def synchronize(self) -> None:
         """Wait until every kernel that was launched has finished."""
 
@@ -128,11 +140,19 @@ gradients: dict[str, dict[str, Gradient]] = {}
 binders: dict[tuple[str, str], Binder] = {}
 # The engine's resolved calls. They depend on all of the above, so every registration drops them.
 calls: dict[tuple[Any, ...], Any] = {}
+compiled: weakref.WeakSet[Any] = weakref.WeakSet()  # functions, whose traces hold such calls too
 
 # Imported on first use, so that importing tensorkit stays quick and loads no driver.
 BUILT_IN = {name: f"tensorkit.backends.{name}" for name in ("cpu", "opencl", "numpy")}
 _backends: dict[str, Backend] = {}
 _replacements: dict[tuple[str, str], Binder] = {}
+
+
+def forget_calls() -> None:
+    """Have all calls resolved anew, also those in compiled functions."""
+    calls.clear()
+    for function in list(compiled):
+        function._forget()
 
 
 def declare_all() -> None:
@@ -210,7 +230,7 @@ def binder(backend: str, *names: str) -> Callable[[Function], Function]:
 def replace_binder(name: str, backend: str, bind: Binder) -> None:
     """Put another package's kernel ahead of a built-in one, which may not be imported yet."""
     _replacements[name, backend] = bind
-    calls.clear()
+    forget_calls()
 
 
 def is_replaced(name: str, backend: str) -> bool:

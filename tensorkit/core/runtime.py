@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tensorkit.core import context, registry
+from tensorkit.core import context, registry, tracing
 from tensorkit.core.checks import named_errors
 from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor
@@ -107,6 +107,7 @@ def memory() -> dict[str, int]:
     alive = [
         x for x in gc.get_objects() if issubclass(type(x), Tensor) and getattr(x, "_data", None) is not None
     ]
+    alive = [x for x in alive if not isinstance(x._data, tracing.Symbol)]
     host = {x._data.__array_interface__["data"][0]: x._spec.nbytes for x in alive if x.device == HOST}
     device = {id(x._data): x._spec.nbytes for x in alive if x.device != HOST}
     return {
@@ -119,13 +120,13 @@ def memory() -> dict[str, int]:
 
 
 def empty_cache() -> None:
-    """Give the system back the pooled memory and the cached plans, on the host and on devices.
+    """Give the system back the pooled memory and the cached plans and traces, on the host and on devices.
 
     >>> tk.empty_cache()
     >>> tk.memory()["pooled_bytes"]
     0
     """
-    registry.calls.clear()
+    registry.forget_calls()
     for backend in registry.loaded_backends():
         backend.empty_pool()
     if native:  # the host's pool also holds downloads, and its heap the NumPy backend's results

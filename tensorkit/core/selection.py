@@ -67,6 +67,18 @@ def select(kernel: Kernel, plan: AnyPlan, positions: list[int], choice: str) -> 
     return call
 
 
+def is_offloaded(call: Call) -> bool:
+    """Whether a call takes host data to a device and back."""
+    return call.backend is not None and call.backend.device != call.output.device
+
+
+def settled(call: Call) -> Call:
+    """A call that can be kept for good: it stays on the host unless a GPU has already proved itself."""
+    if is_offloaded(call) and not accelerator().is_checked and call.fallback:
+        return call.fallback(_DeclinedError()) or call
+    return call
+
+
 def _bound(backend: Backend, kernel: Kernel, plan: AnyPlan, positions: list[int]) -> Call | None:
     """The call on one backend, if that can run it."""
     has_empty_input = any(spec.size == 0 for spec in plan.inputs)

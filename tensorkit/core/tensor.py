@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from tensorkit.core import context, registry
-from tensorkit.core.checks import MAX_RANK, named_errors, resolve_shape
+from tensorkit.core import context, registry, tracing
+from tensorkit.core.checks import MAX_RANK, UnknownValueError, named_errors, resolve_shape
 from tensorkit.core.dtypes import FLOAT64, KEPT, Array, DType, DTypeLike, refuse_masked, to_array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 
@@ -24,6 +25,7 @@ else:
 TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[Any]]
 
 _ids = itertools.count(1)
+_shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by `from_numpy`
 _NUMBERS = frozenset([bool, int, float, complex])
 _FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
 
@@ -32,6 +34,7 @@ class Tensor(_Attached):
     """An immutable, C-contiguous array on the host or on a device. Make one with `tk.tensor`."""
 
     __slots__ = ("__weakref__", "_data", "_id", "_spec")
+    _is_variable = False
 
     def __init__(self, data: Any = None, spec: Spec = ..., /) -> None:  # type: ignore[assignment]
         if type(spec) is not Spec:
@@ -78,7 +81,7 @@ class Tensor(_Attached):
         Returns:
             An array of the tensor's shape and dtype. On the host it is a view, not a copy.
         """
-        view: Array = move(self._data, self._spec, HOST).view()
+        view: Array = move(self._read(), self._spec, HOST).view()
         view.flags.writeable = False
         return view
 
@@ -124,9 +127,15 @@ class Tensor(_Attached):
         if device == source.device:
             return source
         with named_errors("to"):
-            moved = Tensor(move(source._data, source._spec, device), spec_of(self.shape, self.dtype, device))
+            trace = tracing.tracing_of(source)
+            data = trace.moved(source, device) if trace else move(source._data, source._spec, device)
+            moved = Tensor(data, spec_of(self.shape, self.dtype, device))
         moved._id = self._id
         return moved
+
+    def _read(self) -> Any:
+        """The buffer, or what stands for it in a trace."""
+        return self._data
 
     def _keep(self) -> Tensor:
         """This tensor in a form that cannot change later, for a tape or a result to hold."""
@@ -207,7 +216,11 @@ class Tensor(_Attached):
     def __repr__(self) -> str:
         if self._data is None:
             return f"Tensor(<not saved>, shape={self.shape}, dtype={self.dtype})"
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        try:
+            array = self.numpy()
+        except UnknownValueError:
+            return f"Tensor(<traced by tk.compile>, shape={self.shape}, dtype={self.dtype})"
+        values = np.array2string(array, separator=", ", prefix="Tensor(")
         shape = f", shape={self.shape}" if "..." in values or (self.size == 0 and self.ndim > 1) else ""
         device = "" if self.device == HOST else f", device={self.device!r}"
         return f"Tensor({values}{shape}, dtype={self.dtype}{device})"
@@ -231,6 +244,8 @@ def move(buffer: Any, spec: Spec, device: str) -> Any:
     """The values of `buffer` as a buffer on `device`."""
     if buffer is None:
         raise ValueError("a gradient read a tensor that it did not declare in `save`")
+    if isinstance(buffer, tracing.Symbol):
+        buffer = buffer.read()
     if spec.device == device:
         return buffer
     if spec.device != HOST:
@@ -267,10 +282,28 @@ def leaves(values: Any, depth: int = MAX_RANK) -> Iterator[Any]:
 
 
 def is_followed(values: Any) -> bool:
-    """Whether a gradient is being taken through a tensor, or through any in nested sequences."""
-    return bool(context.tapes) and any(
-        tape.follows(x) for x in leaves(values) if isinstance(x, Tensor) for tape in context.tapes.copy()
+    """Whether a gradient may be taken through a tensor, or through any in nested sequences.
+
+    A trace serves calls under a gradient too, so every tensor that varies in one counts.
+    """
+    return is_traced(values) or (
+        bool(context.tapes)
+        and any(
+            tape.follows(x) for x in leaves(values) if isinstance(x, Tensor) for tape in context.tapes.copy()
+        )
     )
+
+
+def is_traced(values: Any) -> bool:
+    """Whether `tk.compile` keeps the values of a tensor, or of any in nested sequences, from being read."""
+    return bool(tracing.traces) and any(
+        tracing.tracing_of(x) for x in leaves(values) if isinstance(x, Tensor)
+    )
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether a tensor's values are at hand, for a shortcut that is not worth a wait."""
+    return x.device == HOST and not isinstance(x._data, tracing.Symbol) and not is_traced(x)
 
 
 def would_lose_gradient(values: Any) -> bool:
@@ -380,6 +413,9 @@ def tensor(
     """
     with named_errors("tensor"):
         if isinstance(values, Tensor):
+            if trace := tracing.tracing_of(values):
+                copy: Tensor = trace.copied(values, shape, dtype, device)
+                return copy
             dtype, device = dtype or values.dtype, device or values.device
         array = checked_array(values, dtype)
         if shape is not None:
@@ -408,4 +444,11 @@ def from_numpy(a: Array) -> Tensor:
         if not isinstance(a, np.ndarray):
             raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
         # A view of its own keeps its shape when the caller reshapes the array in place.
-        return wrap(to_array(a, a.dtype).view())
+        view = to_array(a, a.dtype).view()
+        _shared[id(view.base)] = view.base
+        return wrap(view)
+
+
+def shares_an_array(x: Tensor) -> bool:
+    """Whether a tensor came from `from_numpy`, or is a reshape of one, and so can be edited."""
+    return isinstance(x._data, np.ndarray) and id(x._data.base) in _shared

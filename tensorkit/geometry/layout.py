@@ -62,11 +62,32 @@ class Copy(NamedTuple):
     write: Walk
 
 
+class Source(NamedTuple):
+    """An input's index along one of its axes: `start + step * i`, with `i` the output's along `axis`."""
+
+    axis: int | None
+    start: int
+    step: int
+
+
+class View(NamedTuple):
+    """Where each element of the output is in the only input, for a fused kernel to read it from there."""
+
+    sources: tuple[Source, ...]
+    window: tuple[tuple[int, int], ...] | None = None  # outside these ranges, the output is the constant
+
+
 class Copies(NamedTuple):
     """The geometry of every kernel that only moves elements. Done in order, the copies fill the output."""
 
     copies: tuple[Copy, ...]
     constant: Array | None = None
+    view: View | None = None
+
+
+def shifted(starts: Sequence[int]) -> tuple[Source, ...]:
+    """The sources of a block that starts there."""
+    return tuple(Source(axis, start, 1) for axis, start in enumerate(starts))
 
 
 def copy(source: int, shape: Shape, read: Walk | None = None, write: Walk | None = None) -> tuple[Copy, ...]:
@@ -80,7 +101,8 @@ def copy(source: int, shape: Shape, read: Walk | None = None, write: Walk | None
 
 
 # The kernels whose geometry is `Copies`.
+FILL_KERNELS = ("Fill", "ZerosLike", "OnesLike", "BroadcastTo")
 COPY_KERNELS = (
-    *("Fill", "ZerosLike", "OnesLike", "Transpose", "Reverse", "BroadcastTo", "Tile"),
+    *(*FILL_KERNELS, "Transpose", "Reverse", "Tile"),
     *("Concat", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad"),
 )

@@ -13,6 +13,7 @@ from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, Array
 from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, is_followed, wrap
+from tensorkit.core.tracing import reads_values
 from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import converted
@@ -43,6 +44,7 @@ def _boxes(boxes: TensorLike) -> Tensor:
     return boxes if boxes.dtype is FLOAT64 else converted(boxes, FLOAT32)
 
 
+@reads_values
 @composed
 def crop_and_resize(
     image: TensorLike,
@@ -214,11 +216,17 @@ def non_max_suppression_padded(
     >>> found.selected_indices.tolist(), found.valid_outputs.item()
     ([0, 0, 0], 1)
     """
-    chosen = non_max_suppression(boxes, scores, max_output_size, iou_threshold, score_threshold)
-    count = chosen.size
+    options = (max_output_size, iou_threshold, score_threshold)
     if checks.flag(pad_to_max_output_size, "pad_to_max_output_size"):
-        chosen = pad(chosen, [[0, max_output_size - count]])
-    return PaddedBoxes(chosen, wrap(np.array(count, INT32)))
+        return _padded(boxes, scores, *options)
+    chosen = non_max_suppression(boxes, scores, *options)
+    return PaddedBoxes(chosen, wrap(np.array(chosen.size, INT32)))
+
+
+@reads_values
+def _padded(boxes: TensorLike, scores: TensorLike, most: int, overlap: float, floor: float) -> PaddedBoxes:
+    chosen = non_max_suppression(boxes, scores, most, overlap, floor)
+    return PaddedBoxes(pad(chosen, [[0, most - chosen.size]]), wrap(np.array(chosen.size, INT32)))
 
 
 @composed

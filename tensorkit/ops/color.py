@@ -14,6 +14,7 @@ from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.color import LUMA
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise.cast import converted
@@ -117,14 +118,19 @@ def threshold(
     level = 255 * checks.number(thresh_value, "thresh_value")
     inverted = checks.flag(inverted, "inverted")
     if checks.choice(method, "method", ("binary", "otsu")) == "otsu":
-        batch = grey.shape[:-3]
-        planes = grey.numpy().reshape(math.prod(batch), math.prod(grey.shape[-3:]))
-        find = _otsu_of_luma if image.shape[-1] == 3 and _is_8_bit(image.numpy()) else _otsu
-        least = wrap(np.array([find(plane) for plane in planes], grey.dtype).reshape(*batch, 1, 1, 1))
+        least = _otsu_levels(grey, image)
         chosen = grey < least if inverted else grey >= least
     else:
         chosen = grey <= level if inverted else grey > level
     return converted(chosen, INT32) * 255
+
+
+@reads_values
+def _otsu_levels(grey: Tensor, image: Tensor) -> Tensor:
+    batch = grey.shape[:-3]
+    planes = grey.numpy().reshape(math.prod(batch), math.prod(grey.shape[-3:]))
+    find = _otsu_of_luma if image.shape[-1] == 3 and _is_8_bit(image.numpy()) else _otsu
+    return wrap(np.array([find(plane) for plane in planes], grey.dtype).reshape(*batch, 1, 1, 1))
 
 
 def _is_8_bit(values: Array) -> bool:

@@ -13,6 +13,7 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Array
 from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.counting import Bins
 from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape
 from tensorkit.ops.elementwise.cast import converted
@@ -51,11 +52,17 @@ def histogram(
     checks.real(x._spec, "x")
     x = converted(x, UINT8) if x.dtype is BOOL else x
     if range is None and x.size and not isinstance(bins, tuple):
-        range = [extreme(x).numpy().flat[0] for extreme in (reductions.min, reductions.max)]
+        return _histogram_of_own_range(x, bins)
     # NumPy works out the edges in the precision of the range's numbers, which attrs do not keep.
     ends = range if isinstance(range, list | tuple | np.ndarray) and np.ndim(range) == 1 else ()
     dtypes = [end.dtype.name if isinstance(end, np.integer | np.floating) else None for end in ends]
     return run_kernel("Histogram", {"x": x}, {"bins": bins, "range": range, "range_dtypes": dtypes or None})
+
+
+@reads_values
+def _histogram_of_own_range(x: Tensor, bins: int) -> Tensor:
+    lowest, highest = (extreme(x).numpy().flat[0] for extreme in (reductions.min, reductions.max))
+    return histogram(x, bins, (lowest, highest))
 
 
 @plan("Histogram", "histogram", "x")
@@ -91,6 +98,7 @@ def _range(ends: Any, dtypes: Any) -> tuple[Any, Any] | None:
     return lower, upper
 
 
+@reads_values
 @composed
 def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
     """Count how often each integer occurs, or add up its weights.
@@ -112,6 +120,7 @@ def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
     return _bins(operand(x, "x"), weights, size, rows=1)
 
 
+@reads_values
 @composed
 def dense_bincount(
     x: TensorLike, weights: TensorLike | None, size: int, binary_output: bool = False
@@ -165,6 +174,7 @@ def _count(slots: Array, total: int) -> Tensor:
     return wrap(np.bincount(slots, minlength=total)[:total].astype(index_dtype(slots.size)))
 
 
+@reads_values
 @composed
 def confusion_matrix(labels: TensorLike, predictions: TensorLike, num_classes: int) -> Tensor:
     """Count each pair of a true class and a predicted one.

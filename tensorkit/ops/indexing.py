@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import limits
+from tensorkit.core import limits, tracing
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import INT64, Array, refuse_masked
 from tensorkit.core.plan import spec_of
-from tensorkit.core.tensor import Tensor
+from tensorkit.core.tensor import Tensor, is_sequence, is_traced
 from tensorkit.ops.arguments import as_indices
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import transpose
@@ -23,10 +23,24 @@ _ALL = slice(None)
 
 def index(x: Tensor, key: Any) -> Tensor:
     with named_errors("indexing"):
-        entries = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+        parts = key if isinstance(key, tuple) else (key,)
+        if tracing.traces and any(is_traced(part) and not _is_mask(part) for part in parts):
+            return _by_traced_integers(x, tuple(part.numpy() if _is_mask(part) else part for part in parts))
+        entries = [_entry(entry) for entry in parts]
         if any(isinstance(entry, np.ndarray) for entry in entries):
             return _with_arrays(x, entries)
         return _sliced(x, entries)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Tensor) and entry.dtype.kind == "b"
+
+
+@tracing.reads_values
+def _by_traced_integers(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    return index(
+        x, tuple(np.asarray(part) if is_sequence(part) or isinstance(part, Tensor) else part for part in key)
+    )
 
 
 def _entry(entry: Any) -> Any:

@@ -10,6 +10,7 @@ from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, promote
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry import window
 from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape, widened
 from tensorkit.ops.elementwise import arithmetic
@@ -85,6 +86,7 @@ def pool(
     return run_kernel(kernel, {"x": operand(input, "input", 3, 4)}, attrs)
 
 
+@reads_values
 @composed
 def max_pool_with_argmax(
     x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, include_batch_in_index: bool = False

@@ -10,8 +10,7 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT16, FLOAT64, INT32, INT64, DType, floating, promote, working
-from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, is_readable
 from tensorkit.ops.arguments import composed, floats, like, operand, same_shape, widened
 from tensorkit.ops.elementwise import unary
 from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
@@ -87,7 +86,7 @@ def _reduced_squares(
     `losses(unit)` gives them divided by `unit ** 2`. The unit is a power of two, and so changes no digit.
     """
     loss = _reduced(losses(None), dtype, weights, reduction)
-    if reduction == "none" or dtype is FLOAT16 or (loss.device == HOST and not math.isinf(loss.item())):
+    if reduction == "none" or dtype is FLOAT16 or (is_readable(loss) and not math.isinf(loss.item())):
         return loss
     unit = where(isinf(loss), _ERROR_UNIT, ones_like(loss))
     return _reduced(losses(unit), dtype, weights, reduction) * unit * unit

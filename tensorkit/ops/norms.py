@@ -12,7 +12,8 @@ from tensorkit.core import checks
 from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dtypes import FLOAT64, INT16, INT32, INT64, DType, floating, promote
 from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor, TensorLike
+from tensorkit.core.tensor import Tensor, TensorLike, is_readable
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import one_axis, some_axes
 from tensorkit.ops.arguments import composed, floats, inexact, like, operand, widened
 from tensorkit.ops.elementwise import arithmetic, unary
@@ -81,7 +82,7 @@ def _quadratic(
 
     `unscaled` is `form(x, axis)`, if the caller has it.
     """
-    if unscaled is None and (x.device == HOST or not x.size):
+    if unscaled is None and (is_readable(x) or not x.size):
         unscaled = form(x, axis)
     if unscaled is not None and (not x.size or is_safe_square(unscaled)):
         return _without_axes(sqrt(unscaled) if root else unscaled, axis, keepdims)
@@ -198,7 +199,7 @@ def moments(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Moments
     """
     wide, dtype = _samples(x)
     center = mean(wide, axis, keepdims=True)
-    unscaled = mean(squared_difference(wide, center), axis, keepdims=True) if wide.device == HOST else None
+    unscaled = mean(squared_difference(wide, center), axis, keepdims=True) if is_readable(wide) else None
     variance = _quadratic(_variance, wide, axis, keepdims, unscaled=unscaled)
     return Moments(converted(reshape(center, variance.shape), dtype), converted(variance, dtype))
 
@@ -256,6 +257,7 @@ def batch_norm(
     return converted(normalised if offset is None else add(normalised, parts["offset"]), dtype)
 
 
+@reads_values
 @composed
 def local_response_normalization(
     x: TensorLike, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5

@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkit.core import checks, limits
+from tensorkit.core import checks, limits, tracing
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
-from tensorkit.core.plan import Plan, Shape, Spec, spec_of
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype, to_array
+from tensorkit.core.plan import HOST, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import plan
-from tensorkit.core.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, default_device, tensor, wrap
 from tensorkit.ops.arguments import composed, floats, inexact, operand
 from tensorkit.ops.elementwise.logic import where
 
 Seed: TypeAlias = "int | np.random.Generator | None"
+Draw: TypeAlias = Callable[["np.random.Generator"], Array]
 
 _shared: np.random.Generator | None = None  # set by `set_seed`
 _unseeded: dict[int, np.random.Generator] = {}  # by process, so that forked workers draw apart
@@ -44,8 +47,21 @@ def set_seed(seed: int | None) -> None:
     True
     >>> tk.random.set_seed(None)
     """
-    global _shared
-    _shared = None if seed is None else _generator(checks.integer(seed, "seed"))
+    checked = None if seed is None else checks.integer(seed, "seed", 0)
+
+    def restart() -> None:
+        global _shared
+        _shared = None if checked is None else _generator(checked)
+
+    _in_turn(restart)
+
+
+def _in_turn(change: Callable[[], None]) -> None:
+    """Change the stream now, or in a compiled function at this point of each call."""
+    if trace := tracing.recorder():
+        trace.each_call(lambda _: change())
+    else:
+        change()
 
 
 def get_state() -> Tensor:
@@ -60,12 +76,19 @@ def get_state() -> Tensor:
     >>> tk.random.normal([2]).tolist() == first
     True
     """
+    if trace := tracing.recorder():
+        traced: Tensor = trace.each_call(lambda _: _state(), spec_of((_STATE_SIZE,), INT64))
+        return traced
+    return wrap(_state())
+
+
+def _state() -> Array:
     generator = _generator(None)
     with generator.bit_generator.lock:
         now = generator.bit_generator.state
     words = [_STATE_VERSION, generator is not _unseeded.get(os.getpid())]
     words += [*divmod(now["state"]["state"], 2**64), *divmod(now["state"]["inc"], 2**64)]
-    return wrap(np.array([*words, now["has_uint32"], now["uinteger"]], np.uint64).view(INT64))
+    return np.array([*words, now["has_uint32"], now["uinteger"]], np.uint64).view(INT64)
 
 
 @composed
@@ -80,7 +103,6 @@ def set_state(state: TensorLike) -> None:
     >>> tk.random.get_state().tolist() == state.tolist()
     True
     """
-    global _shared
     given = operand(state, "state")
     if given.dtype is not INT64 or given.ndim != 1 or not given.size:
         raise TypeError(f"state must be get_state's int64 vector, got {given.dtype} of shape {given.shape}")
@@ -92,17 +114,32 @@ def set_state(state: TensorLike) -> None:
     seeded, high, low, step_high, step_low, has_half, half = words
     if seeded > 1 or has_half > 1 or half >= 2**32 or step_low % 2 == 0:
         raise ValueError("state is damaged, or is not from get_state")
-    bits = np.random.PCG64(0)
-    bits.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": high << 64 | low, "inc": step_high << 64 | step_low},
-        "has_uint32": has_half,
-        "uinteger": half,
-    }
-    generator = np.random.Generator(bits)
-    if not seeded:  # so that forked workers still draw apart
-        _unseeded[os.getpid()] = generator
-    _shared = generator if seeded else None
+
+    def restore() -> None:
+        global _shared
+        bits = np.random.PCG64(0)
+        bits.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": high << 64 | low, "inc": step_high << 64 | step_low},
+            "has_uint32": has_half,
+            "uinteger": half,
+        }
+        generator = np.random.Generator(bits)
+        if not seeded:  # so that forked workers still draw apart
+            _unseeded[os.getpid()] = generator
+        _shared = generator if seeded else None
+
+    _in_turn(restore)
+
+
+def _drawn(draw: Draw, seed: Seed, shape: Shape, dtype: DType, device: str | None, *beside: Tensor) -> Tensor:
+    """What `draw` gives. A compiled function draws at each call, unless the seed is a number."""
+    trace = tracing.recorder(x._data for x in beside)
+    if trace is None or not (seed is None or isinstance(seed, np.random.Generator)):
+        return tensor(draw(_generator(seed)), dtype=dtype, device=device)
+    generator = partial(_generator, None) if seed is None else trace.draws_from(seed)
+    x: Tensor = trace.each_call(lambda _: to_array(draw(generator()), dtype), spec_of(shape, dtype))
+    return x.to(device or default_device())
 
 
 def _generator(seed: Seed) -> np.random.Generator:
@@ -187,10 +224,14 @@ def uniform(
     low, high = (dtype.type(_within(*end, dtype)) for end in ((minval, "minval"), (maxval, "maxval")))
     if low > high:
         raise ValueError(f"minval must not be above maxval, got {minval!r} and {maxval!r}")
-    shares = _generator(seed).random(shape, _drawn_as(dtype))
-    # Weighing the ends cannot overflow as their difference can. Rounding may still reach maxval.
-    values = np.asarray((1 - shares) * float(low) + shares * float(high), dtype)
-    return tensor(np.clip(values, low, np.nextafter(high, low)), dtype=dtype, device=device)
+
+    def draw(generator: np.random.Generator) -> Array:
+        shares = generator.random(shape, _drawn_as(dtype))
+        # Weighing the ends cannot overflow as their difference can. Rounding may still reach maxval.
+        values = np.asarray((1 - shares) * float(low) + shares * float(high), dtype)
+        return np.asarray(np.clip(values, low, np.nextafter(high, low)))
+
+    return _drawn(draw, seed, shape, dtype, device)
 
 
 @composed
@@ -221,7 +262,8 @@ def normal(
     5.0
     """
     shape, dtype = _result(shape, dtype)
-    return _scaled(_generator(seed).standard_normal(shape, _drawn_as(dtype)), mean, stddev, dtype, device)
+    draw = _scaled(lambda generator: generator.standard_normal(shape, _drawn_as(dtype)), mean, stddev, dtype)
+    return _drawn(draw, seed, shape, dtype, device)
 
 
 @composed
@@ -252,22 +294,31 @@ def truncated_normal(
     True
     """
     shape, dtype = _result(shape, dtype)
-    generator = _generator(seed)
-    values = generator.standard_normal(math.prod(shape), _drawn_as(dtype))
-    far = np.flatnonzero(np.abs(values) > 2)
-    while far.size:
-        values[far] = generator.standard_normal(far.size, _drawn_as(dtype))
-        far = far[np.abs(values[far]) > 2]
-    return _scaled(values.reshape(shape), mean, stddev, dtype, device)
+
+    def draw(generator: np.random.Generator) -> Array:
+        values = generator.standard_normal(math.prod(shape), _drawn_as(dtype))
+        far = np.flatnonzero(np.abs(values) > 2)
+        while far.size:
+            values[far] = generator.standard_normal(far.size, _drawn_as(dtype))
+            far = far[np.abs(values[far]) > 2]
+        return np.reshape(values, shape)
+
+    return _drawn(_scaled(draw, mean, stddev, dtype), seed, shape, dtype, device)
 
 
-def _scaled(values: Array, mean: Any, stddev: Any, dtype: DType, device: str | None) -> Tensor:
+def _scaled(standard: Draw, mean: Any, stddev: Any, dtype: DType) -> Draw:
     if (spread := _within(stddev, "stddev", dtype)) < 0:
         raise ValueError(f"stddev must not be negative, got {stddev!r}")
-    with np.errstate(over="ignore"):
-        values *= spread
-        values += _within(mean, "mean", dtype)
-    return tensor(values, dtype=dtype, device=device)
+    centre = _within(mean, "mean", dtype)
+
+    def draw(generator: np.random.Generator) -> Array:
+        values = standard(generator)
+        with np.errstate(over="ignore"):
+            values *= spread
+            values += centre
+        return values
+
+    return draw
 
 
 @composed
@@ -301,7 +352,7 @@ def integers(
     bounds = np.iinfo(dtype)
     low = checks.integer(minval, "minval", bounds.min, bounds.max)
     high = checks.integer(maxval, "maxval", low + 1, bounds.max + 1)
-    return tensor(_generator(seed).integers(low, high, shape, dtype), dtype=dtype, device=device)
+    return _drawn(lambda generator: generator.integers(low, high, shape, dtype), seed, shape, dtype, device)
 
 
 @composed
@@ -325,16 +376,24 @@ def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normali
     checks.integer(logits.shape[-1], "the number of classes", 1)
     count = checks.integer(num_samples, "num_samples", 0)
     shape, _ = _result((*logits.shape[:-1], count), FLOAT64)
+    edges = _edges(stop_gradient(logits), checks.flag(normalized, "normalized"))
+    values = _drawn(lambda generator: generator.random(shape), seed, shape, FLOAT64, HOST, logits)
+    draws = {"sorted_sequence": edges, "values": values}
+    return run_kernel("SearchSorted", draws, {"side": "right"}).to(logits.device)
+
+
+@tracing.reads_values
+def _edges(logits: Tensor, normalized: bool) -> Tensor:
+    """The running sums of each row's chances."""
     weights = logits.numpy().astype(FLOAT64)
     with np.errstate(all="ignore"):
-        if not checks.flag(normalized, "normalized"):
+        if not normalized:
             weights = np.exp(weights - weights.max(-1, keepdims=True))
         edges = weights.cumsum(-1)
         edges /= edges[..., -1:]
     if not (np.isfinite(edges) & (weights >= 0)).all():
         raise ValueError("each row must give finite chances that are not negative and not all 0")
-    draws = {"sorted_sequence": wrap(edges), "values": wrap(_generator(seed).random(shape))}
-    return run_kernel("SearchSorted", draws, {"side": "right"}).to(logits.device)
+    return wrap(edges)
 
 
 @composed
@@ -360,11 +419,14 @@ def dropout(
     x = inexact(operand(x, "x"))
     if not 0 <= (chance := checks.number(rate, "rate")) < 1:
         raise ValueError(f"rate must be at least 0 and below 1, got {rate!r}")
-    shape, generator = _noise_shape(noise_shape, x.shape), _generator(seed)
+    shape = _noise_shape(noise_shape, x.shape)
     if not chance:
+        _generator(seed)  # which checks it
         return x._keep()
     # The key is an input because each new attr would cost a new plan.
-    key = wrap(generator.bit_generator.random_raw(2).view(INT64)).to(x.device)
+    key = _drawn(
+        lambda generator: generator.bit_generator.random_raw(2).view(INT64), seed, (2,), INT64, x.device, x
+    )
     kept = run_kernel("RandomMask", {"key": key}, {"shape": shape, "rate": chance})
     return where(kept, x * (1 / (1 - chance)), 0)
 

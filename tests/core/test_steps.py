@@ -44,7 +44,10 @@ def test_a_program_runs_in_given_memory(kind, name):
     backend = registry.backend(name)
     with running_on(name):
         inputs = {label: tk.tensor(array) for label, array in arrays.items()}
-        call, expected = dispatch._resolve(kernel, inputs, attrs), tk.engine.run_kernel(kernel, inputs, attrs)
+        call, expected = (
+            dispatch.resolve(kernel, inputs, attrs),
+            tk.engine.run_kernel(kernel, inputs, attrs, tk.get_backend()),
+        )
     program = call.program
     assert call.backend is backend
     assert any(isinstance(step, Step) and isinstance(step.launch, Function) for step in program.steps) == (

@@ -13,7 +13,7 @@ CHECKOUT = Path(__file__).parents[2]
 FAMILIES = {"conv", "elementwise", "gather", "layout", "matmul", "morphology", "pool", "random", "reduce"}
 FAMILIES |= {"median", "regions"}
 FAMILIES |= {"resample", "resize", "warp"}
-FAMILIES |= {"box_blur", "color", "counting"}
+FAMILIES |= {"box_blur", "color", "counting", "fused"}
 
 # What each folder may import besides itself. "faces" stands for the modules at the top of the package.
 MAY_IMPORT = {
@@ -23,6 +23,7 @@ MAY_IMPORT = {
     "backends": {"core", "geometry", "system"},
     "ops": {"core", "geometry"},
     "registration": {"core", "ops"},
+    "graph": {"core", "geometry", "system"},
     "faces": {"core", "ops", "registration", "system"},
     "io": {"core", "system"},
     "batch": {"core", "faces", "geometry", "io", "ops", "registration", "system"},
@@ -115,7 +116,7 @@ def names_in(path):
 @pytest.mark.skipif(not (CHECKOUT / "src_c").is_dir(), reason="needs the sources")
 def test_a_family_has_one_name_everywhere():
     backends, in_c = PACKAGE / "backends", FAMILIES - {"random"}
-    assert names_in(PACKAGE / "ops") >= FAMILIES
+    assert names_in(PACKAGE / "ops") >= FAMILIES - {"fused"}  # which graph/ makes
     assert names_in(backends / "numpy") >= FAMILIES
     assert names_in(backends / "cpu") == in_c | {"backend", "boundary", "instruction_set", "windows"}
     assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}

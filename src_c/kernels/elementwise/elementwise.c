@@ -1,6 +1,5 @@
 /* The rows of tensorkit/geometry/op_table.py, each a kernel named after its row and its type. */
 #include "map.h"
-#include "kernels/shared/vmath.h"
 
 #define ROW(name) \
     static void name##_row(void *restrict out, const void *restrict x, const void *restrict y, const void *restrict z, i64 n, int stream)
@@ -96,60 +95,29 @@ MATH vf vf_pow(vf u, vf v) {
     return vm_all(known) ? result : pow_rare(result, known, u, v);
 }
 
-TK_INLINE vm nonzero(vf x) { return vm_not(vf_eq(x, K(0))); }
-TK_INLINE vf below_zero(vf x, vf instead) { return vf_select(vf_lt(x, K(0)), instead, x); }
-TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), low, vf_select(vf_lt(high, x), high, x)); }
+#define LONG_VECTORS(X)                                                                 \
+    X(Pow, vf_pow(a, b))                                                                \
+    X(Atan2, vf_atan2(a, b))                                                            \
+    X(Exp, vf_exp(a))                                                                   \
+    X(Expm1, vf_expm1(a))                                                               \
+    X(Log, vf_log(a))                                                                   \
+    X(Log1p, vf_log1p(a))                                                               \
+    X(Sin, sine(a, 0))                                                                  \
+    X(Cos, sine(a, 1))                                                                  \
+    X(Tan, vf_div(sine(a, 0), sine(a, 1)))                                              \
+    X(Asin, vf_atan2(a, vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a)))))             \
+    X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))), a))             \
+    X(Atan, vf_atan2(a, K(1)))                                                          \
+    X(Tanh, vf_tanh(a))                                                                 \
+    X(Erf, vf_erf(a))                                                                   \
+    X(Elu, below_zero(a, vf_expm1(a)))                                                  \
+    X(Selu, vf_mul(below_zero(a, vf_mul(vf_expm1(a), K(1.67326324f))), K(1.05070099f))) \
+    X(Sigmoid, vf_sigmoid(a))                                                           \
+    X(Softplus, vf_softplus(a))                                                         \
+    X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))
 
-#define FLOAT_VECTORS(X)                                                                    \
-    X(Add, vf_add(a, b))                                                                    \
-    X(Sub, vf_sub(a, b))                                                                    \
-    X(Multiply, vf_mul(a, b))                                                               \
-    X(MulNoNan, vf_keep(vm_and(nonzero(a), nonzero(b)), vf_mul(a, b)))                      \
-    X(Xdivy, vf_keep(nonzero(a), vf_div(a, b)))                                             \
-    X(RealDiv, vf_div(a, b))                                                                \
-    X(DivNoNan, vf_keep(vm_not(vf_eq(b, K(0))), vf_div(a, b)))                              \
-    X(Pow, vf_pow(a, b))                                                                    \
-    X(SquaredDifference, vf_mul(vf_sub(a, b), vf_sub(a, b)))                                \
-    X(Maximum, vf_max_nan(a, b))                                                            \
-    X(Minimum, vf_min_nan(a, b))                                                            \
-    X(Atan2, vf_atan2(a, b))                                                                \
-    X(Select, vf_select(vf_eq(a, K(0)), c, b))                                              \
-    X(Neg, vf_neg(a))                                                                       \
-    X(Abs, vf_abs(a))                                                                       \
-    X(Sign, vf_sub(vf_keep(vf_lt(K(0), a), K(1)), vf_keep(vf_lt(a, K(0)), K(1))))           \
-    X(Square, vf_mul(a, a))                                                                 \
-    X(Floor, vf_floor(a))                                                                   \
-    X(Ceil, vf_neg(vf_floor(vf_neg(a))))                                                    \
-    X(Round, vf_round(a))                                                                   \
-    X(Reciprocal, vf_div(K(1), a))                                                          \
-    X(Sqrt, vf_sqrt(a))                                                                     \
-    X(Rsqrt, vf_div(K(1), vf_sqrt(a)))                                                      \
-    X(Exp, vf_exp(a))                                                                       \
-    X(Expm1, vf_expm1(a))                                                                   \
-    X(Log, vf_log(a))                                                                       \
-    X(Log1p, vf_log1p(a))                                                                   \
-    X(Sin, sine(a, 0))                                                                      \
-    X(Cos, sine(a, 1))                                                                      \
-    X(Tan, vf_div(sine(a, 0), sine(a, 1)))                                                  \
-    X(Asin, vf_atan2(a, vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a)))))                 \
-    X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))), a))                 \
-    X(Atan, vf_atan2(a, K(1)))                                                              \
-    X(Tanh, vf_tanh(a))                                                                     \
-    X(Erf, vf_erf(a))                                                                       \
-    X(Relu, at_least(a, 0))                                                                 \
-    X(Relu6, at_most(at_least(a, 0), 6))                                                    \
-    X(LeakyRelu, below_zero(a, vf_mul(a, b)))                                               \
-    X(Prelu, below_zero(a, vf_mul(a, b)))                                                   \
-    X(Elu, below_zero(a, vf_expm1(a)))                                                      \
-    X(Selu, vf_mul(below_zero(a, vf_mul(vf_expm1(a), K(1.67326324f))), K(1.05070099f)))     \
-    X(Sigmoid, vf_sigmoid(a))                                                               \
-    X(Softplus, vf_softplus(a))                                                             \
-    X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))                                           \
-    X(Step, vf_select(vf_lt(K(0), a), K(1), vf_select(vf_isnan(a), a, b)))                  \
-    X(ClipByValue, clipped(a, b, c))                                                        \
-    X(ReluGrad, vf_keep(vf_lt(K(0), b), a))                                                 \
-    X(SigmoidGrad, vf_keep(nonzero(a), vf_mul(vf_mul(a, b), vf_sub(K(1), b))))              \
-    X(TanhGrad, vf_keep(nonzero(a), vf_mul(a, vf_sub(K(1), vf_mul(b, b)))))
+#define FLOAT_VECTORS(X) \
+    SHORT_UNARY(X) SHORT_BINARY(X) SHORT_TERNARY(X) LONG_VECTORS(X) X(LeakyRelu, below_zero(a, vf_mul(a, b)))
 
 #define FLOAT_SCALARS(X)            \
     X(FloorDiv, float_div(a, b))    \
@@ -231,6 +199,9 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
     form(name, __VA_ARGS__) static int name(const void *params, const void *buffers) { return map(name##_row, params, buffers); }
 FUNCTIONS
 #undef EACH
+
+#define LONG_ROW(name, ...) [TK_OP_##name] = name##_float32_row,
+row_fn *const TK_TABLE(long_rows, TK_ISA)[TK_OP_COUNT] = {LONG_VECTORS(LONG_ROW) FLOAT_SCALARS(LONG_ROW)};
 
 /* Drops the fraction and saturates. NaN gives 0. */
 TK_INLINE vi truncated(vf x, float low, float high) {

@@ -8,7 +8,7 @@
 #define TK_MAP_H
 
 #include "runtime/parallel.h"
-#include "simd/simd.h"
+#include "rows.h"
 
 enum { OPERANDS = 3 };
 
@@ -21,10 +21,6 @@ TK_BUFFERS(map_buffers,
     const i64 *strides TK_LENGTH(operands * rank);
     /* For each operand, the byte in its span that each element of a tile reads. */
     TK_OPTIONAL const int32_t *patterns TK_LENGTH(operands * rows * inner););
-
-/* Does n elements, and may go on to the next multiple of TK_GRANULE. With `stream`, `out` is aligned and
- * the function may write it past the caches. An operand that the function lacks is the first one again. */
-typedef void row_fn(void *out, const void *a, const void *b, const void *c, i64 n, int stream);
 
 static row_fn *converter(i64 from, i64 to);
 

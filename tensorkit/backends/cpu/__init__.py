@@ -5,6 +5,7 @@ from tensorkit.backends.cpu import color as color
 from tensorkit.backends.cpu import conv as conv
 from tensorkit.backends.cpu import counting as counting
 from tensorkit.backends.cpu import elementwise as elementwise
+from tensorkit.backends.cpu import fused as fused
 from tensorkit.backends.cpu import gather as gather
 from tensorkit.backends.cpu import layout as layout
 from tensorkit.backends.cpu import matmul as matmul

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import DTypeLike, as_dtype
 from tensorkit.core.plan import Plan, Spec
@@ -32,11 +33,15 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     >>> tk.cast([1.7, -1.7], "int32").tolist()
     [1, -1]
     """
-    return converted(as_tensor(x, "cast", keep_float64=dtype not in _NAMES_OF_FLOAT32), dtype)._keep()
+    x = as_tensor(x, "cast", keep_float64=dtype not in _NAMES_OF_FLOAT32)
+    return converted(x, dtype)._keep()
 
 
 def converted(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`cast` for use inside an op: a borrowed array of that dtype stays borrowed."""
+    if not isinstance(dtype, np.dtype):
+        with named_errors("cast"):
+            dtype = as_dtype(dtype)
     return x if x.dtype is dtype else run_kernel("Cast", {"x": x}, {"dtype": dtype})
 
 

@@ -11,7 +11,7 @@ from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, constant, refuse_m
 from tensorkit.core.plan import Plan, Shape
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
-from tensorkit.geometry.layout import FILL, Copies, copy
+from tensorkit.geometry.layout import FILL, Copies, View, copy
 from tensorkit.ops.elementwise.cast import converted
 
 
@@ -121,7 +121,7 @@ def ones_like(x: TensorLike) -> Tensor:
 
 
 def _filled(shape: Shape, value: Any, dtype: DType) -> Plan[Copies]:
-    return Plan(shape, dtype, Copies(copy(FILL, shape), constant(value, dtype, "value")))
+    return Plan(shape, dtype, Copies(copy(FILL, shape), constant(value, dtype, "value"), View(())))
 
 
 @plan("Fill", "fill", ())

@@ -16,7 +16,17 @@ from tensorkit.core.registry import ANY_INPUT, composition, gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64, is_followed
 from tensorkit.geometry.axes import one_axis, some_axes
-from tensorkit.geometry.layout import FILL, Copies, Walk, broadcast_strides, copy, strides_of
+from tensorkit.geometry.layout import (
+    FILL,
+    Copies,
+    Source,
+    View,
+    Walk,
+    broadcast_strides,
+    copy,
+    shifted,
+    strides_of,
+)
 from tensorkit.ops.arguments import tensor_list, widened
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
@@ -54,7 +64,11 @@ def _permutation(perm: Any, rank: int) -> tuple[int, ...]:
 def _plan_transpose(x: Spec, perm: Any = None) -> Plan[Copies]:
     order, strides = _permutation(perm, x.ndim), strides_of(x.shape)
     shape = tuple(x.shape[axis] for axis in order)
-    return Plan(shape, x.dtype, Copies(copy(0, shape, Walk(0, tuple(strides[axis] for axis in order)))))
+    copies = copy(0, shape, Walk(0, tuple(strides[axis] for axis in order)))
+    # Reading across rows is slow without the copy's own blocking.
+    keeps_rows = all(moved.read.strides[-1] == 1 for moved in copies)
+    view = View(tuple(Source(order.index(axis), 0, 1) for axis in range(x.ndim)))
+    return Plan(shape, x.dtype, Copies(copies, view=view if keeps_rows else None))
 
 
 @gradient("Transpose", "x")
@@ -81,11 +95,13 @@ def reverse(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
 
 @plan("Reverse", "reverse", "x")
 def _plan_reverse(x: Spec, axis: Any = None) -> Plan[Copies]:
-    offset, strides = 0, list(strides_of(x.shape))
+    offset, strides, sources = 0, list(strides_of(x.shape)), list(shifted([0] * x.ndim))
     for at in some_axes(axis, x.ndim):
         offset += (x.shape[at] - 1) * strides[at]
         strides[at] *= -1
-    return Plan(x.shape, x.dtype, Copies(copy(0, x.shape, Walk(offset, tuple(strides)))))
+        sources[at] = Source(at, x.shape[at] - 1, -1)
+    copies = copy(0, x.shape, Walk(offset, tuple(strides)))
+    return Plan(x.shape, x.dtype, Copies(copies, view=View(tuple(sources))))
 
 
 gradient("Reverse", "x")(lambda dy, call: reverse(dy, **call.attrs))
@@ -112,7 +128,8 @@ def _plan_broadcast(x: Spec, shape: Any) -> Plan[Copies]:
     sizes = checks.integers(shape, "shape", least=0)
     if x.ndim > len(sizes) or any(n not in (1, m) for n, m in zip(x.shape[::-1], sizes[::-1], strict=False)):
         raise ValueError(f"shape {x.shape} does not broadcast to {sizes}")
-    return Plan(sizes, x.dtype, Copies(copy(0, sizes, Walk(0, broadcast_strides(x.shape, len(sizes))))))
+    copies = copy(0, sizes, Walk(0, broadcast_strides(x.shape, len(sizes))))
+    return Plan(sizes, x.dtype, Copies(copies, view=View(shifted([0] * len(sizes))[len(sizes) - x.ndim :])))
 
 
 gradient("BroadcastTo", "x")(lambda dy, call: sum_to(dy, call.x.shape))
@@ -289,7 +306,11 @@ def _plan_pad(x: Spec, paddings: Any, constant_value: Any = 0) -> Plan[Copies]:
             borders += copy(FILL, block, write=Walk(offset + start * strides[axis], strides))
         offset += before * strides[axis]
     value = constant(constant_value, x.dtype, "constant_value")
-    return Plan(shape, x.dtype, Copies((*borders, *copy(0, x.shape, write=Walk(offset, strides))), value))
+    window = tuple((before, before + n) for n, (before, _) in zip(x.shape, pairs, strict=True))
+    view = View(shifted([-before for before, _ in pairs]), window)
+    return Plan(
+        shape, x.dtype, Copies((*borders, *copy(0, x.shape, write=Walk(offset, strides))), value, view)
+    )
 
 
 @gradient("PadV2", "x")

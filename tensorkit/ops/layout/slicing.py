@@ -16,7 +16,7 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Piece, Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
-from tensorkit.geometry.layout import FILL, Copies, Walk, copy, strides_of
+from tensorkit.geometry.layout import FILL, Copies, Source, View, Walk, copy, shifted, strides_of
 from tensorkit.ops.layout.pieces import joined
 from tensorkit.ops.shape import reshape
 
@@ -91,9 +91,8 @@ def _block(shape: Shape, begin: Any, size: Any) -> tuple[Shape, Shape]:
 @plan("Slice", "slice", "x")
 def _plan_slice(x: Spec, begin: Any, size: Any = None) -> Plan[Copies]:
     (starts, shape), strides = _block(x.shape, begin, size), strides_of(x.shape)
-    return Plan(
-        shape, x.dtype, Copies(copy(0, shape, Walk(sum(map(operator.mul, starts, strides)), strides)))
-    )
+    copies = copy(0, shape, Walk(sum(map(operator.mul, starts, strides)), strides))
+    return Plan(shape, x.dtype, Copies(copies, view=View(shifted(starts))))
 
 
 @gradient("Slice", "x")
@@ -192,7 +191,7 @@ def _key(begin: Any, end: Any, strides: Any = None, **masks: Any) -> list[Any]:
     return key
 
 
-def _view(shape: Shape, key: list[Any]) -> tuple[Shape, Walk]:
+def _view(shape: Shape, key: list[Any]) -> tuple[Shape, Walk, list[Source]]:
     used = sum(entry is not None and entry is not Ellipsis for entry in key)
     if key.count(Ellipsis) > 1:
         raise IndexError("an index can have only one ellipsis")
@@ -200,33 +199,48 @@ def _view(shape: Shape, key: list[Any]) -> tuple[Shape, Walk]:
         raise IndexError(f"{used} indices are too many for shape {shape}")
     at = key.index(Ellipsis) if Ellipsis in key else len(key)
     axes = zip(shape, strides_of(shape), strict=True)
-    offset, sizes, strides = 0, [], []
+    offset, sizes, strides, sources = 0, list[int](), [], []
     for entry in (*key[:at], *[builtins.slice(None)] * (len(shape) - used), *key[at + 1 :]):
         size, stride = (1, 0) if entry is None else next(axes)
         if isinstance(entry, int):
             if not -size <= entry < size:
                 raise IndexError(f"index {entry} is out of range for an axis of size {size}")
             offset += entry % size * stride
+            sources.append(Source(None, entry % size, 0))
         else:
             taken = range(size) if entry is None else range(size)[entry]
             offset += taken.start * stride
+            sources += [] if entry is None else [Source(len(sizes), taken.start, taken.step)]
             sizes.append(len(taken))
             strides.append(taken.step * stride)
-    return tuple(sizes), Walk(offset, tuple(strides))
+    return tuple(sizes), Walk(offset, tuple(strides)), sources
+
+
+def _put_back(shape: Shape, sources: list[Source]) -> View | None:
+    """The view that puts a slice of `shape` where it came from, unless it has gaps."""
+    inverse, window = [Source(None, 0, 0)] * len(shape), []
+    for at, (axis, start, step) in enumerate(sources):
+        last = start if axis is None else start + step * (shape[axis] - 1)
+        window.append((min(start, last), max(start, last) + 1))
+        if axis is not None and last != start:
+            if abs(step) != 1:
+                return None
+            inverse[axis] = Source(at, -start * step, step)
+    return View(tuple(inverse), tuple(window))
 
 
 @plan("StridedSlice", "strided_slice", "x")
 def _plan_strided(x: Spec, begin: Any, end: Any, **attrs: Any) -> Plan[Copies]:
-    shape, walk = _view(x.shape, _key(begin, end, **attrs))
-    return Plan(shape, x.dtype, Copies(copy(0, shape, walk)))
+    shape, walk, sources = _view(x.shape, _key(begin, end, **attrs))
+    return Plan(shape, x.dtype, Copies(copy(0, shape, walk), view=View(tuple(sources))))
 
 
 @plan("StridedSliceGrad", "strided_slice", ("dy", "x"), shape_only="x")
 def _plan_strided_gradient(dy: Spec, x: Spec, begin: Any, end: Any, **attrs: Any) -> Plan[Copies]:
-    shape, walk = _view(x.shape, _key(begin, end, **attrs))
+    shape, walk, sources = _view(x.shape, _key(begin, end, **attrs))
     checks.shape_is(dy, "dy", shape)
     copies = (*(copy(FILL, x.shape) if dy.size < x.size else ()), *copy(0, shape, write=walk))
-    return Plan(x.shape, dy.dtype, Copies(copies, constant(0, dy.dtype, "zero")))
+    return Plan(x.shape, dy.dtype, Copies(copies, constant(0, dy.dtype, "zero"), _put_back(shape, sources)))
 
 
 gradient("StridedSliceGrad", "dy")(lambda ddx, call: run_kernel("StridedSlice", {"x": ddx}, call.attrs))

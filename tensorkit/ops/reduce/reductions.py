@@ -17,6 +17,7 @@ from tensorkit.core.plan import HOST, Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Reduction, one_axis, some_axes
 from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import div
@@ -70,6 +71,7 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Mean", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@reads_values
 def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Multiply the elements along some axes.
 

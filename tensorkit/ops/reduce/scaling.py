@@ -7,8 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkit.core.autodiff import custom_grad, grad, stop_gradient
-from tensorkit.core.plan import HOST
-from tensorkit.core.tensor import Tensor
+from tensorkit.core.tensor import Tensor, is_readable
 from tensorkit.ops.elementwise.activation import clip_by_value
 from tensorkit.ops.elementwise.arithmetic import div, maximum, mul, mul_no_nan, sub
 from tensorkit.ops.elementwise.unary import neg
@@ -18,9 +17,9 @@ from tensorkit.ops.reduce.reductions import Axes, max, min
 def is_safe_square(squares: Tensor) -> bool:
     """Whether a sum of squares is known to lie so far inside its range that scaling would change nothing.
 
-    This only saves time, so it does not wait for a device: there the answer is no.
+    This only saves time, so it does not wait for a device: there, and in a trace, the answer is no.
     """
-    if squares.device != HOST:
+    if not is_readable(squares):
         return False
     values, limit = squares.numpy(), 2.0 ** (np.finfo(squares.dtype).maxexp // 2)
     return not values.size or (1 / limit < float(values.min()) and float(values.max()) < limit)
@@ -28,7 +27,7 @@ def is_safe_square(squares: Tensor) -> bool:
 
 def is_safe_size(largest: Tensor) -> bool:
     """The same for the largest magnitude of each row, which may also be 0."""
-    if largest.device != HOST:
+    if not is_readable(largest):
         return False
     values, limit = largest.numpy(), 2.0 ** (np.finfo(largest.dtype).maxexp // 6)
     return bool(np.all((values == 0) | ((1 / limit < values) & (values < limit))))

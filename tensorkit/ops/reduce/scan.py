@@ -10,6 +10,7 @@ from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Along, Scan, one_axis
 from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import add, mul, mul_no_nan
@@ -40,6 +41,7 @@ def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool 
     return run_kernel("Cumsum", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
 
 
+@reads_values
 def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """The cumulative product along an axis.
 

@@ -12,6 +12,7 @@ from tensorkit.core.dtypes import FLOAT32, promote
 from tensorkit.core.registry import gradient
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, wrap
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.warp import Position, Warp, locate, taps
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isfinite, where
@@ -40,12 +41,17 @@ def _matrix_of_image_gradient(ddx: Tensor, call: Saved) -> Tensor | None:
 
 @gradient("TransformMatrixGrad", ("dy", "image", "transforms"), save=("dy", "image", "transforms"))
 def _of_matrix_gradient(ddm: Tensor, call: Saved) -> list[Tensor]:
-    def matrix_gradient(dy: Tensor, image: Tensor, transforms: Tensor) -> Tensor:
-        return grad(lambda m: reshape(_from_ops(call.plan.geometry, image, m), dy.shape))(transforms, dy)
-
     dtype = promote(ddm.dtype, FLOAT32)
-    inputs = [converted(x, dtype) for x in (call.dy, call.image, call.transforms)]
-    return grads(matrix_gradient)(inputs, converted(ddm, dtype))
+    *inputs, ddm = (converted(x, dtype) for x in (call.dy, call.image, call.transforms, ddm))
+    return _through_ops(call.plan.geometry, inputs, ddm)
+
+
+@reads_values
+def _through_ops(warp: Warp, inputs: list[Tensor], ddm: Tensor) -> list[Tensor]:
+    def matrix_gradient(dy: Tensor, image: Tensor, transforms: Tensor) -> Tensor:
+        return grad(lambda m: reshape(_from_ops(warp, image, m), dy.shape))(transforms, dy)
+
+    return grads(matrix_gradient)(inputs, ddm)
 
 
 def _from_ops(warp: Warp, image: Tensor, transforms: Tensor) -> Tensor:

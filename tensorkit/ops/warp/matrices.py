@@ -29,6 +29,7 @@ from tensorkit.core.tensor import (
     refuse_followed_list,
     wrap,
 )
+from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.sampling import INTERPOLATIONS, TRANSFORM_FILL_MODES, Interpolation, TransformFillMode
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.elementwise.cast import converted
@@ -41,6 +42,7 @@ _DEGENERATE = 1e-10  # a determinant this small beside its own terms is only the
 _SIZE_TOLERANCE = 1e-6  # pixels: rounding error must not add a row to an expanded image
 
 
+@reads_values
 def rotation_matrix(degrees: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
     """The `transform` matrix that rotates a picture anticlockwise.
 
@@ -62,6 +64,7 @@ def rotation_matrix(degrees: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
         return _packed(_rotation(angle, x, y, x, y), degrees, center)
 
 
+@reads_values
 def scale_matrix(factor: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
     """The `transform` matrix that enlarges a picture.
 
@@ -88,6 +91,7 @@ def scale_matrix(factor: TensorLike, center: TensorLike = (0, 0)) -> Tensor:
         return _packed([1 / fx, 0, x - x / fx, 0, 1 / fy, y - y / fy, 0, 0], factor, center)
 
 
+@reads_values
 def shift_matrix(offset: TensorLike) -> Tensor:
     """The `transform` matrix that translates a picture.
 
@@ -106,6 +110,7 @@ def shift_matrix(offset: TensorLike) -> Tensor:
         return _packed([1, 0, -x, 0, 1, -y, 0, 0], offset)
 
 
+@reads_values
 def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
     """The `transform` matrix that moves four points of a picture to four others.
 
@@ -130,6 +135,7 @@ def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
         return _packed(_normalised(_product(into, _adjugate(out_of))), source, target)
 
 
+@reads_values
 def compose_matrices(*matrices: TensorLike) -> Tensor:
     """The `transform` matrix that applies several warps in turn.
 
@@ -150,6 +156,7 @@ def compose_matrices(*matrices: TensorLike) -> Tensor:
         return _packed(_normalised(total), *matrices)
 
 
+@reads_values
 def invert_matrix(matrix: TensorLike) -> Tensor:
     """The `transform` matrix that undoes a warp.
 
@@ -173,6 +180,7 @@ def invert_matrix(matrix: TensorLike) -> Tensor:
         return _packed(_normalised(_adjugate(entries)), matrix)
 
 
+@reads_values
 def matrix_to_3x3(matrix: TensorLike) -> Tensor:
     """A `transform` matrix as a 3x3 one, whose last entry is 1.
 
@@ -193,6 +201,7 @@ def matrix_to_3x3(matrix: TensorLike) -> Tensor:
         return reshape(flat, (*flat.shape[:-1], 3, 3))
 
 
+@reads_values
 def matrix_from_3x3(matrix: TensorLike) -> Tensor:
     """The `transform` matrix of a 3x3 or affine 2x3 matrix that maps the output to the input.
 
@@ -253,17 +262,26 @@ def rotate(
         checks.choice(fill_mode, "fill_mode", TRANSFORM_FILL_MODES)
         if checks.choice(interpolation, "interpolation", INTERPOLATIONS) != "nearest" and x.dtype.kind == "b":
             raise TypeError('images of dtype bool cannot be blended: pass interpolation="nearest"')
-        (angle,) = _entries(degrees, "degrees", ())
-        if angle.shape not in ((), (1,), batch):
-            raise ValueError(f"degrees must be one angle or one per image, got shape {angle.shape}")
         out_height, out_width = height, width
         if checks.flag(expand, "expand"):
-            out_height, out_width = _rotated_size(np.asarray(angle), height, width)
-        centres = ((n - 1) / 2 for n in (width, height, out_width, out_height))
-        matrix = _packed(_rotation(angle, *centres), x, degrees)
+            out_height, out_width = _rotated_size(np.asarray(_angle(degrees, batch)), height, width)
+        centres = [(n - 1) / 2 for n in (width, height, out_width, out_height)]
+        matrix = _turn(degrees, batch, centres, x.dtype is FLOAT64)
         options = (interpolation, fill_mode, fill_value, (out_height, out_width))
         dtype = FLOAT32 if x.dtype.kind == "b" else x.dtype
         return converted(with_channels(lambda x: transform(x, matrix, *options, dtype=dtype), x), x.dtype)
+
+
+def _angle(degrees: TensorLike, batch: Shape) -> Any:
+    (angle,) = _entries(degrees, "degrees", ())
+    if angle.shape not in ((), (1,), batch):
+        raise ValueError(f"degrees must be one angle or one per image, got shape {angle.shape}")
+    return angle
+
+
+@reads_values
+def _turn(degrees: TensorLike, batch: Shape, centres: list[float], in_float64: bool) -> Tensor:
+    return _packed(_rotation(_angle(degrees, batch), *centres), _constant(0) if in_float64 else degrees)
 
 
 def _rotated_size(degrees: Array, height: int, width: int) -> tuple[int, int]:

@@ -1,0 +1,205 @@
+"""A compiled function: its cache of traces, and the way of one call."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorkit.core import context, registry, tracing, trees
+from tensorkit.core.call_cache import bytes_in
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, wrap
+from tensorkit.core.tracing import Changes, Symbol
+from tensorkit.graph import nodes as kinds
+from tensorkit.graph.arguments import Arguments, take_apart
+from tensorkit.graph.interpret import Schedule
+from tensorkit.graph.nodes import Node
+from tensorkit.graph.replay import DeviceFailedError, Replay
+from tensorkit.graph.simplify import simplify
+from tensorkit.graph.trace import Trace
+
+MAX_TRACES = 32
+MAX_BYTES = 256 << 20  # of constants and tables, beyond those of the newest trace
+# A thread waits this long for another's trace, and then makes its own: the other may be gone after a fork.
+_WAIT_SECONDS = 10
+
+_clock = itertools.count()
+
+
+class _Traced:
+    """The function for one key."""
+
+    def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
+        trace = Trace()
+        self._graph, leaves, self._structure = trace.run(lambda: _call_traced(f, arguments, trace))
+        self.is_reusable = trace.is_reusable
+        self._kept = arguments.kept
+        self._leaves = [np.array(x) if isinstance(x, np.ndarray) else x for x in leaves]
+        self._captured = self._graph.captured()
+        self._host_nodes = self._graph.of_kind(kinds.HOST_VALUE)
+        self._specs = [node.spec for node in self._graph.results]
+        self._assigned = self._graph.assigned()
+        constants = [node.payload for node in self._graph.of_kind(kinds.CONSTANT)]
+        self.sizes = {id(x._data): x.nbytes for x in constants}
+        self.sizes[id(self)] = 512 * len(self._graph.nodes) + bytes_in(
+            [node.payload.call.program for node in self._graph.of_kind(kinds.KERNEL)], set()
+        )
+        self._schedule: Schedule | None = None
+        self._replay: Replay | None = None
+        self.used = next(_clock)
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        changes = Changes()
+        arrays = [node.payload(changes) for node in self._host_nodes]
+        sources = tensors + self._captured
+        results = None
+        if not (context.tapes and any(tape.follows(x) for tape in context.tapes.copy() for x in sources)):
+            results = self._replayed(sources, arrays, changes)
+        if results is None:
+            schedule = self._schedule = self._schedule or Schedule.of(self._graph)
+            values: dict[Node, Any] = dict(zip(self._graph.inputs, tensors, strict=True))
+            values |= {n: wrap(a) for n, a in zip(self._host_nodes, arrays, strict=True) if a is not None}
+            results = schedule.run(values, changes)
+        if changes:
+            changes.commit()
+        if len(results) < len(self._leaves):
+            rest = iter(results)
+            results = [next(rest) if isinstance(x, Node) else _fresh(x) for x in self._leaves]
+        return self._structure.unflatten(results)
+
+    def _replayed(self, sources: list[Tensor], arrays: list[Any], changes: Changes) -> list[Tensor] | None:
+        """The results, or None if a device failed."""
+        try:
+            replay = self._replay or self._make_replay()
+            buffers = replay([x._data for x in sources] + arrays)
+        except DeviceFailedError:
+            return None
+        for at in replay.may_alias:  # the caller may go on to edit an array
+            buffer = buffers[at]
+            if any(type(x) is Borrowed and _overlap(buffer, x._data) for x in sources):
+                buffers[at] = buffer.copy()
+        for variable, buffer in zip(self._assigned, buffers[len(self._specs) :], strict=True):
+            changes.write(variable, "_data", buffer)
+        return list(map(Tensor, buffers, self._specs))
+
+    def _make_replay(self) -> Replay:
+        self._replay = Replay(simplify(self._graph), [*self._specs, *(x._spec for x in self._assigned)])
+        return self._replay
+
+
+def _overlap(buffer: Any, array: Any) -> bool:
+    return isinstance(buffer, np.ndarray) and np.may_share_memory(buffer, array)
+
+
+def _fresh(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray | set | bytearray) else leaf
+
+
+def _call_traced(f: Callable[..., Any], arguments: Arguments, trace: Trace) -> Any:
+    leaves = arguments.leaves.copy()
+    for at, x in arguments.tensors.items():
+        leaves[at] = trace.input(x._spec)
+        if arguments.is_narrowed(at):
+            leaves[at] = trace.narrowed(leaves[at])
+    args, kwargs = arguments.structure.unflatten(leaves)
+    result = f(*args, **kwargs)
+    after, structure = trees.flatten((args, kwargs))
+    if structure != arguments.structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
+        raise TypeError(
+            "tk.compile cannot repeat a change to a dict or a list among the arguments: "
+            "copy it and return the copy, or assign to a tk.Variable"
+        )
+    return result
+
+
+class Compiled:
+    """What `tk.compile` returns."""
+
+    _keeps_own_state = True  # see graph/arguments.py
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f = f
+        self._traces: dict[Any, _Traced] = {}
+        self._newest: _Traced | None = None
+        self._lock = threading.RLock()
+        registry.compiled.add(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments, is_plain = None, not kwargs
+        for x in args:
+            is_plain = is_plain and type(x) is Tensor
+        if is_plain:
+            tensors = list(args)
+            key = (context.chosen_backend(), *[x._spec for x in args])
+        else:
+            arguments = take_apart(args, kwargs)
+            tensors = list(arguments.tensors.values())
+            key = (context.chosen_backend(), arguments.key)
+        if tracing.traces and tracing.recorder(x._data for x in tensors):
+            return self._inlined(args, kwargs)
+        for at, x in enumerate(tensors):
+            if isinstance(x._data, Symbol):  # left over from a trace
+                tensors[at] = Tensor(x._data.read(), x._spec)
+        traced = self._traces.get(key)
+        if traced is None or traced is not self._newest:
+            traced = self._find(key, traced, lambda: arguments or take_apart(args, kwargs))
+        return traced(tensors)
+
+    def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        leaves = [as_tensor(x, "compile")._keep() if isinstance(x, np.ndarray) else x for x in leaves]
+        args, kwargs = structure.unflatten(leaves)
+        return self._f(*args, **kwargs)
+
+    def _find(self, key: Any, traced: _Traced | None, arguments: Callable[[], Arguments]) -> _Traced:
+        if traced is None:
+            is_locked = self._lock.acquire(timeout=_WAIT_SECONDS)
+            try:
+                traced = self._traces.get(key)
+                if traced is None:
+                    traced = _Traced(self._f, arguments())
+                    if not traced.is_reusable:
+                        return traced
+                    self._make_room(traced)
+                    self._traces[key] = traced
+            finally:
+                if is_locked:
+                    self._lock.release()
+        self._newest = traced
+        traced.used = next(_clock)
+        return traced
+
+    def _make_room(self, newest: _Traced) -> None:
+        """Forget the traces that have gone unused the longest."""
+        counted, total = set(newest.sizes), 0
+        by_use = sorted(self._traces.copy().items(), key=lambda item: -item[1].used)
+        for count, (key, traced) in enumerate(by_use, 2):
+            total += sum(size for buffer, size in traced.sizes.items() if buffer not in counted)
+            counted.update(traced.sizes)
+            if count > MAX_TRACES or total > MAX_BYTES:
+                self._traces.pop(key, None)
+
+    def _forget(self) -> None:
+        self._traces.clear()
+        self._newest = None
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name where it decorates a function, as a function is pickled. No trace is stored."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (sys.modules["tensorkit"].compile, (self._f,))
+
+    def __repr__(self) -> str:
+        return f"tk.compile({self._f!r})"
