@@ -45,8 +45,8 @@ def test_a_program_runs_in_given_memory(kind, name):
     with running_on(name):
         inputs = {label: tk.tensor(array) for label, array in arrays.items()}
         call, expected = (
-            dispatch.resolve(kernel, inputs, attrs),
-            tk.engine.run_kernel(kernel, inputs, attrs, tk.get_backend()),
+            dispatch.resolve(kernel, inputs, attrs, name),
+            tk.engine.run_kernel(kernel, inputs, attrs),
         )
     program = call.program
     assert call.backend is backend

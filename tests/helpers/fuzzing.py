@@ -227,7 +227,7 @@ def _recording(found):
 
         return record
 
-    with mock.patch.multiple(dispatch, _resolve=spy(dispatch._resolve), _compose=spy(dispatch._compose)):
+    with mock.patch.multiple(dispatch, resolve=spy(dispatch.resolve), _compose=spy(dispatch._compose)):
         yield
 
 

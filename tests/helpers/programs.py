@@ -85,10 +85,8 @@ def _binary(rng, x, exact, values):
 
 
 def _span(rng, size):
-    return rng.choice([
-        slice(None), slice(None), slice(1, None), slice(None, -1), slice(None, None, -1),
-        slice(None, None, 2), slice(rng.randrange(size), None), slice(None, None, -3), rng.randrange(size), slice(-1, None),
-    ])  # fmt: skip
+    spans = np.s_[:, :, 1:, :-1, ::-1, ::2, ::-3, -1:]
+    return rng.choice([*spans, slice(rng.randrange(size), None), rng.randrange(size)])
 
 
 def _layout(rng, x, exact, values):
