@@ -216,8 +216,8 @@ def _typical_calls():
 @contextlib.contextmanager
 def _recording(found):
     def spy(function):
-        def record(name, inputs, attrs):
-            result = function(name, inputs, attrs)
+        def record(name, inputs, attrs, *choice):
+            result = function(name, inputs, attrs, *choice)
             arrays = {
                 label: np.zeros(x.shape, x.dtype) if x._data is None else np.array(x._data)
                 for label, x in inputs.items()
