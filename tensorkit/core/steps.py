@@ -190,6 +190,18 @@ def chain(passes: Sequence[Program]) -> Program:
     return build.program(slot)
 
 
+def with_fixed_input(program: Program, slot: Slot, buffer: Any) -> Program:
+    """Run now the steps that read only that input, which will always be `buffer`, and keep their results."""
+    constants, written, later = dict(program.constants), dict(program.written), []
+    for step in program.steps:
+        if isinstance(step, Step) and step.inputs == (slot,) and step.output != program.result:
+            constants[step.output] = step.launch(buffer)
+            del written[step.output]
+        else:
+            later.append(step)
+    return Program(program.arity, tuple(later), constants, written, program.result)
+
+
 class Branch(NamedTuple):
     """A launch whose program depends on values that a plan does not see, such as whether a filter is flat."""
 

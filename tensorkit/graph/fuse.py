@@ -8,26 +8,19 @@ from typing import Any, NamedTuple
 
 from tensorkit.core import registry
 from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import Backend
-from tensorkit.core.steps import Program
 from tensorkit.geometry.fused import MAX_BUFFERS, MAX_LOADS
 from tensorkit.graph import nodes as kinds
+from tensorkit.graph.epilogues import with_epilogues
 from tensorkit.graph.formulas import Formulas
 from tensorkit.graph.fusible import Domain, call_of, with_long_rows_in_parts
 from tensorkit.graph.groups import Group, Grouping
-from tensorkit.graph.nodes import Node, needed_for
+from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.simplify import Dataflow
 
 _MOST_NODES = 512  # in one kernel, which a device's driver has to compile
 # Large inputs and outputs of one kernel. They are all alive at once, and each is a stream to prefetch.
 _MOST_LARGE, _LARGE_BYTES = 12, 1 << 20
 _NAMED_OPS = 6
-
-
-class Fusion(NamedTuple):
-    name: str
-    backend: Backend
-    program: Program
 
 
 class Task(NamedTuple):
@@ -41,7 +34,7 @@ class Task(NamedTuple):
 
 def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
     """The tasks, in an order in which they can run."""
-    flow = with_long_rows_in_parts(flow)
+    flow = with_long_rows_in_parts(with_epilogues(flow))
     grouping = Grouping(flow)
     units: dict[Group | Node, list[Node]] = defaultdict(list)
     items: dict[Node, list[Node]] = defaultdict(list)
@@ -59,7 +52,8 @@ def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
         task: Task | None
         if not grouping.group(nodes[0]):
             outputs = [x for x in items.get(nodes[0], nodes) if x in needed]
-            task = Task(list(nodes[0].inputs), list(nodes[0].seen), outputs)
+            fusion = nodes[0].payload if nodes[0].kind is kinds.FINISHED else None
+            task = Task(list(nodes[0].inputs), list(nodes[0].seen), outputs, fusion)
         else:
             nodes = needed_for([node for node in nodes if node in needed], nodes)
             task = _fused(nodes, [node for node in nodes if node in needed], grouping)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorkit.core.plan import Spec
+from tensorkit.core.registry import Backend
 from tensorkit.core.selection import Call
+from tensorkit.core.steps import Program
 from tensorkit.core.tensor import Tensor
 from tensorkit.core.tracing import Recorder, Symbol
 
@@ -23,6 +25,7 @@ CUSTOM = "custom"  # a Rule. The first input is the value, and the others are th
 EAGER = "eager"  # an Eager
 ITEM = "item"  # which of an eager node's results
 PARTS = "parts"  # the Call of a reduction, of which this is the result for each part of each row
+FINISHED = "finished"  # the Fusion of a convolution or a product with its epilogue
 
 
 class Kernel(NamedTuple):
@@ -31,6 +34,12 @@ class Kernel(NamedTuple):
     reads: tuple[str, ...]  # the names of the node's inputs, in the kernel's order
     attrs: Mapping[str, Any]
     choice: str  # of backend
+
+
+class Fusion(NamedTuple):
+    name: str
+    backend: Backend
+    program: Program
 
 
 class Eager(NamedTuple):

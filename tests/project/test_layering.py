@@ -118,7 +118,13 @@ def test_a_family_has_one_name_everywhere():
     backends, in_c = PACKAGE / "backends", FAMILIES - {"random"}
     assert names_in(PACKAGE / "ops") >= FAMILIES - {"fused"}  # which graph/ makes
     assert names_in(backends / "numpy") >= FAMILIES
-    assert names_in(backends / "cpu") == in_c | {"backend", "boundary", "instruction_set", "windows"}
+    assert names_in(backends / "cpu") == in_c | {
+        "backend",
+        "boundary",
+        "epilogue",
+        "instruction_set",
+        "windows",
+    }
     assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
     assert (
         names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES - {"regions"} | {"shared"}

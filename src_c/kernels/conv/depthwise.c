@@ -3,17 +3,21 @@
  * Lanes run along the channels. Where neighbouring outputs read neighbouring pixels, a few pixels
  * are taken as one `group` whose weights repeat, so that 1 or 3 channels fill the lanes too. */
 #include "runtime/parallel.h"
-#include "simd/simd.h"
+#include "kernels/matmul/epilogue.h"
 #include "kernels/matmul/sweep.h"
 
 /* `taps` is the size of the filter, and `splits` the number of partial sums of its gradient. */
-TK_PARAMS(depthwise_params, images, channels, taps, splits);
+TK_PARAMS(depthwise_params, images, channels, taps, splits, EPILOGUE_PARAMS);
 TK_BUFFERS(depthwise_buffers,
     float *out;
     const float *x;
     const float *other;
     const sweep *sweeps TK_LENGTH(3);
-    const phase *phases;);
+    const phase *phases;
+    TK_OPTIONAL const float *bias TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *residual TK_LENGTH(epilogue_rows * residual_columns);
+    TK_OPTIONAL const float *slopes TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *numbers TK_LENGTH(4););
 
 enum { GROUPS_AT_ONCE = 8, CHUNK_FLOATS = 2048 };
 
@@ -24,6 +28,7 @@ typedef struct {
     const sweep *sweeps;
     const phase *phases;
     i64 group; /* in pixels */
+    epilogue steps;
 } depthwise_job;
 
 /* Offsets into the input, for a phase's first output, and into the weights. */
@@ -42,6 +47,7 @@ static depthwise_job make_job(const void *params, const void *buffers) {
     const depthwise_buffers *b = buffers;
     depthwise_job job = {.p = params, .out = b->out, .x = b->x, .other = b->other, .sweeps = b->sweeps,
                          .phases = b->phases, .group = 1};
+    job.steps = EPILOGUE_OF(job.p, b);
     const sweep *width = &job.sweeps[2];
     if (width->stride == 1 && width->out_step == 1 && job.p->channels < 8 * VL)
         while (job.group * job.p->channels % VL) job.group *= 2;
@@ -184,6 +190,7 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
                 sum_pixels(job, &r, out, j, next);
             }
         }
+        if (job->steps.has_steps) finish_rows(&job->steps, job->out, item * width->out, width->out);
     }
 }
 

@@ -5,19 +5,25 @@
  * there is one parallel region and no barrier. The order of an output's sum follows from the shapes
  * alone: only the blocks of rows and columns depend on the number of threads. */
 #include "runtime/parallel.h"
+#include "epilogue.h"
 #include "microkernel.h"
 
 /* The right operand's value for (tap, channel, column) is at the tap's place, plus `channel *
  * b_row_step + column * b_column_step`. One of the two steps is 1. If `transposed`, its rows are the
  * pixels instead. The depth is cut into `splits` parts, each with a whole output of `out_size` floats. */
-TK_PARAMS(gemm_params, matrices, images, channels, columns, b_row_step, b_column_step, transposed, splits, out_size);
+TK_PARAMS(gemm_params, matrices, images, channels, columns, b_row_step, b_column_step, transposed, splits, out_size,
+          EPILOGUE_PARAMS);
 TK_BUFFERS(gemm_buffers,
     float *out TK_LENGTH(splits * out_size);
     const float *a;
     const float *b;
     const sweep *sweeps TK_LENGTH(3);
     const phase *phases;
-    const stack_axis *stack;);
+    const stack_axis *stack;
+    TK_OPTIONAL const float *bias TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *residual TK_LENGTH(epilogue_rows * residual_columns);
+    TK_OPTIONAL const float *slopes TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *numbers TK_LENGTH(4););
 
 enum {
     PANEL_FLOATS = 64 * 1024, /* the packed block takes half of a level 2 cache of 512 KB */
@@ -38,6 +44,7 @@ typedef struct {
     const stack_axis *stack;
     i64 row_blocks, column_blocks, max_depth, max_segments, panel_floats, spare_floats;
     int dots;
+    epilogue steps;
 } gemm_job;
 
 /* One thread's piece of one product. */
@@ -46,6 +53,8 @@ typedef struct {
     const float *b;
     float *out;
     i64 row, row_end, width;
+    i64 first_row, column; /* of the product among all rows, and of the block */
+    int finishes;          /* these are the last terms of the sums, and an epilogue follows */
     float *panels, *spare, *zeros;
     segment *segments;
     const float **rows;
@@ -102,6 +111,13 @@ TK_INLINE void aim_tile(const block *w, tile *t, cursor *c, i64 rows, i64 depth)
     }
 }
 
+/* A single column may stand for the rows of a product that was turned around, with the same memory. */
+static void finish_tile(const gemm_job *job, const block *w, i64 row, i64 rows) {
+    row += w->first_row;
+    if (job->steps.columns == job->p->columns) finish_block(&job->steps, job->out, row, rows, w->column, w->width);
+    else finish_span(&job->steps, job->out, row, row + rows);
+}
+
 /* Columns [begin, end) of the patches, times those rows of the right operand. */
 static void multiply_patches(const gemm_job *job, const block *w, i64 begin, i64 end, int adds) {
     tile t = {w->rows, w->segments, 0, 1, {0}, adds};
@@ -114,6 +130,7 @@ static void multiply_patches(const gemm_job *job, const block *w, i64 begin, i64
         aim_tile(w, &t, &c, height, end - begin);
         if (job->dots) dot_tile(&t, w->panels, w->width);
         else multiply_tile(&t, w->panels, end - begin, w->width);
+        if (w->finishes) finish_tile(job, w, row, height);
     }
 }
 
@@ -148,6 +165,7 @@ static void multiply_transposed(const gemm_job *job, const block *w, i64 begin, 
                 t.out[i] = w->out + (first + row + tk_min(i, height - 1)) * job->p->columns;
             }
             multiply_tile(&t, w->panels, end - begin, w->width);
+            if (w->finishes) finish_tile(job, w, first + row, height);
         }
     }
 }
@@ -184,6 +202,8 @@ static void multiply_block(const gemm_job *job, block *w, i64 item) {
     w->b = job->b + column * p->b_column_step;
     find_operands(job->stack, item, &w->a.x, &w->b);
     w->out = job->out + split * p->out_size + item * rows * p->columns + column;
+    w->first_row = item * rows;
+    w->column = column;
     describe_patches(&w->a);
 
     const i64 first = part_start(depth, 1, split, p->splits), size = part_start(depth, 1, split + 1, p->splits) - first;
@@ -191,6 +211,7 @@ static void multiply_block(const gemm_job *job, block *w, i64 item) {
     for (i64 step = 0; step < steps && w->row < w->row_end; step++) {
         const i64 begin = first + part_start(size, 16, step, steps);
         const i64 end = first + part_start(size, 16, step + 1, steps);
+        w->finishes = job->steps.has_steps && step == steps - 1;
         (p->transposed ? multiply_transposed : multiply_patches)(job, w, begin, end, step > 0);
     }
 }
@@ -231,7 +252,7 @@ static int gemm(const void *params, const void *buffers) {
     const gemm_params *p = params;
     const gemm_buffers *b = buffers;
     gemm_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .sweeps = b->sweeps, .phases = b->phases,
-                    .stack = b->stack};
+                    .stack = b->stack, .steps = EPILOGUE_OF(p, b)};
     i64 pixels = p->images, length = p->channels, products = p->matrices * p->splits;
     for (int i = 0; i < 3; i++) { /* no phase is larger than this */
         const phase *phases = phases_of(job.sweeps, job.phases, i);

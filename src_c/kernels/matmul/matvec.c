@@ -1,15 +1,20 @@
 /* Products with too little reuse to pay for packing, and the sum of a split product's parts. */
 #include "runtime/parallel.h"
-#include "simd/simd.h"
+#include "epilogue.h"
 #include "sweep.h"
 
 /* The steps are in floats, between rows and along the depth. Outputs are laid out as in gemm.c. */
-TK_PARAMS(thin_params, matrices, rows, depth, columns, a_row_step, a_depth_step, b_column_step, splits);
+TK_PARAMS(thin_params, matrices, rows, depth, columns, a_row_step, a_depth_step, b_column_step, splits,
+          EPILOGUE_PARAMS);
 TK_BUFFERS(thin_buffers,
     float *out TK_LENGTH(splits * matrices * rows * columns);
     const float *a;
     const float *b;
-    const stack_axis *stack;);
+    const stack_axis *stack;
+    TK_OPTIONAL const float *bias TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *residual TK_LENGTH(epilogue_rows * residual_columns);
+    TK_OPTIONAL const float *slopes TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *numbers TK_LENGTH(4););
 
 enum { STRIP = 2048, ROWS_AT_ONCE = 8 };
 
@@ -18,6 +23,7 @@ typedef struct {
     float *out;
     const float *a, *b;
     const stack_axis *stack;
+    epilogue steps;
 } thin_job;
 
 TK_INLINE void add_rows(float *out, const float *a, const float *b, i64 stride, i64 width, const int count) {
@@ -51,6 +57,10 @@ static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch)
             add_rows(scratch, a + k, b + k * p->columns, p->columns, width, ROWS_AT_ONCE);
         for (; k < last; k++) add_rows(scratch, a + k, b + k * p->columns, p->columns, width, 1);
         memcpy(job->out + item / strips * p->columns + column, scratch, (size_t)width * sizeof(float));
+        if (job->steps.has_steps) {
+            const i64 first = item / strips * p->columns + column;
+            finish_span(&job->steps, job->out, first, first + width);
+        }
     }
 }
 
@@ -58,7 +68,7 @@ static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch)
 static int vector_times_matrix(const void *params, const void *buffers) {
     const thin_params *p = params;
     const thin_buffers *b = buffers;
-    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack};
+    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack, .steps = EPILOGUE_OF(p, b)};
     const i64 grain = tk_grain(p->depth / p->splits * tk_min(p->columns, STRIP) / 2);
     const i64 count = p->splits * p->matrices * tk_ceil_div(p->columns, STRIP);
     return tk_parallel_for(count, grain, STRIP * sizeof(float), weigh_strips, &job);
@@ -88,11 +98,13 @@ TK_INLINE void multiply_small(const thin_params *p, float *out, const float *a, 
 static void multiply_smalls(const void *context, i64 begin, i64 end, void *scratch) {
     const thin_job *job = context;
     const thin_params p = *job->p;
+    const i64 own_rows = p.epilogue_rows / p.matrices; /* not `rows`, if a row was turned into a column */
     (void)scratch;
     for (i64 item = begin; item < end; item++) {
         const float *a = job->a, *b = job->b;
         find_operands(job->stack, item, &a, &b);
         multiply_small(&p, job->out + item * p.rows * p.columns, a, b);
+        if (job->steps.has_steps) finish_rows(&job->steps, job->out, item * own_rows, own_rows);
     }
 }
 
@@ -100,15 +112,19 @@ static void multiply_smalls(const void *context, i64 begin, i64 end, void *scrat
 static int small_products(const void *params, const void *buffers) {
     const thin_params *p = params;
     const thin_buffers *b = buffers;
-    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack};
+    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .stack = b->stack, .steps = EPILOGUE_OF(p, b)};
     return tk_parallel_for(p->matrices, tk_grain(p->rows * p->depth * p->columns + 32), 0, multiply_smalls, &job);
 }
 
 /* Sums [parts, size] over its first axis. */
-TK_PARAMS(parts_params, parts, size);
+TK_PARAMS(parts_params, parts, size, EPILOGUE_PARAMS);
 TK_BUFFERS(parts_buffers,
     float *out TK_LENGTH(size);
-    const float *x TK_LENGTH(parts * size););
+    const float *x TK_LENGTH(parts * size);
+    TK_OPTIONAL const float *bias TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *residual TK_LENGTH(epilogue_rows * residual_columns);
+    TK_OPTIONAL const float *slopes TK_LENGTH(epilogue_columns);
+    TK_OPTIONAL const float *numbers TK_LENGTH(4););
 
 enum { PARTS_BLOCK = 1024 };
 
@@ -116,6 +132,7 @@ typedef struct {
     const parts_params *p;
     float *out;
     const float *parts;
+    epilogue steps;
 } parts_job;
 
 static void add_blocks(const void *context, i64 begin, i64 end, void *scratch) {
@@ -128,13 +145,14 @@ static void add_blocks(const void *context, i64 begin, i64 end, void *scratch) {
         for (i64 part = 0; part < job->p->parts; part++)
             add_rows(scratch, &one, job->parts + part * size + first, 0, width, 1);
         memcpy(job->out + first, scratch, (size_t)width * sizeof(float));
+        if (job->steps.has_steps) finish_span(&job->steps, job->out, first, first + width);
     }
 }
 
 static int add_parts(const void *params, const void *buffers) {
     const parts_params *p = params;
     const parts_buffers *b = buffers;
-    const parts_job job = {.p = p, .out = b->out, .parts = b->x};
+    const parts_job job = {.p = p, .out = b->out, .parts = b->x, .steps = EPILOGUE_OF(p, b)};
     const i64 blocks = tk_ceil_div(p->size, PARTS_BLOCK);
     return tk_parallel_for(blocks, tk_grain(p->parts * PARTS_BLOCK), PARTS_BLOCK * sizeof(float), add_blocks, &job);
 }

@@ -6,27 +6,40 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorkit.backends.cpu.boundary import launch
+from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
+from tensorkit.geometry.epilogue import CONVOLUTION, Finished
 from tensorkit.geometry.matmul import Product
 
 
+@binder("cpu", CONVOLUTION)
+def _finished_convolution(plan: Plan[Finished[Convolution]]) -> Program | None:
+    return _convolve(*taken_apart(plan))
+
+
 @binder("cpu", *FORWARD)
-def _convolve(plan: Plan[Convolution]) -> Program | None:
+def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan):
         return None
     if _is_depthwise(g):
-        return _on_copies(plan, lambda inputs: _depthwise("depthwise", plan, inputs, g))
+        return _on_copies(
+            plan, lambda inputs: _depthwise("depthwise", plan, inputs, g, ending=ending), ending
+        )
     if g.is_pointwise:
-        return multiply(plan, Product((), (), (), g.pixels, channels, g.filters, False, False), plan.inputs)
+        return multiply(
+            plan, Product((), (), (), g.pixels, channels, g.filters, False, False), plan.inputs, ending
+        )
     splits = count_splits(g.pixels, g.filters, g.window.taps * channels, transposed=False)
     sweeps = g.sweeps(backward=False)
-    return gemm(plan, plan.inputs, sweeps, g.window.batch, channels, g.filters, (g.filters, 1), splits)
+    return gemm(
+        plan, plan.inputs, sweeps, g.window.batch, channels, g.filters, (g.filters, 1), splits, ending=ending
+    )
 
 
 @binder("cpu", *TO_INPUT)
@@ -62,7 +75,7 @@ def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
             lambda inputs: summed(
                 plan,
                 splits,
-                lambda out: _depthwise("depthwise_filter_gradient", out, inputs, g, splits=splits),
+                lambda out, _: _depthwise("depthwise_filter_gradient", out, inputs, g, splits=splits),
             ),
         )
     if g.is_pointwise:
@@ -91,18 +104,22 @@ def _depthwise(
     g: Convolution,
     backward: bool = False,
     splits: int = 1,
+    ending: Ending = PLAIN,
 ) -> Program:
     sizes = {"images": g.window.batch, "channels": g.out_channels, "taps": g.window.taps, "splits": splits}
-    return launch(name, out, {"x": inputs[0], "other": inputs[1]}, sweep_tables(g.sweeps(backward)), **sizes)
+    return ending.launch(
+        name, out, {"x": inputs[0], "other": inputs[1]}, sweep_tables(g.sweeps(backward)), **sizes
+    )
 
 
-def _on_copies(plan: Plan[Convolution], bind: Callable[[Sequence[Spec]], Program]) -> Program:
+def _on_copies(
+    plan: Plan[Convolution], bind: Callable[[Sequence[Spec]], Program], ending: Ending = PLAIN
+) -> Program:
     """Bind a depthwise kernel to an input whose channels are repeated, once for each of their filters."""
     (x, other), filters = plan.inputs, plan.geometry.filters
     if filters == 1:
         return bind(plan.inputs)
     copies = spec_of((x.size, filters), FLOAT32)
     repeat = launch("channel_copies", copies, {"x": x}, count=x.size, copies=filters, adds=False)
-    build = Builder(2)
-    repeated = build.add(repeat, build.inputs[0])
-    return build.program(build.add(bind([copies, other]), repeated, build.inputs[1]))
+    build, first, second, others = ending.builder()
+    return build.program(build.add(bind([copies, other]), build.add(repeat, first), second, *others))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tensorkit.backends.cpu.boundary import Table, launch
+from tensorkit.backends.cpu.boundary import Table
+from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import Sweep, plain_sweeps
+from tensorkit.geometry.epilogue import PRODUCT, Finished
 from tensorkit.geometry.matmul import Product
 
 _SMALL = 256  # multiplications in a product that is cheaper to do than to set up
@@ -21,7 +23,13 @@ def _matmul(plan: Plan[Product]) -> Program | None:
     return multiply(plan, plan.geometry.merged(), plan.inputs) if plan.dtype is FLOAT32 else None
 
 
-def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec]) -> Program:
+@binder("cpu", PRODUCT)
+def _finished_matmul(finished: Plan[Finished[Product]]) -> Program:
+    plan, ending = taken_apart(finished)
+    return multiply(plan, plan.geometry.merged(), plan.inputs, ending)
+
+
+def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending = PLAIN) -> Program:
     # A vector has the same memory either way, so it takes the form that reads fastest.
     g = g._replace(
         transpose_a=g.transpose_a and g.rows > 1 and g.depth > 1,
@@ -29,17 +37,22 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec]) -> Program:
     )
     if (g.rows == 1 and g.transpose_b) or (g.columns == 1 and g.transpose_a):
         flipped = Product(g.batch, g.b_batch, g.a_batch, g.columns, g.depth, g.rows, False, False)
-        build = Builder(2)
-        return build.program(build.add(multiply(plan, flipped, inputs[::-1]), *build.inputs[::-1]))
+        build, a, b, others = ending.builder()
+        return build.program(build.add(multiply(plan, flipped, inputs[::-1], ending), b, a, *others))
     b_steps = (1, g.depth) if g.transpose_b else (g.columns, 1)
     if g.rows * g.depth * g.columns <= _SMALL:
-        return _thin("small_products", plan, inputs, g, b_steps, 1)
+        return _thin("small_products", plan, inputs, g, b_steps, 1, ending)
     splits = count_splits(g.matrices * g.rows, g.columns, g.depth, g.transpose_a)
     if g.rows == 1 and g.columns > 1:
-        return summed(plan, splits, lambda out: _thin("vector_times_matrix", out, inputs, g, b_steps, splits))
+        return summed(
+            plan,
+            splits,
+            lambda out, end: _thin("vector_times_matrix", out, inputs, g, b_steps, splits, end),
+            ending,
+        )
     pixels, channels = (g.depth, g.rows) if g.transpose_a else (g.rows, g.depth)
     sweeps, stack = plain_sweeps(pixels), g.stack_table()
-    return gemm(plan, inputs, sweeps, 1, channels, g.columns, b_steps, splits, g.transpose_a, stack)
+    return gemm(plan, inputs, sweeps, 1, channels, g.columns, b_steps, splits, g.transpose_a, stack, ending)
 
 
 def count_splits(rows: int, columns: int, depth: int, transposed: bool) -> int:
@@ -65,11 +78,12 @@ def gemm(
     splits: int = 1,
     transposed: bool = False,
     stack: Sequence[tuple[int, int, int]] = ((1, 0, 0),),
+    ending: Ending = PLAIN,
 ) -> Program:
     """Bind src_c/kernels/matmul/gemm.c, which says what the arguments mean."""
 
-    def bind(out: Spec) -> Program:
-        return launch(
+    def bind(out: Spec, end: Ending) -> Program:
+        return end.launch(
             "gemm",
             out,
             {"a": inputs[0], "b": inputs[1]},
@@ -85,16 +99,20 @@ def gemm(
             out_size=math.prod(plan.shape),
         )
 
-    return summed(plan, splits, bind)
+    return summed(plan, splits, bind, ending)
 
 
-def summed(plan: AnyPlan, splits: int, bind: Callable[[Spec], Program]) -> Program:
+def summed(
+    plan: AnyPlan, splits: int, bind: Callable[[Spec, Ending], Program], ending: Ending = PLAIN
+) -> Program:
     """Bind a kernel that writes `splits` partial results, and add them up."""
     out = spec_of(plan.shape, FLOAT32)
     if splits == 1:
-        return bind(out)
+        return bind(out, ending)
     parts = spec_of((splits, out.size), FLOAT32)
-    return chain([bind(parts), launch("add_parts", out, {"x": parts}, parts=splits, size=out.size)])
+    add = ending.launch("add_parts", out, {"x": parts}, parts=splits, size=out.size)
+    build, a, b, others = ending.builder()
+    return build.program(build.add(add, build.add(bind(parts, PLAIN), a, b), *others))
 
 
 def sweep_tables(sweeps: Sequence[Sweep]) -> dict[str, Table]:
@@ -110,9 +128,15 @@ def _stack_columns(stack: Sequence[tuple[int, int, int]]) -> Table:
 
 
 def _thin(
-    name: str, out: AnyPlan | Spec, inputs: Sequence[Spec], g: Product, b_steps: tuple[int, int], splits: int
+    name: str,
+    out: AnyPlan | Spec,
+    inputs: Sequence[Spec],
+    g: Product,
+    b_steps: tuple[int, int],
+    splits: int,
+    ending: Ending,
 ) -> Program:
-    return launch(
+    return ending.launch(
         name,
         out,
         {"a": inputs[0], "b": inputs[1]},

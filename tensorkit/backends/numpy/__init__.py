@@ -5,6 +5,7 @@ from tensorkit.backends.numpy import color as color
 from tensorkit.backends.numpy import conv as conv
 from tensorkit.backends.numpy import counting as counting
 from tensorkit.backends.numpy import elementwise as elementwise
+from tensorkit.backends.numpy import epilogue as epilogue
 from tensorkit.backends.numpy import fused as fused
 from tensorkit.backends.numpy import gather as gather
 from tensorkit.backends.numpy import layout as layout
