@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "workspace.h"
+
 #ifdef _WIN32
 #include <windows.h>
 
@@ -43,7 +45,11 @@ void tk_unmap_pages(void *start, size_t bytes) { munmap(start, bytes); }
 
 #ifdef __GLIBC__
 #include <malloc.h>
-void tk_trim_heap(void) { malloc_trim(0); }
-#else
-void tk_trim_heap(void) {}
 #endif
+
+void tk_trim_heap(void) {
+    tk_free_workspaces();
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}

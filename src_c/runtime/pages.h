@@ -8,7 +8,7 @@
 void *tk_map_pages(size_t bytes);
 void tk_unmap_pages(void *start, size_t bytes);
 
-/* Asks malloc to return its free pages to the system. */
+/* Returns the kept workspaces to the system, and asks malloc to return its free pages. */
 void tk_trim_heap(void);
 
 #endif

@@ -4,11 +4,10 @@
  * finds them busy works alone, and asks again after each range. */
 #include "parallel.h"
 
-#include <stdlib.h>
-
 #include "atomics.h"
 #include "platform.h"
 #include "thread_pool.h"
+#include "workspace.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -121,10 +120,12 @@ int tk_parallel_for(i64 count, i64 grain, i64 scratch_bytes, tk_range_fn *fn, co
     const i64 pieces = count / tk_max(grain, 1), stride = LINE + tk_round_up(scratch_bytes, LINE);
     const int threads = pieces > 1 ? (int)tk_min(tk_get_num_threads(), pieces) : 1;
     char small[STACK_SCRATCH + LINE];
-    char *memory = stride * threads <= STACK_SCRATCH ? small : malloc((size_t)(stride * threads + LINE));
+    const size_t bytes = (size_t)(stride * threads + LINE);
+    char *memory = stride * threads <= STACK_SCRATCH ? small : tk_borrow(bytes);
     if (!memory) return TK_NO_MEMORY;
     char *start = memory + (LINE - (uintptr_t)memory % LINE) % LINE;
     for (int t = 0; t < threads; t++) {
+        if (scratch_bytes) start[stride * t + LINE] = 0;
         ASAN_POISON_MEMORY_REGION(start + stride * t + sizeof(share), LINE - sizeof(share));
         ASAN_POISON_MEMORY_REGION(start + stride * t + LINE + scratch_bytes, stride - LINE - scratch_bytes);
     }
@@ -135,7 +136,7 @@ int tk_parallel_for(i64 count, i64 grain, i64 scratch_bytes, tk_range_fn *fn, co
                   .ranges_each = (int)tk_min(RANGES_PER_THREAD, pieces / threads)};
         run_loop(&l);
     }
-    if (memory != small) free(memory);
+    if (memory != small) tk_give_back(memory, bytes);
     return TK_OK;
 }
 

@@ -4,7 +4,8 @@
 
 #include "common.h"
 
-/* Does items [begin, end). `scratch` is this thread's own, aligned to 64 bytes and not cleared. */
+/* Does items [begin, end). `scratch` is this thread's own and aligned to 64 bytes. Only its first byte is cleared,
+ * before the thread's first range. */
 typedef void tk_range_fn(const void *job, i64 begin, i64 end, void *scratch);
 
 /* Calls `fn` on ranges that cover [0, count) once. `grain` is the fewest items worth a thread, so

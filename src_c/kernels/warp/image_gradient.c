@@ -6,8 +6,7 @@
  * 3. Each halo is added to the next band.
  *
  * The bands depend on the shapes alone. So neither the bits nor the total work depend on the thread count. */
-#include <stdlib.h>
-
+#include "runtime/workspace.h"
 #include "windows.h"
 
 TK_BUFFERS(image_gradient_buffers,
@@ -104,6 +103,8 @@ static void mark_words(const void *context, i64 begin, i64 end, void *scratch) {
 
 /* A thread's scratch. The arrays that it points to follow it. */
 typedef struct {
+    char is_prepared; /* by an earlier range, which has left the sums at 0 */
+    char padding[63];
     windows windows;
     double factors[MOST_TAPS][BLOCK];            /* the weights along x, and for grey pixels times dy */
     double across[MOST_TAPS * MOST_TAPS][BLOCK]; /* each row's weight */
@@ -394,6 +395,8 @@ static workspace *prepare_workspace(void *scratch, const scatter_job *job) {
     const sample_params *p = job->p;
     workspace *space = scratch;
     region *r = &space->region;
+    if (space->is_prepared) return space;
+    space->is_prepared = 1;
     space->count = 0;
     space->dy = (float *)((char *)scratch + tk_round_up(sizeof(workspace), 64));
     space->wide_dy = (double *)((char *)space->dy + dy_bytes(job));
@@ -486,9 +489,11 @@ static int sample_image_grad(const void *params, const void *buffers) {
     job.row_groups = tk_ceil_div(p->pitch, GROUP);
     job.words = tk_ceil_div(p->rows * job.row_groups, WORD);
     const i64 words = p->maps * job.words, items = p->batch * job.bands;
-    job.marks = malloc((size_t)(words * WORD * GROUP));
-    job.visits = malloc((size_t)(words * job.bands) * sizeof(uint64_t));
-    job.halos = malloc((size_t)(items * halo_size(&job) + 1) * sizeof(float));
+    const size_t mark_bytes = (size_t)(words * WORD * GROUP), visit_bytes = (size_t)(words * job.bands) * sizeof(uint64_t);
+    const size_t halo_bytes = (size_t)(items * halo_size(&job) + 1) * sizeof(float);
+    job.marks = tk_borrow(mark_bytes);
+    job.visits = tk_borrow(visit_bytes);
+    job.halos = tk_borrow(halo_bytes);
     int status = job.marks && job.visits && job.halos ? TK_OK : TK_NO_MEMORY;
     if (status == TK_OK)
         status = tk_parallel_for(words, tk_grain(WORD * GROUP), 3 * PADDED * sizeof(float), mark_words, &job);
@@ -496,9 +501,9 @@ static int sample_image_grad(const void *params, const void *buffers) {
     const i64 scratch = (i64)sizeof(workspace) + 64 + 3 * dy_bytes(&job) + sums_size(&job) * (i64)sizeof(double);
     if (status == TK_OK) status = tk_parallel_for(items, tk_grain(work), scratch, scatter_bands, &job);
     if (status == TK_OK && p->taps > 1) status = tk_parallel_for(items, tk_grain(halo_size(&job)), 0, add_halos, &job);
-    free(job.marks);
-    free(job.visits);
-    free(job.halos);
+    tk_give_back(job.marks, mark_bytes);
+    tk_give_back(job.visits, visit_bytes);
+    tk_give_back(job.halos, halo_bytes);
     return status;
 }
 
