@@ -332,7 +332,11 @@ def refuse_followed_list(values: TensorLike) -> None:
 
 def checked_array(values: TensorLike, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`to_array`, but it refuses what would lose a gradient or a mask, and never narrows a tensor."""
-    if type(values) is np.ndarray or type(values) in _NUMBERS:
+    if (
+        type(values) is np.ndarray
+        or type(values) in _NUMBERS
+        or (type(values) is list and _NUMBERS.issuperset(map(type, values)))
+    ):
         return to_array(values, dtype, keep_float64)
     for leaf in leaves(values):
         if isinstance(leaf, Tensor):
