@@ -28,6 +28,7 @@ PREMULTIPLIED = 1
 
 _FIRST_PACKING_CODECS = "2026.3"
 _THUNDERSCAN = 32809
+_CLASSIC_BYTES = 4_000_000_000  # libtiff gets 32-bit offsets, and a new directory after the file's end
 # Fill order, fax options, predictor, JPEG tables, old-style JPEG, and YCbCr coefficients and ranges.
 _CODEC_TAGS = frozenset({266, 292, 293, 317, 347, *range(512, 522), *range(529, 533)})
 
@@ -98,6 +99,10 @@ class Decoder:
             numbers |= {324: page.dataoffsets, 325: page.databytecounts}
         else:
             numbers |= {273: page.dataoffsets, 278: [page.rowsperstrip], 279: page.databytecounts}
+        if self._raw.size >= _CLASSIC_BYTES:
+            raise RefusedError("its compression or color space is not supported in a file of 4 GB")
+        if any(value >= 2**32 for values in numbers.values() for value in values):
+            raise ValueError("a tag's value is out of range")
         tree = self._raw.tree(page.offset, _CODEC_TAGS)
         for tag, values in numbers.items():
             tree[tag] = exif.Value(exif.LONG, len(values), struct.pack(f"<{len(values)}I", *values))

@@ -271,3 +271,9 @@ def test_a_block_that_is_an_image_must_fit_its_place(tmp_path, codec, shape):
     entries = [number(259, tifffile.COMPRESSION[codec.upper()]), number(277, 3), number(323, 2**20)]
     with pytest.raises(ImageError, match="block is larger than its place"):
         read_with_notes(tmp_path, with_entries(entries, block))
+
+
+def test_a_value_too_wide_for_libtiff_is_refused_in_words(tmp_path):
+    entries = [(259, 16, 1, 8), number(262, 6), number(277, 3)]
+    with pytest.raises(ImageError, match="a tag's value is out of range"):
+        read_with_notes(tmp_path, with_entries(entries, struct.pack("<Q", 2**40) + bytes(200)))
