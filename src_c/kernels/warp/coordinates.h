@@ -74,9 +74,9 @@ TK_INLINE void read_field(float *to, const float *field, i64 count, i64 readable
 }
 
 /* Writes `count` positions from (column, row), and more up to a whole vector. Axes lie PADDED apart.
- * The field is prefetched `ahead` positions on. */
-TK_NOINLINE void find_positions(float *to, const sample_params *p, const float *map, i64 column, i64 row, i64 count,
-                                i64 ahead) {
+ * The field is prefetched `ahead` positions on. A matrix gives only the axes in [first_axis, end_axis). */
+TK_NOINLINE void find_axes(float *to, const sample_params *p, const float *map, i64 column, i64 row, i64 count, i64 ahead,
+                           int first_axis, int end_axis) {
     if (!p->entries) {
         const i64 first = row * p->pitch + column;
         if (p->rank == 2) read_field(to, map + 2 * first, count, p->points - first, 8 * ahead, 2);
@@ -87,7 +87,8 @@ TK_NOINLINE void find_positions(float *to, const sample_params *p, const float *
     const float y = (float)(row - slice * p->out_height), z = (float)slice;
     const line k = denominator_line(p, map, y, z);
     const int is_affine = k.step == 0 && k.start == 1;
-    for (int axis = 0, rank = (int)p->rank; axis < rank; axis++, to += PADDED) {
+    to += first_axis * PADDED;
+    for (int axis = first_axis; axis < end_axis; axis++, to += PADDED) {
         const line l = matrix_line(p, map, axis, y, z);
         vf columns = columns_from(column);
         if (is_affine)
@@ -97,6 +98,11 @@ TK_NOINLINE void find_positions(float *to, const sample_params *p, const float *
             for (i64 i = 0; i < count; i += VL, columns = vf_add(columns, vf_splat(VL)))
                 vf_store(to + i, vf_div(line_at(l, columns), line_at(k, columns)));
     }
+}
+
+TK_INLINE void find_positions(float *to, const sample_params *p, const float *map, i64 column, i64 row, i64 count,
+                              i64 ahead) {
+    find_axes(to, p, map, column, row, count, ahead, 0, (int)p->rank);
 }
 
 /* The taps of VL positions along one axis. */

@@ -84,7 +84,8 @@ static void mark_words(const void *context, i64 begin, i64 end, void *scratch) {
         uint8_t *marks = job->marks + item * WORD * GROUP;
         for (i64 g = 0; g < groups;) {
             const stretch s = stretch_from(job, word * WORD + g, groups - g);
-            find_positions(positions, p, map_of(p, job->b->coordinates, map), s.column, s.row, s.count, SHORT_SEGMENT);
+            find_axes(positions, p, map_of(p, job->b->coordinates, map), s.column, s.row, s.count, SHORT_SEGMENT, job->axis,
+                      job->axis + 1);
             FOR_TAPS(TAPS, p->taps, mark_pixels(marks + g * GROUP, job, positions + job->axis * PADDED, s.count, TAPS));
             if (s.count % GROUP) memset(marks + g * GROUP + s.count, NO_BAND, (size_t)(s.groups * GROUP - s.count));
             g += s.groups;
@@ -335,6 +336,14 @@ static void collect(workspace *space, const scatter_job *job, i64 image, stretch
     i64 count = space->count;
     for (i64 first = 0; first < s.count; first += GROUP) {
         for (i64 i = 0; i < GROUP * channels; i += 16) fetch_at(dy + first * channels + i, 16 * p->pitch * channels);
+        if (all_marked(marks + first, (uint8_t)band) && (first + GROUP) * channels <= readable) {
+            for (int axis = 0; axis < rank; axis++)
+                memcpy(positions + axis * PADDED + count, found + axis * PADDED + first, GROUP * sizeof(float));
+            for (i64 i = 0; i < GROUP * channels; i += VL)
+                vf_store(waiting_dy + count * channels + i, vf_load(dy + first * channels + i));
+            count += GROUP;
+            continue;
+        }
         unsigned own = 0;
         TK_UNROLL for (int i = 0; i < GROUP; i += VL)
             own |= vm_bits(vi_eq(vi_load_u8(marks + first + i), vi_splat(band))) << i;
