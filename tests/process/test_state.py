@@ -98,3 +98,31 @@ def test_results_of_many_sizes_keep_only_the_pool_resident_and_give_it_back(back
     during, after = map(float, run_python(script).split())
     assert during < 32 + 24 or side < 800  # malloc keeps smaller blocks until it is asked
     assert after < 24
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_kernels_working_memory_is_reused_and_given_back():
+    script = """
+        import resource
+        import tensorkit as tk
+
+        def mapped_megabytes():
+            return int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+        tk.set_backend("cpu")
+        tk.set_num_threads(16)
+        x, identity = tk.ones((256, 6000, 2)), [1.0, 0, 0, 0, 1, 0, 0, 0]  # 3 MB of sums for each thread
+        inputs = {"dy": x, "image": x, "transforms": identity}
+        faults = []
+        for _ in range(6):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            dx = tk.engine.run_kernel("TransformImageGrad", inputs, {"interpolation": "bilinear"})
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+        assert (dx.numpy() == 1).all()
+        held = mapped_megabytes() - tk.memory()["pooled_bytes"] / 2**20
+        tk.empty_cache()
+        print(min(faults), held - mapped_megabytes())
+    """
+    faults, freed = map(float, run_python(script).split())
+    assert faults < 100
+    assert 48 < freed < 100

@@ -10,7 +10,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "api.md"})]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # What the guides take for granted: the two imports, and the files that they name.
 PRELUDE = """
@@ -49,11 +48,26 @@ def test_the_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@each_page
+def outside_code_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", outside_code_blocks(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs" / "api.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    paths = [link.partition("#")[0] for link in re.findall(r"\]\(([^)]+)\)", prose) if "://" not in link]
-    assert [path for path in paths if not (page.parent / path).exists()] == []
+    links = re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", outside_code_blocks(page)))
+    assert [link for link in links if "://" not in link and not leads_somewhere(page, link)] == []
 
 
 def test_the_readme_lists_every_page():
