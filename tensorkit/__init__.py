@@ -286,6 +286,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load_model",
     "load_tensors",
     "local_response_normalization",
     "log",
@@ -315,6 +316,7 @@ __all__ = [
     "minimum",
     "mirror_pad",
     "mod",
+    "models",
     "moments",
     "moveaxis",
     "moving_average",
@@ -413,12 +415,17 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from tensorkit import batch, image, io, linalg, losses, random, signal, spectral, train
+    from tensorkit import batch, image, io, linalg, losses, models, random, signal, spectral, train
+    from tensorkit.models.model import load_model
 else:
 
     def __getattr__(name: str) -> object:
         """Load a namespace when it is first used, which keeps the import quick."""
-        if name not in ("batch", "image", "io", "linalg", "losses", "random", "signal", "spectral", "train"):
+        if name == "load_model":
+            from tensorkit.models.model import load_model
+
+            return load_model
+        if name not in __all__:  # of which all the others are here already
             raise AttributeError(f"module 'tensorkit' has no attribute {name!r}")
         import importlib
 

@@ -6,10 +6,14 @@ import functools
 import math
 import os
 import sys
+from contextvars import ContextVar
 
 from tensorkit.core.checks import MAX_RANK
-from tensorkit.core.plan import Spec
+from tensorkit.core.plan import Shape, Spec
 from tensorkit.system import cgroups
+
+# Lowered while a model runs, whose file may ask for any shape.
+max_elements: ContextVar[float] = ContextVar("tensorkit_max_elements", default=math.inf)
 
 
 @functools.cache
@@ -31,7 +35,14 @@ def _physical_memory() -> int:
         return sys.maxsize
 
 
+def check_elements(shape: Shape, count: int) -> None:
+    if count > max_elements.get():
+        raise ValueError(f"shape {shape} is past the limit of {max_elements.get():,} elements")
+
+
 def check_output(spec: Spec) -> None:
+    count = spec.size or math.prod(n for n in spec.shape if n)
+    check_elements(spec.shape, count)
     if spec.ndim > MAX_RANK:
         raise ValueError(f"a tensor has at most {MAX_RANK} axes, got {spec.ndim}")
     # Allocation is lazy, so without this an impossible output would end in a killed process.
@@ -40,5 +51,5 @@ def check_output(spec: Spec) -> None:
             f"a {spec.dtype} result of shape {spec.shape} needs {spec.nbytes:,} bytes, "
             f"and this machine has {host_memory():,}"
         )
-    if math.prod(n for n in spec.shape if n) * spec.dtype.itemsize > sys.maxsize:
+    if count * spec.dtype.itemsize > sys.maxsize:
         raise ValueError(f"shape {spec.shape} is too large, even for an empty tensor")

@@ -11,7 +11,7 @@ import tensorkit as tk
 
 # Strings that are not a choice among a few options.
 FREE_TEXT = {"backend", "cause", "device", "equation", "max_memory", "message", "name", "op", "path"}
-FREE_TEXT |= {"inputs", "notes", "save", "scheduler", "source", "target", "wrt"}
+FREE_TEXT |= {"inputs", "names", "notes", "save", "scheduler", "source", "target", "wrt"}
 
 
 def public(prefix, module):

@@ -25,9 +25,10 @@ MAY_IMPORT = {
     "registration": {"core", "ops"},
     "graph": {"core", "geometry", "system"},
     "faces": {"core", "ops", "registration", "system"},
+    "models": {"core", "faces", "geometry", "graph", "ops"},
     "io": {"core", "system"},
     "batch": {"core", "faces", "geometry", "io", "ops", "registration", "system"},
-    "cli": {"batch", "core", "faces", "io", "system"},
+    "cli": {"batch", "core", "faces", "io", "models", "system"},
 }
 # A backend sees plans and buffers, never a Tensor, the tape or the dispatcher.
 CORE_FOR_BACKENDS = {"accelerator", "context", "dtypes", "limits", "plan", "registry", "steps", "threads"}
@@ -94,7 +95,12 @@ def test_the_kernels_side_knows_no_tensor(importer, allowed):
 
 
 def test_the_applications_use_ops_and_not_the_engines_insides():
-    used = {other for name in MODULES if folder(name) in ("io", "batch", "cli") for other in IMPORTS[name]}
+    used = {
+        other
+        for name in MODULES
+        if folder(name) in ("io", "batch", "cli", "models")
+        for other in IMPORTS[name]
+    }
     assert used.isdisjoint({"core.registry", "core.selection", "core.tape"})
 
 

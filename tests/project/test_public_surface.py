@@ -70,7 +70,7 @@ def test_the_surface_is_the_pinned_one():
 
 def test_a_public_module_has_no_stray_function():
     modules = [tk, tk.image, tk.linalg, tk.losses, tk.random, tk.signal, tk.spectral, tk.io, tk.batch]
-    for module in modules:
+    for module in [*modules, tk.models]:
         ours = {
             name
             for name, value in vars(module).items()
