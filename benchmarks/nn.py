@@ -98,7 +98,7 @@ def mixed_loop() -> Jobs:
 
 
 def digits_step() -> Jobs:
-    """One Adam step of examples/train_digits.py, and of the same network from the same weights."""
+    """One compiled Adam step of examples/train_digits.py, and of the same network from the same weights."""
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_digits.py"))
     images, labels = (x[: example["BATCH"]] for x in example["load_digits"]())
     weights = example["initial_weights"](RNG)
@@ -119,7 +119,11 @@ def digits_step() -> Jobs:
         return loss.item()
 
     one_hot = np.eye(10, dtype="float32")[labels]
-    ours = partial(example["train_step"], tk.train.Adam(weights), weights, images, one_hot)
+    step = partial(example["train_step"], tk.train.Adam(weights), weights)
+
+    def ours() -> float:
+        return float(step(tk.tensor(images), tk.tensor(one_hot)))
+
     np.testing.assert_allclose([ours() for _ in range(5)], [theirs() for _ in range(5)], rtol=1e-3)
     return {"tensorkit": ours, "torch": theirs}
 

@@ -49,9 +49,9 @@ def logits(w: Weights, images: tk.Tensor) -> tk.Tensor:
     return x.reshape(len(x), -1) @ w["dense"] + w["dense_bias"]
 
 
-def train_step(optimizer: tk.train.Optimizer, w: Weights, images: np.ndarray, one_hot: np.ndarray) -> float:
-    x, y = tk.tensor(images), tk.tensor(one_hot)
-    return float(optimizer.minimize(lambda: tk.losses.softmax_cross_entropy(y, logits(w, x))))
+@tk.compile
+def train_step(optimizer: tk.train.Optimizer, w: Weights, images: tk.Tensor, one_hot: tk.Tensor) -> tk.Tensor:
+    return optimizer.minimize(lambda: tk.losses.softmax_cross_entropy(one_hot, logits(w, images)))
 
 
 def train(epochs: int, seed: int = 0) -> tuple[Weights, float]:
@@ -66,7 +66,8 @@ def train(epochs: int, seed: int = 0) -> tuple[Weights, float]:
         losses, seconds = [], []
         for batch in rng.permutation(split)[: split // BATCH * BATCH].reshape(-1, BATCH):
             start = time.perf_counter()
-            losses.append(train_step(optimizer, weights, images[batch], one_hot[batch]))
+            x, y = tk.tensor(images[batch]), tk.tensor(one_hot[batch])
+            losses.append(float(train_step(optimizer, weights, x, y)))
             seconds.append(time.perf_counter() - start)
         step_ms = statistics.median(seconds) * 1e3
         print(f"epoch {epoch + 1}: loss {np.mean(losses):.4f}, {step_ms:.2f} ms per step")

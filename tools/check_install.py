@@ -29,6 +29,17 @@ def run(backend: str) -> tuple[list[np.ndarray], dict[str, str]]:
     return arrays, {kernel.name: kernel.backend for kernel in profile.kernels if kernel.name in HEADLINE}
 
 
+def check_compiled(backend: str) -> None:
+    def tone_curve(x: tk.Tensor) -> tk.Tensor:
+        return tk.sqrt(x / (x + 0.25) - tk.min(x, -1, keepdims=True) / 2)
+
+    x = np.random.default_rng(0).random((90, 110), "float32")
+    with tk.use_backend(backend), tk.profile() as profile:
+        got = tk.compile(tone_curve)(x).numpy()
+    assert [(kernel.name[:5], kernel.backend) for kernel in profile.kernels] == [("Fused", backend)]
+    np.testing.assert_allclose(got, np.sqrt(x / (x + 0.25) - x.min(-1, keepdims=True) / 2), rtol=1e-5)
+
+
 def main() -> None:
     checkout = Path(__file__).resolve().parents[1]
     assert Path(tk.__file__).resolve().parents[1] != checkout, "this is the checkout, not an installed copy"
@@ -38,7 +49,10 @@ def main() -> None:
         assert ran == dict.fromkeys(HEADLINE, backend), ran
         for got, want in zip(arrays, expected, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4)
-        print(f"{backend}: the headline kernels ran there and agree with NumPy")
+        check_compiled(backend)
+        print(f"{backend}: the headline kernels and a compiled function ran there and agree with NumPy")
+    if getattr(sys, "frozen", False):
+        return  # there is no Python to start
     command = [sys.executable, "-P", "-c", TIME_IMPORT]
     milliseconds = 1000 * min(float(subprocess.check_output(command)) for _ in range(30))  # noise only adds
     print(f"import: {milliseconds:.1f} ms beyond NumPy's")
