@@ -104,7 +104,9 @@ def digits() -> bool:
     torch.set_num_threads(tk.get_num_threads())
     times = compare(digits_step(), rounds=15)
     speed = times["torch"] / times["tensorkit"]
-    print("digits step:", ", ".join(f"{name} {t * 1e3:.2f} ms" for name, t in times.items()), f"({speed:.2f})")
+    print(
+        "digits step:", ", ".join(f"{name} {t * 1e3:.2f} ms" for name, t in times.items()), f"({speed:.2f})"
+    )
     return speed >= LEAST_DIGITS_SPEED
 
 

@@ -115,6 +115,7 @@ def register_gradient(
             if unknown := set([names] if isinstance(names, str) else names).difference(known):
                 raise ValueError(f"{name} has the inputs {list(inputs)}, got {sorted(unknown)}")
         registry.gradient(name, wrt, save)(rule)
+        registry.forget_calls()
         registry.user_gradients.add(name)
 
 

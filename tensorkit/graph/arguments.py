@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import array
 import dataclasses
 import enum
 import functools
+import pickle
+import random
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +36,27 @@ class Arguments(NamedTuple):
     kept: list[Any]  # the objects whose ids are in the key
 
     def is_narrowed(self, at: int) -> bool:
-        return isinstance(self.leaves[at], np.ndarray) and self.tensors[at].dtype is FLOAT64
+        return not isinstance(self.leaves[at], Tensor) and self.tensors[at].dtype is FLOAT64
+
+    def random_states(self) -> list[bytes]:
+        """Of the generators among the arguments, which `tk.random` leaves alone during a trace."""
+        kinds = (np.random.Generator, np.random.RandomState, random.Random) if self.kept else ()
+        return [pickle.dumps(x) for x in self.kept if type(x) in kinds]
+
+    def have_changed(self) -> bool:
+        return take_apart(*self.structure.unflatten(self.leaves)).key != self.key
+
+
+def is_array(value: Any) -> bool:
+    """Also another library's array or picture, which could be edited unseen if it counted as an object."""
+    kind = type(value)
+    if kind in _PLAIN or isinstance(value, Tensor | np.generic):
+        return False
+    return (
+        hasattr(kind, "__array__")
+        or hasattr(kind, "__array_interface__")
+        or kind in (memoryview, array.array)
+    )
 
 
 def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
@@ -42,9 +66,11 @@ def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if isinstance(leaf, Tensor) and not leaf._is_variable:
             tensors[at] = leaf
             parts.append(leaf._spec)
-        elif isinstance(leaf, np.ndarray):
+        elif is_array(leaf):
             tensors[at] = x = as_tensor(leaf, "compile", keep_float64=True)
             parts.append((x._spec, "narrowed") if x.dtype is FLOAT64 else x._spec)
+        elif isinstance(leaf, Iterator):
+            raise TypeError("compile: a call cannot replay what it takes from an iterator: pass its items")
         else:
             parts.append(values.key(leaf))
     return Arguments((structure, *parts), leaves, structure, tensors, values.kept)

@@ -17,7 +17,7 @@ from tensorkit.core.call_cache import bytes_in
 from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.arguments import Arguments, take_apart
+from tensorkit.graph.arguments import Arguments, is_array, take_apart
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
 from tensorkit.graph.replay import DeviceFailedError, Replay
@@ -38,7 +38,8 @@ class _Traced:
     def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
         self._graph, leaves, self._structure = trace.run(lambda: _call_traced(f, arguments, trace))
-        self.is_reusable = trace.is_reusable
+        # A replay would not change an object among the arguments as the function has.
+        self.is_reusable = trace.is_reusable and not (arguments.kept and arguments.have_changed())
         self._kept = arguments.kept
         self._leaves = [np.array(x) if isinstance(x, np.ndarray) else x for x in leaves]
         self._captured = self._graph.captured()
@@ -108,7 +109,13 @@ def _call_traced(f: Callable[..., Any], arguments: Arguments, trace: Trace) -> A
         if arguments.is_narrowed(at):
             leaves[at] = trace.narrowed(leaves[at])
     args, kwargs = arguments.structure.unflatten(leaves)
+    states = arguments.random_states()
     result = f(*args, **kwargs)
+    if states != arguments.random_states():
+        raise TypeError(
+            "tk.compile cannot repeat a draw from a generator among the arguments: "
+            "give a NumPy Generator to tk.random as `seed`, or pass the numbers"
+        )
     after, structure = trees.flatten((args, kwargs))
     if structure != arguments.structure or any(a is not b for a, b in zip(after, leaves, strict=True)):
         raise TypeError(
@@ -154,7 +161,7 @@ class Compiled:
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
-        leaves = [as_tensor(x, "compile")._keep() if isinstance(x, np.ndarray) else x for x in leaves]
+        leaves = [as_tensor(x, "compile")._keep() if is_array(x) else x for x in leaves]
         args, kwargs = structure.unflatten(leaves)
         return self._f(*args, **kwargs)
 

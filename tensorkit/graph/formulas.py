@@ -108,6 +108,8 @@ class Formulas:
         name, x = call.kernel.name, args[0]
         if name == "Cast":
             return self._cast(x, call.plan.geometry.dtype, node.spec.dtype)
+        if name == "Pow" and scalar_of(node.inputs[1]) in (1, 2):  # a square, and its derivative
+            return x if scalar_of(node.inputs[1]) == 1 else self._apply("Square", x)
         if name == "LogicalNot":
             return self._apply("Equal", x, self._constant(0))
         if name == "IsNan":

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorkit.core import registry
 from tensorkit.core.plan import Plan, Spec
-from tensorkit.geometry.fused import MAX_BUFFERS, MAX_LOADS
+from tensorkit.core.steps import Program
+from tensorkit.geometry.fused import MAX_BUFFERS, MAX_LOADS, Constant
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.epilogues import with_epilogues
 from tensorkit.graph.formulas import Formulas
-from tensorkit.graph.fusible import Domain, call_of, with_long_rows_in_parts
+from tensorkit.graph.fusible import Domain, call_of
 from tensorkit.graph.groups import Group, Grouping
 from tensorkit.graph.nodes import Fusion, Node, needed_for
+from tensorkit.graph.rewrites import rewritten
 from tensorkit.graph.simplify import Dataflow
 
 _MOST_NODES = 512  # in one kernel, which a device's driver has to compile
@@ -34,7 +37,7 @@ class Task(NamedTuple):
 
 def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
     """The tasks, in an order in which they can run."""
-    flow = with_long_rows_in_parts(with_epilogues(flow))
+    flow = rewritten(with_epilogues(flow))
     grouping = Grouping(flow)
     units: dict[Group | Node, list[Node]] = defaultdict(list)
     items: dict[Node, list[Node]] = defaultdict(list)
@@ -46,6 +49,7 @@ def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
 
     # Last to first, since what a kernel must store is known once all its readers are made.
     needed, tasks = set(flow.outputs), list[Task]()
+    programs: dict[object, Program] = {}  # repeated layers share theirs
     order = sorted(units.values(), key=lambda nodes: (grouping.level(nodes[0]), not grouping.group(nodes[0])))
     while order:
         nodes = order.pop()
@@ -56,7 +60,7 @@ def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
             task = Task(list(nodes[0].inputs), list(nodes[0].seen), outputs, fusion)
         else:
             nodes = needed_for([node for node in nodes if node in needed], nodes)
-            task = _fused(nodes, [node for node in nodes if node in needed], grouping)
+            task = _fused(nodes, [node for node in nodes if node in needed], grouping, programs)
         if task is None:
             order += [nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]]
         elif task.outputs:
@@ -65,7 +69,9 @@ def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
     return flow, _in_traced_order(tasks, flow.nodes)
 
 
-def _fused(nodes: list[Node], outputs: list[Node], grouping: Grouping) -> Task | None:
+def _fused(
+    nodes: list[Node], outputs: list[Node], grouping: Grouping, programs: dict[object, Program]
+) -> Task | None:
     """The task of some nodes of one group, or None if they are too many for a kernel."""
     if not nodes:
         return Task([], [], [])
@@ -83,9 +89,16 @@ def _fused(nodes: list[Node], outputs: list[Node], grouping: Grouping) -> Task |
         return Task(list(nodes[0].inputs), list(nodes[0].seen), outputs)
     backend, specs, first = call_of(nodes[0]).backend, [node.spec for node in inputs], outputs[0].spec
     assert backend is not None
-    plan: Plan[Any] = Plan(first.shape, first.dtype, formulas.kernel(outputs), inputs=tuple(specs))
-    program = registry.bind("Fused", backend.name, plan)
-    assert program is not None
+    kernel = formulas.kernel(outputs)
+    signs = [
+        math.copysign(1, value.value) for value in kernel.values if isinstance(value, Constant)
+    ]  # of zeros
+    if (program := programs.get(key := (backend, kernel, *specs, *signs))) is None:
+        program = registry.bind(
+            "Fused", backend.name, Plan(first.shape, first.dtype, kernel, 0, tuple(specs))
+        )
+        assert program is not None
+        programs[key] = program
     names = list(dict.fromkeys(call_of(node).kernel.name for node in formulas.taken))
     name = f"Fused({', '.join(names[:_NAMED_OPS] + ['...'] * (len(names) > _NAMED_OPS))})"
     return Task(inputs, specs, outputs, Fusion(name, backend, program))

@@ -8,18 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit.core import registry
-from tensorkit.core.dispatch import resolve
 from tensorkit.core.dtypes import BOOL, FLOAT32
-from tensorkit.core.plan import Shape, Spec, spec_of
+from tensorkit.core.plan import Shape
 from tensorkit.core.selection import Call, is_offloaded
-from tensorkit.core.tensor import Tensor, move, wrap
+from tensorkit.core.tensor import move
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.fused import COMPUTED_DTYPES, LOADED_DTYPES, count_parts
 from tensorkit.geometry.layout import Copies, View
 from tensorkit.geometry.op_table import ROWS
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.nodes import Kernel, Node
-from tensorkit.graph.simplify import Dataflow
+from tensorkit.graph.nodes import Node
 
 REDUCTIONS = {"Sum": "Sum", "Mean": "Sum", "Max": "Max", "Min": "Min"}
 _COMPLEX_ROWS = ("Complex", "Real", "Imag", "Conj")
@@ -71,6 +69,13 @@ def is_built_in(node: Node) -> bool:
 
 def domain_of(node: Node) -> Domain | None:
     """Where a formula or a reduction runs, or None if it cannot be fused."""
+    if node.domain is ...:
+        node.domain = _domain(node)
+    domain: Domain | None = node.domain
+    return domain
+
+
+def _domain(node: Node) -> Domain | None:
     if not is_built_in(node):
         return None
     call = call_of(node)
@@ -115,36 +120,3 @@ def scalar_of(node: Node) -> float | None:
     if node.kind is not kinds.CONSTANT or node.spec.size != 1:
         return None
     return float(np.float32(move(node.payload._data, node.spec, "cpu").item()))
-
-
-def with_long_rows_in_parts(flow: Dataflow) -> Dataflow:
-    """Cut each long reduction of a formula in two, of which the first can close the formula's kernel."""
-    nodes: list[Node] = []
-    new: dict[Node, Node] = {}
-
-    def add(name: str, inputs: dict[str, Node], attrs: dict[str, int], choice: str) -> Node:
-        specs: dict[str, Spec] = {label: x.spec for label, x in inputs.items()}
-        call = resolve(name, {label: Tensor(None, spec) for label, spec in specs.items()}, attrs, choice)
-        kernel = Kernel(call, specs, tuple(inputs), attrs, choice)
-        nodes.append(Node(kinds.KERNEL, call.output, list(inputs.values()), kernel))
-        return nodes[-1]
-
-    for node in flow.nodes:
-        node.inputs = [new.get(x, x) for x in node.inputs]
-        domain = (
-            domain_of(node) if node.kind is kinds.KERNEL and call_of(node).kernel.name in REDUCTIONS else None
-        )
-        if not domain or not domain.parts or not (domain_of(node.inputs[0]) or view_of(node.inputs[0])):
-            nodes.append(node)
-            continue
-        call, device, choice = call_of(node), node.spec.device, domain.backend
-        spec = spec_of((*domain.shape[: domain.kept], domain.parts), FLOAT32, device)
-        nodes.append(total := Node(kinds.PARTS, spec, node.inputs, call, node.seen))
-        if domain.parts > 1:
-            total = add(REDUCTIONS[call.kernel.name], {"x": total}, {"axis": -1}, choice)
-        if call.kernel.name == "Mean":
-            count = wrap(np.array(call.plan.geometry.size, FLOAT32)).to(device)
-            nodes.append(divisor := Node(kinds.CONSTANT, count._spec, (), count))
-            total = add("RealDiv", {"a": total, "b": divisor}, {}, choice)
-        new[node] = total
-    return flow._replace(nodes=nodes, outputs=[new.get(x, x) for x in flow.outputs])

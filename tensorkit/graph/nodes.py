@@ -60,7 +60,7 @@ class Owner:
 class Node(Symbol):
     """A value. `seen` has the inputs' specs as this node takes them, which a reshape may have changed."""
 
-    __slots__ = ("inputs", "kind", "payload", "seen", "spec")
+    __slots__ = ("domain", "inputs", "kind", "payload", "seen", "spec")
 
     def __init__(
         self,
@@ -74,6 +74,7 @@ class Node(Symbol):
         self.spec = spec
         self.inputs = inputs
         self.payload = payload
+        self.domain: Any = ...  # until fusible.py has worked it out
         self.seen = [node.spec for node in inputs] if seen is None else seen
 
 

@@ -61,7 +61,8 @@ def simplify(graph: Graph) -> Dataflow:
             if call.backend and not is_offloaded(call):
                 xs = [moved(x, call.backend.device) for x in xs]
             key = node if call.kernel.name in registry.user_kernels else (id(call.plan), *xs)
-            new[node] = once(key, Node(kind, node.spec, xs, payload._replace(call=call), node.seen))
+            payload = payload if call is payload.call else payload._replace(call=call)
+            new[node] = once(key, Node(kind, node.spec, xs, payload, node.seen))
         elif node not in new:
             new[node] = once(node, Node(kind, node.spec, xs, payload, node.seen))
     outputs = [*(new[node] for node in graph.results), *(captured[id(x)] for x in graph.assigned())]

@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def test_no_kernel_of_a_step_falls_back(example, rng, name):
         with tk.profile() as p:
             example["train_step"](tk.train.Adam(weights), weights, images, one_hot)
     assert {"Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter", "BatchMatMul", "Sqrt"} <= {
-        k.name for k in p.kernels
+        name for k in p.kernels for name in re.findall(r"\w+", k.name)
     }
     assert {k.name for k in p.kernels if k.backend != name} == set()
     assert {w.device for w in weights.values()} == {name}

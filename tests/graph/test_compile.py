@@ -1,17 +1,21 @@
 """What a compiled function promises: it is traced seldom, and never gives a stale or different answer."""
 
+import array
 import collections
 import copy
 import dataclasses
 import gc
 import pickle
+import random
 import tracemalloc
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import tensorkit as tk
 from tensorkit.graph import compiled
@@ -83,11 +87,11 @@ def test_no_result_changes_later(backend):
         v.assign(x)
         return tk.exp(x * 0) * x, x, x.reshape(2, -1), x[np.arange(2)]
 
-    array = np.ones(50_000, "float32")
-    first = f(array)
-    array[:] = 2
+    given = np.ones(50_000, "float32")
+    first = f(given)
+    given[:] = 2
     assert float(v.max()) == 1
-    f(array)
+    f(given)
     assert [float(y.max()) for y in first] == [1] * 4
 
 
@@ -164,6 +168,35 @@ def test_the_attributes_of_an_argument_are_compared():
     layer.steps = list(range(20_000))
     with pytest.raises(TypeError, match="more than 10,000 items"):
         layer(x)
+
+
+def test_a_function_that_changes_an_object_does_so_at_every_call():
+    @tk.compile
+    def alternate(state, x):
+        state.sign = -state.sign
+        return x * state.sign
+
+    state = types.SimpleNamespace(sign=1)
+    assert [alternate(state, tk.ones(())).item() for _ in range(4)] == [-1, 1, -1, 1]
+
+
+def test_other_kinds_of_array_are_read_at_each_call():
+    picture, numbers = Image.new("L", (2, 1)), array.array("f", [0, 0])
+    fast = tk.compile(tk.add)
+    assert fast(picture, numbers).tolist() == [[0, 0]]
+    picture.putpixel((0, 0), 5)
+    numbers[1] = 2
+    assert fast(picture, numbers).tolist() == [[5, 2]]
+
+
+def test_arguments_that_a_call_uses_up():
+    with pytest.raises(TypeError, match="from an iterator"):
+        tk.compile(next)(iter([tk.ones(2)]))
+    for generator in (np.random.default_rng(0), np.random.RandomState(0), random.Random(0)):
+        with pytest.raises(TypeError, match="draw from a generator"):
+            tk.compile(lambda generator: tk.scalar(generator.random()))(generator)
+    fast, own = tk.compile(lambda seed: tk.random.normal(2, seed=seed)), np.random.default_rng(0)
+    assert_array_equal([fast(own), fast(own)], tk.random.normal((2, 2), seed=0))
 
 
 def test_a_float64_array_narrows_only_where_it_would_without_compiling():
@@ -388,6 +421,10 @@ def test_a_users_kernel_runs_at_every_call(registries):
     assert [fast(tk.ones(2)).tolist() for _ in range(2)] == [[3, 3], [4, 4]]
     tk.register_kernel("Multiply", "cpu", lambda plan, a, b: a * b * 100)
     assert fast(tk.ones(2)).tolist() == [203, 203]
+    slope = tk.compile(tk.grad(lambda x: tk.engine.run_kernel("Counted", {"x": x})))
+    for factor in (2, 3):
+        tk.register_gradient("Counted", "x", lambda dy, call, factor=factor: dy / factor)
+        assert slope(tk.ones(())).item() == np.float32(1 / factor)
 
 
 def test_compiled_functions_nest_and_use_threads():
@@ -467,6 +504,7 @@ def test_what_is_fused(backend):
         "Fused(Sub, StridedSlice, Sqrt, Multiply, Cast)"
     ]
     assert len(kernels(tk.compile(layer_norm), x)) == 1
+    assert len(kernels(tk.compile(lambda x: tk.exp(x + x[0]).reshape(-1, 8) * 2 + 1), x)) == 1
     assert len(kernels(tk.compile(tk.value_and_grad(lambda x: x * tk.sigmoid(x * 2))), x)) == 1
     assert kernels(tk.compile(wasteful), x) == ["Softmax", "Fused(Multiply, Add)"]
 

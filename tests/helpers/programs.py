@@ -8,7 +8,12 @@ import tensorkit as tk
 
 SMOOTH = [tk.tanh, tk.sin, tk.cos, tk.sigmoid, tk.erf, tk.neg, tk.softplus, tk.atan, tk.asinh]
 SMOOTH += [lambda x: x * 0.5 + 0.25, lambda x: 1 - x, lambda x: tk.sqrt(x * x + 1), lambda x: 2 / (2 + x * x)]
-SMOOTH += [lambda x: tk.exp(-tk.square(x)), lambda x: tk.log1p(x * x), lambda x: (1 + x * x) ** -0.5]
+SMOOTH += [
+    lambda x: x**2 / 2,
+    lambda x: tk.exp(-tk.square(x)),
+    lambda x: tk.log1p(x * x),
+    lambda x: (1 + x * x) ** -0.5,
+]
 # Rounding may flip these, so they only take values that no sum has gone into.
 KINKED = [tk.relu, tk.relu6, tk.abs, tk.floor, tk.round, tk.sign, tk.elu, lambda x: tk.leaky_relu(x, 0.1)]
 KINKED += [lambda x: tk.clip_by_value(x, -0.3, 0.6), lambda x: x % 0.7, lambda x: x * ~(x > 0.2)]
