@@ -8,6 +8,7 @@ from tensorkit.backends.opencl import color as color
 from tensorkit.backends.opencl import conv as conv
 from tensorkit.backends.opencl import counting as counting
 from tensorkit.backends.opencl import elementwise as elementwise
+from tensorkit.backends.opencl import fused as fused
 from tensorkit.backends.opencl import gather as gather
 from tensorkit.backends.opencl import layout as layout
 from tensorkit.backends.opencl import matmul as matmul

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorkit.backends.opencl import costs, known_answers
 from tensorkit.backends.opencl.runtime import device, drivers
+from tensorkit.backends.opencl.runtime.launch import allocate
 from tensorkit.backends.opencl.runtime.locking import slow_call, wait_for
 from tensorkit.backends.opencl.runtime.memory import MEM_OBJECT_ALLOCATION_FAILURE, Buffer, is_out_of_memory
 from tensorkit.core import context
@@ -56,6 +57,9 @@ class OpenCLBackend(Accelerator):
                 raise gpu.pool.full(spec.nbytes) from error
             raise
         return out
+
+    def _allocate(self, spec: Spec) -> Buffer:
+        return allocate(spec.nbytes)
 
     def synchronize(self) -> None:
         if gpu := device.opened:

@@ -155,20 +155,50 @@ def launch(
     largest = max([spec.nbytes for spec in (result, *inputs)] + [table.nbytes for table in tables])
     gpu.pool.check_size(largest)
     items = (items,) if isinstance(items, int) else tuple(items)
-    quirks = {"MESA": gpu.found.platform in _MESA_PLATFORMS, "EXACT_DIVISION": gpu.divides_exactly}
-    macros = {key: arguments.macro(value) for key, value in {**quirks, **(defines or {})}.items()}
-    macros["index_t"] = "long" if max(largest, math.prod(items)) >= WIDE_BYTES else "int"
+    macros = macros_for(defines or {}, is_wide(largest, math.prod(items)))
     uploaded, values = _arguments(file, function, macros, [result, *inputs], params)
-    kernel = programs.kernel(gpu, file, function, tuple(sorted(macros.items())))
+    kernel = built(name, macros)
+    return packed_launch(kernel, result, len(inputs), uploaded, values, items, group)
 
+
+def is_wide(*sizes: int) -> bool:
+    """Whether `index_t` must be `long` for these counts of bytes or items."""
+    return max(sizes) >= WIDE_BYTES
+
+
+def macros_for(defines: Mapping[str, Any], wide: bool) -> dict[str, str]:
+    """The text of a kernel's own defines, and of those that common.cl expects."""
+    gpu = device.current()
+    quirks = {"MESA": gpu.found.platform in _MESA_PLATFORMS, "EXACT_DIVISION": gpu.divides_exactly}
+    macros = {key: arguments.macro(value) for key, value in {**quirks, **defines}.items()}
+    return macros | {"index_t": "long" if wide else "int"}
+
+
+def built(name: str, macros: Mapping[str, str]) -> programs.Kernel:
+    file, _, function = name.partition(".")
+    return programs.kernel(device.current(), file, function, tuple(sorted(macros.items())))
+
+
+def packed_launch(
+    kernel: programs.Kernel,
+    result: Spec,
+    arity: int,
+    tables: list[Buffer],
+    values: list[Any],
+    items: tuple[int, ...],
+    group: int | Sequence[int] | None,
+) -> Program:
+    """The end of `launch`, for a kernel whose parameters after its buffers are packed and checked already."""
+    gpu = device.current()
     if group is None:
         group = (min(GROUP, kernel.max_group), *[1] * (len(items) - 1))
     group = (group,) if isinstance(group, int) else tuple(group)
     if math.prod(group) > kernel.max_group or _local_bytes(kernel) > gpu.found.handle.local_mem_size:
-        raise GroupTooLargeError(f"{gpu.found.name} cannot run {name} in work-groups of {math.prod(group)}")
+        raise GroupTooLargeError(
+            f"{gpu.found.name} cannot run {kernel.name} in work-groups of {math.prod(group)}"
+        )
     items = tuple(round_up(max(count, 1), size) for count, size in zip(items, group, strict=True))
-    constants = list(enumerate(values, 1 + len(inputs)))
-    return single(Launch(kernel, result, uploaded, constants, items, group), len(inputs))
+    return single(Launch(kernel, result, tables, list(enumerate(values, 1 + arity)), items, group), arity)
 
 
 def _arguments(
