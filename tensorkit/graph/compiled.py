@@ -18,9 +18,10 @@ from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.arguments import Arguments, is_array, take_apart
+from tensorkit.graph.failures import DeviceFailedError
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
-from tensorkit.graph.replay import DeviceFailedError, Replay
+from tensorkit.graph.replay import Replay
 from tensorkit.graph.simplify import simplify
 from tensorkit.graph.trace import Trace
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import registry, steps
+from tensorkit.core import steps
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.geometry.conv import FORWARD, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, PRODUCT, Activation, Epilogue, Finished
 from tensorkit.geometry.window import MAX_EXTENT
 from tensorkit.graph import nodes as kinds
+from tensorkit.graph.failures import bind_or_give_up
 from tensorkit.graph.fusible import call_of, domain_of, is_built_in, scalar_of
 from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.simplify import Dataflow
@@ -224,8 +225,8 @@ def _bound(chain: _Chain) -> Node | None:
     if any(source.spec.device != head.spec.device for source in inputs):
         return None
     geometry = Finished(work, chain.epilogue, is_fixed)
-    program = registry.bind(
-        binder, call.backend.name, Plan(head.spec.shape, FLOAT32, geometry, call.plan.cost, specs)
+    program = bind_or_give_up(
+        binder, call.backend, Plan(head.spec.shape, FLOAT32, geometry, call.plan.cost, specs)
     )
     if program is None:
         return None

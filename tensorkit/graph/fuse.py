@@ -7,12 +7,12 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from tensorkit.core import registry
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.steps import Program
 from tensorkit.geometry.fused import MAX_BUFFERS, MAX_LOADS, Constant
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.epilogues import with_epilogues
+from tensorkit.graph.failures import bind_or_give_up
 from tensorkit.graph.formulas import Formulas
 from tensorkit.graph.fusible import Domain, call_of
 from tensorkit.graph.groups import Group, Grouping
@@ -94,9 +94,7 @@ def _fused(
         math.copysign(1, value.value) for value in kernel.values if isinstance(value, Constant)
     ]  # of zeros
     if (program := programs.get(key := (backend, kernel, *specs, *signs))) is None:
-        program = registry.bind(
-            "Fused", backend.name, Plan(first.shape, first.dtype, kernel, 0, tuple(specs))
-        )
+        program = bind_or_give_up("Fused", backend, Plan(first.shape, first.dtype, kernel, 0, tuple(specs)))
         assert program is not None
         programs[key] = program
     names = list(dict.fromkeys(call_of(node).kernel.name for node in formulas.taken))

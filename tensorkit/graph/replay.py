@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tensorkit.core import context, registry
-from tensorkit.core.accelerator import Accelerator
 from tensorkit.core.checks import named_errors
 from tensorkit.core.plan import HOST, Spec
 from tensorkit.core.registry import Backend
@@ -17,15 +16,12 @@ from tensorkit.core.steps import Program
 from tensorkit.core.tensor import Tensor, move
 from tensorkit.graph import memory
 from tensorkit.graph import nodes as kinds
+from tensorkit.graph.failures import DeviceFailedError, give_up
 from tensorkit.graph.fuse import Task, fuse
 from tensorkit.graph.nodes import Kernel, Node
 from tensorkit.graph.simplify import Dataflow
 
 Run = Callable[..., Sequence[Any]]  # from buffers to buffers
-
-
-class DeviceFailedError(Exception):
-    """Under "auto", a device could not run its part. The eager ops know how to go on without it."""
 
 
 class _Step(NamedTuple):
@@ -178,7 +174,7 @@ def _move(spec: Spec, device: str, buffer: Any) -> list[Any]:
     try:
         return [move(buffer, spec, device)]
     except Exception as error:
-        _give_up(registry.device_owner(spec.device if device == HOST else device), error)
+        give_up(registry.device_owner(spec.device if device == HOST else device), error)
         raise
 
 
@@ -187,14 +183,8 @@ def _run_fused(run: Callable[..., Any], backend: Backend, others: list[Spec], *b
         outputs = [backend._allocate(spec) for spec in others]
         return [run(*buffers, *outputs), *outputs]
     except Exception as error:
-        _give_up(backend, error)
+        give_up(backend, error)
         raise
-
-
-def _give_up(backend: Backend, error: Exception) -> None:
-    if isinstance(backend, Accelerator) and context.chosen_backend() == "auto":
-        backend.note_error(error)
-        raise DeviceFailedError from error
 
 
 def _run_program(run: Callable[..., Any], call: Call, *buffers: Any) -> list[Any]:

@@ -192,3 +192,82 @@ def test_a_callers_mistake_or_a_full_device_is_not_held_against_the_driver(gpu, 
         patch.setattr(gpu.pool, "total", 0)
         assert backend_of(dilated) == "cpu"
     assert backend_of(dilated) == "opencl"
+
+
+def compiled_step():
+    """A step that draws and assigns, compiled, and what two eager steps on the CPU give and leave."""
+
+    def make(device):
+        total, own = tk.Variable(tk.zeros(50, device=device)), np.random.default_rng(1)
+
+        def step(x):
+            y = x * 2 + tk.random.uniform(50, seed=own)
+            total.assign(total + y)
+            return y * y
+
+        return step, lambda: [total.numpy(), own.random()]
+
+    with tk.use_backend("cpu"):
+        step, state = make("cpu")
+        wanted = [step(IMAGE[0, :50, 0]).numpy() for _ in range(2)] + state()
+    step, state = make("opencl")
+    return tk.compile(step), state, wanted
+
+
+@pytest.mark.parametrize("fault", ["build", "launch", "resources"])
+def test_a_compiled_step_happens_once_when_its_fused_kernel_fails(
+    gpu, break_driver, one_warning, monkeypatch, fault
+):
+    (step, state, wanted), x = compiled_step(), tk.tensor(IMAGE[0, :50, 0], device="opencl")
+    bind, bound = registry.binders["Fused", "opencl"], []
+
+    def breaking(plan):
+        bound.append(break_driver(fault))
+        return bind(plan)
+
+    monkeypatch.setitem(registry.binders, ("Fused", "opencl"), breaking)
+    results = [step(x) for _ in range(2)]
+    assert (len(bound), results[1].device) == (1, "cpu")
+    for got, want in zip(results + state(), wanted, strict=True):
+        np.testing.assert_allclose(got, want, 1e-6)
+
+
+def test_compiled_functions_on_a_full_device(gpu, monkeypatch):
+    (step, state, wanted), x = compiled_step(), tk.tensor(IMAGE[0, :50, 0], device="opencl")
+    results, fast = [step(x)], tk.compile(lambda x: x * 2 + 1)
+    before = fast(x)
+    with monkeypatch.context() as patch:
+        gpu.pool.empty()
+        patch.setattr(gpu.pool, "total", 0)
+        meanwhile = fast(x)
+        with pytest.raises(MemoryError, match="has no room for"):  # a variable stays on its device
+            step(x)
+    assert [y.device for y in (before, meanwhile, fast(x))] == ["opencl", "cpu", "opencl"]
+    assert (meanwhile.tolist(), BACKEND.failures) == (before.tolist(), [])
+    for got, want in zip([*results, step(x), *state()], wanted, strict=True):
+        np.testing.assert_allclose(got, want, 1e-6)
+
+
+def test_a_compiled_function_on_the_chosen_device_shows_its_errors(gpu, break_driver, monkeypatch):
+    x = tk.tensor(IMAGE, device="opencl")
+    with tk.use_backend("opencl"):
+        fast = tk.compile(lambda x: x * 2 + 1)
+        fast(x)
+        with monkeypatch.context() as patch, pytest.raises(MemoryError, match="has no room for"):
+            gpu.pool.empty()
+            patch.setattr(gpu.pool, "total", 0)
+            fast(x)
+        break_driver("launch")
+        with pytest.raises(gpu.cl.Error, match="planted"):
+            tk.compile(lambda x: x * 2 + 1)(x)
+    assert not BACKEND.failures
+
+
+def test_a_compiled_function_takes_host_and_device_inputs_together():
+    fast = tk.compile(lambda a, b: (b * 2 + 1) * a + b)
+    for places in [("opencl", "cpu"), ("cpu", "opencl")]:
+        for a, b in [(IMAGE, -IMAGE), (IMAGE + 1, IMAGE)]:
+            with tk.profile() as p:
+                y = fast(*(tk.tensor(x, device=place) for x, place in zip((a, b), places, strict=True)))
+            assert (y.device, p.kernels[-1].name[:5], p.kernels[-1].backend) == ("opencl", "Fused", "opencl")
+            assert np.array_equal(y.numpy(), (b * 2 + 1) * a + b)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.backends.opencl.fused.words import Numbers
 from tensorkit.backends.opencl.fused.sharing import sharing_of
 from tensorkit.backends.opencl.fused.source import defines_of
+from tensorkit.backends.opencl.fused.words import Numbers
 from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import (
     GROUP,
@@ -61,7 +61,7 @@ def _bind(plan: Plan[Fused], most_lanes: int) -> Program:
 
 
 def _reach(g: Fused) -> int:
-    """A bound on the positions that the loads work out, which outside a window may be far off their buffer."""
+    """A bound on the positions that the loads work out, which outside a window may be far off."""
     return max(
         abs(value.offset)
         + sum(abs(step) * (size - 1) for step, size in zip(value.strides, g.shape, strict=True))

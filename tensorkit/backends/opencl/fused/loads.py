@@ -43,9 +43,9 @@ class Loads:
             setup = f"const index4 at = {offset} + SAFE_PLACES;"
             return Read(self._converted(load, "GATHER({type}, {x}, at)"), setup)
         *outer, step = load.strides
-        if self._is_in_line and not any(edge % 4 for edge in load.window[-1]):
-            if step == 0 or (step == 1 and not any(each % 4 for each in (load.offset, *outer))):
-                return self._whole_quad(load, is_vector=step == 1)
+        is_vector = step == 1 and not any(each % 4 for each in (load.offset, *outer))
+        if self._is_in_line and (is_vector or step == 0) and not any(edge % 4 for edge in load.window[-1]):
+            return self._whole_quad(load, is_vector)
         return self._gathered(load)
 
     def coordinates(self, reads: Iterable[Read], of_row: bool) -> list[str]:

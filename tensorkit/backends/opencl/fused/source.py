@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorkit.backends.opencl.fused.loads import Loads, Read
-from tensorkit.backends.opencl.fused.words import Numbers
 from tensorkit.backends.opencl.fused.sharing import Sharing
+from tensorkit.backends.opencl.fused.words import Numbers
 from tensorkit.backends.opencl.runtime.arguments import macro
 from tensorkit.backends.opencl.shared.elements import TYPE_DEFINES
 from tensorkit.core.plan import Spec
@@ -36,11 +36,10 @@ def defines_of(g: Fused, inputs: Sequence[Spec], sharing: Sharing, numbers: Numb
     first, *others = (f"global {macro(s.spec.dtype)} *restrict out{n}" for n, s in enumerate(g.stores))
     read = [f"global const {macro(spec.dtype)} *restrict in{n}" for n, spec in enumerate(inputs)]
     table = ["global const uint *restrict table"] * bool(numbers.table)
-    arities = {value.op: len(value.args) for value in g.values if isinstance(value, Apply)}
-    ops = [
-        f"INLINE T op_{op}({', '.join(f'T {name}' for name in 'abc'[:arity])}) {{ return {_EXPRESSIONS[op]}; }}"
-        for op, arity in arities.items()
-    ]
+    operands = {
+        v.op: ", ".join(("T a", "T b", "T c")[: len(v.args)]) for v in g.values if isinstance(v, Apply)
+    }
+    ops = [f"INLINE T op_{op}({names}) {{ return {_EXPRESSIONS[op]}; }}" for op, names in operands.items()]
     return {
         **TYPE_DEFINES,
         "PARAMETERS": ", ".join([first, *read, *others, *table, "Numbers numbers"]),
