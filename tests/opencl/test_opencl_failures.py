@@ -233,9 +233,10 @@ def test_a_compiled_step_happens_once_when_its_fused_kernel_fails(
 
 
 def test_compiled_functions_on_a_full_device(gpu, monkeypatch):
-    (step, state, wanted), x = compiled_step(), tk.tensor(IMAGE[0, :50, 0], device="opencl")
-    results, fast = [step(x)], tk.compile(lambda x: x * 2 + 1)
+    x, total = tk.tensor(IMAGE, device="opencl"), tk.Variable(tk.zeros(IMAGE.shape, device="opencl"))
+    fast, step = tk.compile(lambda x: x * 2 + 1), tk.compile(lambda x: total.assign(total * 2 + x))
     before = fast(x)
+    step(x)
     with monkeypatch.context() as patch:
         gpu.pool.empty()
         patch.setattr(gpu.pool, "total", 0)
@@ -244,8 +245,7 @@ def test_compiled_functions_on_a_full_device(gpu, monkeypatch):
             step(x)
     assert [y.device for y in (before, meanwhile, fast(x))] == ["opencl", "cpu", "opencl"]
     assert (meanwhile.tolist(), BACKEND.failures) == (before.tolist(), [])
-    for got, want in zip([*results, step(x), *state()], wanted, strict=True):
-        np.testing.assert_allclose(got, want, 1e-6)
+    assert np.array_equal(step(x).numpy(), IMAGE * 2 + IMAGE)
 
 
 def test_a_compiled_function_on_the_chosen_device_shows_its_errors(gpu, break_driver, monkeypatch):
