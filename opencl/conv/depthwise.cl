@@ -4,10 +4,12 @@
  * counts the output's in units of T, and the input has `channels / filters`. */
 
 #include "shared/lanes.cl"
+#include "shared/epilogue.cl"
 
-kernel void forward(global T *out, global const T *x, global const T *filter, index_t count, Axes2 size,
-                    Axes2 taps, Axes2 stride, Axes2 dilation, Axes2 before, Divisor channels, Divisor filters,
-                    Divisor width, Divisor height) {
+kernel void forward(global T *out, global const T *x, global const T *filter, global const float *first,
+                    global const float *second, global const float *third, index_t count, Axes2 size, Axes2 taps,
+                    Axes2 stride, Axes2 dilation, Axes2 before, Divisor channels, Divisor filters, Divisor width,
+                    Divisor height, Epilogue epilogue) {
     const index_t i = get_global_id(0);
     if (i >= count)
         return;
@@ -25,7 +27,13 @@ kernel void forward(global T *out, global const T *x, global const T *filter, in
                        filter[(ty * taps.x + tx) * value_of(channels) + channel];
         }
     }
-    out[i] = sum;
+    const Ending ending = ending_of(first, second, third, &epilogue);
+    const float4 y = finished(&ending, (float4)sum, quotient(i, channels), channel * LANES, LANES);
+#if LANES == 4
+    out[i] = y;
+#else
+    out[i] = y.x;
+#endif
 }
 
 /* The output whose tap reads `reach` places from the padded start, or -1. */

@@ -15,6 +15,7 @@
 
 #define LANES 1
 #include "shared/lanes.cl"
+#include "shared/epilogue.cl"
 
 typedef struct {
     int4 size, stride, out_size, out_step;
@@ -37,6 +38,7 @@ typedef struct {
     int4 first, outputs;
     index_t length;     /* the columns of the patches */
     index_t begin, end; /* of this part of the sum */
+    index_t first_row;  /* of this matrix, in the stack's output */
 } Product;
 
 typedef struct {
@@ -56,6 +58,7 @@ INLINE void choose_product(Product *p, index_t index, global const int4 *phases,
     p->begin = split * partition->part_depth;
     p->end = min(p->begin + partition->part_depth, TRANSPOSED ? p->shape.pixels : p->length);
     p->out += split * partition->part_size + index * partition->matrix_size;
+    p->first_row = index * (TRANSPOSED ? p->length : p->shape.pixels);
     for (; index; stack += 3) {
         const index_t size = stack[0], place = index % size;
         p->a += place * stack[1];
@@ -143,9 +146,10 @@ INLINE void store_quad(local float4 *tile, int k, int at, float4 values, int acr
     column[12 * QUADS] = values.w;
 }
 
-INLINE void write_quad(const Product *p, index_t row, index_t column, float4 values) {
+INLINE void write_quad(const Product *p, const Ending *ending, index_t row, index_t column, float4 values) {
     if (row < 0 || column >= p->shape.columns)
         return;
+    values = finished(ending, values, p->first_row + row, column, 4);
     global float *to = p->out + row * p->shape.columns + column;
     if (p->shape.columns % 4 == 0) {
         *(global float4 *)to = values;
@@ -162,8 +166,9 @@ INLINE index_t output_row(const Product *p, index_t row) {
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void tiled(global float *out, global const float *a, global const float *b, global const int4 *phases,
-           global const int4 *taps, global const long *stack, Shape shape, Partition partition) {
+void tiled(global float *out, global const float *a, global const float *b, global const float *first,
+           global const float *second, global const float *third, global const int4 *phases, global const int4 *taps,
+           global const long *stack, Shape shape, Partition partition, Epilogue epilogue) {
     local float4 a_tile[STEP * QUADS], b_tile[STEP * QUADS];
     const int item = get_local_id(0);
     index_t group = get_group_id(0);
@@ -208,16 +213,18 @@ void tiled(global float *out, global const float *a, global const float *b, glob
         store_quad(b_tile, b1.x, b1.y, next[3], b_across);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+    const Ending ending = ending_of(first, second, third, &epilogue);
     UNROLLED for (int i = 0; i < 4; i++) {
         const index_t to = output_row(&p, row + item / 8 * 4 + i);
-        write_quad(&p, to, column + item % 8 * 4, sums[i].lo);
-        write_quad(&p, to, column + item % 8 * 4 + 32, sums[i].hi);
+        write_quad(&p, &ending, to, column + item % 8 * 4, sums[i].lo);
+        write_quad(&p, &ending, to, column + item % 8 * 4 + 32, sums[i].hi);
     }
 }
 
 /* An item per output, for products that would leave most of a tile empty. */
-kernel void direct(global float *out, global const float *a, global const float *b, global const int4 *phases,
-                   global const int4 *taps, global const long *stack, Shape shape, Partition partition,
+kernel void direct(global float *out, global const float *a, global const float *b, global const float *first,
+                   global const float *second, global const float *third, global const int4 *phases,
+                   global const int4 *taps, global const long *stack, Shape shape, Partition partition, Epilogue epilogue,
                    index_t count) {
     index_t index = get_global_id(0);
     if (index >= count)
@@ -244,5 +251,6 @@ kernel void direct(global float *out, global const float *a, global const float 
                 sum += p.a[left + i] * p.b[right + i * shape.b_row_step];
         }
     }
-    p.out[to * shape.columns + column] = sum;
+    const Ending ending = ending_of(first, second, third, &epilogue);
+    p.out[to * shape.columns + column] = finished(&ending, (float4)sum, p.first_row + to, column, 1).x;
 }

@@ -35,7 +35,7 @@ def sources(monkeypatch):
 
 
 def check(f, *arrays, atol=0.0):
-    """`f` compiled gives on the device what it gives eagerly with NumPy."""
+    """`f` compiled gives on the device what it gives eagerly with NumPy. Returns its kernels' names."""
     with tk.use_backend("numpy"):
         wanted = f(*map(tk.tensor, arrays))
     with tk.use_backend("opencl"), tk.profile() as profile:
@@ -44,6 +44,7 @@ def check(f, *arrays, atol=0.0):
     for got, want in zip(results, wanted, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         assert_allclose(got.numpy(), want.numpy(), 10 * atol, atol)
+    return [kernel.name for kernel in profile.kernels]
 
 
 def test_no_number_is_in_the_source_and_new_ones_build_nothing(sources, rng):
@@ -146,6 +147,39 @@ def test_numbers_that_overfill_the_parameters(sources, rng):
     (source,) = sources
     assert "table" in source["PARAMETERS"]
     assert 4 * int(source["WORDS"]) + 8 * 24 <= 1024
+
+
+ENDINGS = [
+    lambda y, b, r: tk.relu(y + b + r),
+    lambda y, b, r: r + tk.relu6(y),
+    lambda y, b, r: tk.prelu(y + b + tk.pad(r[..., 1:], [(0, 0)] * (r.ndim - 1) + [(0, 1)]), b),
+    lambda y, b, r: tk.prelu(y, b),
+    lambda y, b, r: tk.leaky_relu(y + b, -0.25),
+    lambda y, b, r: (z := y + b) * tk.relu6(z + 3) * 0.25,
+]
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize(
+    ("op", "x", "w"),
+    [
+        (lambda x, w: tk.conv2d(x, w, 1, "same"), (1, 4, 5, 2), (2, 2, 2, 24)),
+        (lambda x, w: tk.depthwise_conv2d(x, w, 1, "same"), (2, 3, 4, 8), (2, 2, 8, 1)),
+        (lambda x, w: tk.depthwise_conv2d(x, w, 2, "same"), (1, 5, 4, 3), (2, 2, 3, 2)),
+        (lambda a, b: tk.matmul(a, b, True), (2, 3, 21), (2, 3, 22)),
+        (tk.matmul, (2, 3, 4), (2, 4, 5)),
+        (tk.matmul, (2, 300), (300, 3)),  # in a few parts
+        (tk.matmul, (1, 4500), (4500, 2)),  # and in many
+    ],
+)
+def test_epilogues(op, x, w, monkeypatch, rng):
+    monkeypatch.setattr(device.current(), "compute_units", 1)
+    x, w = (rng.integers(-3, 4, shape).astype("float32") for shape in (x, w))
+    with tk.use_backend("numpy"):
+        r = rng.integers(-9, 9, op(x, w).shape).astype("float32")
+    for ending in ENDINGS:
+        names = check(lambda x, w, b, r, f=ending: [f(op(x, w), b, r)], x, w, r.ravel()[: r.shape[-1]], r)
+        assert len([name for name in names if name != "StridedSlice"]) == 1
 
 
 @pytest.mark.variants

@@ -7,21 +7,30 @@ from typing import Any
 
 from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, summed
 from tensorkit.backends.opencl.runtime.launch import binder, launch
+from tensorkit.backends.opencl.shared.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.opencl.shared.windows import planar
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
+from tensorkit.geometry.epilogue import CONVOLUTION, Finished
+
+
+@binder(CONVOLUTION)
+def _finished_convolution(plan: Plan[Finished[Convolution]]) -> Program | None:
+    return _convolve(*taken_apart(plan))
 
 
 @binder(*FORWARD)
-def _convolve(plan: Plan[Convolution]) -> Program | None:
+def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan):
         return None
     if not g.depthwise:
-        return gemm(plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1))
-    return _depthwise("forward", plan, plan, **_reading_x(g), taps=planar(g.window, "taps"))
+        return gemm(
+            plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), ending=ending
+        )
+    return _depthwise("forward", plan, plan, ending, **_reading_x(g), taps=planar(g.window, "taps"))
 
 
 @binder(*TO_INPUT)
@@ -55,7 +64,9 @@ def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
     length = part_length(math.prod(plan.shape) // _lanes(g), g.pixels, 32)
     sizes = {"taps_x": w.width.taps, "taps_y": w.height.taps, "pixels": g.pixels, "part_pixels": length}
     parts = ceil_div(g.pixels, length)
-    return summed(plan, parts, lambda out: _depthwise("filter_gradient", plan, out, **_reading_x(g), **sizes))
+    return summed(
+        plan, parts, lambda out, _: _depthwise("filter_gradient", plan, out, None, **_reading_x(g), **sizes)
+    )
 
 
 def _supported(plan: Plan[Convolution]) -> bool:
@@ -79,15 +90,21 @@ def _reading_x(g: Convolution) -> dict[str, Any]:
     }
 
 
-def _depthwise(name: str, plan: Plan[Convolution], out: Plan[Convolution] | Spec, **params: Any) -> Program:
+def _depthwise(
+    name: str,
+    plan: Plan[Convolution],
+    out: Plan[Convolution] | Spec,
+    ending: Ending | None = None,
+    **params: Any,
+) -> Program:
     g = plan.geometry
     count = math.prod(out.shape) // _lanes(g)
-    return launch(
+    return (ending.launch if ending else launch)(
         f"conv/depthwise.{name}",
         out,
         plan.inputs,
         items=count,
-        defines={"T": "float4" if _lanes(g) == 4 else "float", "LANES": _lanes(g)},
+        defines={"T": "float4" if _lanes(g) == 4 else "float", "LANES": _lanes(g), **PLAIN.defines},
         count=count,
         dilation=planar(g.window, "dilation"),
         before=planar(g.window, "before"),

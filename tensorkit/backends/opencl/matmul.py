@@ -11,28 +11,37 @@ import numpy as np
 
 from tensorkit.backends.opencl.reduce import add_partials
 from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
+from tensorkit.backends.opencl.runtime.launch import binder, group_size
+from tensorkit.backends.opencl.shared.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, round_up, spec_of
-from tensorkit.core.steps import Program, chain
+from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.conv import Sweep, plain_sweeps
+from tensorkit.geometry.epilogue import PRODUCT, Finished
 from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
 _TILE, _STEP, _ITEMS = 64, 16, 128  # gemm.cl's indexing is written for these
 _LONGEST_SUM = 1 << 14
 _LONGEST_FILTER_SUM = 1 << 12  # a filter's gradient often adds up like terms, whose errors do not cancel
+_FEW_PARTS = 32  # that one item adds up by itself
 _ITEMS_PER_UNIT = 512  # that keep a compute unit busy
 
 
+@binder(PRODUCT)
+def _finished_matmul(plan: Plan[Finished[Product]]) -> Program | None:
+    return _matmul(*taken_apart(plan))
+
+
 @binder("BatchMatMul")
-def _matmul(plan: Plan[Product]) -> Program | None:
+def _matmul(plan: Plan[Product], ending: Ending = PLAIN) -> Program | None:
     g = plan.geometry.merged()
     if plan.dtype is not FLOAT32 or max(g.rows, g.depth) >= MAX_POSITION:
         return None
     pixels, channels = (g.depth, g.rows) if g.transpose_a else (g.rows, g.depth)
     b_steps = (1, g.depth) if g.transpose_b else (g.columns, 1)
-    return gemm(plan, plain_sweeps(pixels), 1, channels, g.columns, b_steps, g.transpose_a, g.stack_table())
+    sweeps, stack = plain_sweeps(pixels), g.stack_table()
+    return gemm(plan, sweeps, 1, channels, g.columns, b_steps, g.transpose_a, stack, ending)
 
 
 def gemm(
@@ -44,6 +53,7 @@ def gemm(
     b_steps: tuple[int, int],
     transposed: bool = False,
     stack: Sequence[tuple[int, int, int]] = ((1, 0, 0),),
+    ending: Ending = PLAIN,
 ) -> Program:
     """Bind opencl/matmul/gemm.cl, which says what the arguments mean."""
     phases, taps = _tables(sweeps)
@@ -90,8 +100,8 @@ def gemm(
     }
     tail: dict[str, Any] = {} if is_tiled else {"count": items * splits}
 
-    def bind(out: Spec) -> Program:
-        return launch(
+    def bind(out: Spec, end: Ending) -> Program:
+        return end.launch(
             "matmul/gemm.tiled" if is_tiled else "matmul/gemm.direct",
             out,
             plan.inputs,
@@ -106,7 +116,7 @@ def gemm(
             **tail,
         )
 
-    return summed(plan, splits, bind)
+    return summed(plan, splits, bind, ending)
 
 
 def part_length(items: int, length: int, least: int, longest: int = _LONGEST_SUM) -> int:
@@ -119,12 +129,22 @@ def part_length(items: int, length: int, least: int, longest: int = _LONGEST_SUM
     return min(max(ceil_div(length, parts), least), most, length)
 
 
-def summed(plan: AnyPlan, parts: int, bind: Callable[[Spec], Program]) -> Program:
+def summed(
+    plan: AnyPlan, parts: int, bind: Callable[[Spec, Ending], Program], ending: Ending = PLAIN
+) -> Program:
     """Bind a kernel that writes `parts` partial results, and add them up."""
     if parts == 1:
-        return bind(spec_of(plan.shape, FLOAT32))
+        return bind(spec_of(plan.shape, FLOAT32), ending)
     size = math.prod(plan.shape)
-    return chain([bind(spec_of((parts, size), FLOAT32)), add_partials(1, parts, size)])
+    sums = bind(spec_of((parts, size), FLOAT32), PLAIN)
+    if ending.is_empty or parts > _FEW_PARTS:
+        sums, parts = chain([sums, add_partials(1, parts, size)]), 1
+    if ending.is_empty:
+        return sums
+    sizes = {"items": size, "count": size, "parts": parts, "columns": ending.columns}
+    finish = ending.launch("matmul/finish.finish", plan, [sums.output], {}, **sizes)
+    build = Builder(2 + len(ending.inputs))
+    return build.program(build.add(finish, build.add(sums, *build.inputs[:2]), *build.inputs[2:]))
 
 
 def _tables(sweeps: list[Sweep]) -> tuple[Array, Array]:
