@@ -176,8 +176,12 @@ def _warn_once(reason: str) -> None:
 
 def _view(kernel: Kernel, plan: AnyPlan) -> Call:
     device, shape = plan.inputs[0].device, plan.shape
-    reshape: Any = np.ndarray.reshape if device == HOST else registry.device_owner(device).reshape
-    return Call(lambda buffer: reshape(buffer, shape), spec_of(shape, plan.dtype, device), None, kernel, plan)
+    output = spec_of(shape, plan.dtype, device)
+    if device == HOST:
+        return Call(lambda buffer: np.ndarray.reshape(buffer, shape), output, None, kernel, plan)
+    # A device's reshape may never look at the buffer, and `move` refuses what only stands for one.
+    reshape = registry.device_owner(device).reshape
+    return Call(lambda buffer: reshape(move(buffer, output, device), shape), output, None, kernel, plan)
 
 
 def _gathering(run: Run, specs: list[Spec], positions: list[int], count: int, device: str) -> Run:
