@@ -28,6 +28,7 @@ PREMULTIPLIED = 1
 
 _FIRST_PACKING_CODECS = "2026.3"
 _THUNDERSCAN = 32809
+_DIFFERENCES = 2  # a predictor
 _CLASSIC_BYTES = 4_000_000_000  # libtiff gets 32-bit offsets, and a new directory after the file's end
 # Fill order, fax options, predictor, JPEG tables, old-style JPEG, and YCbCr coefficients and ranges.
 _CODEC_TAGS = frozenset({266, 292, 293, 317, 347, *range(512, 522), *range(529, 533)})
@@ -73,6 +74,10 @@ class Decoder:
                 planes = page.asarray(squeeze=False, maxworkers=1)  # [planes, depth, height, width, samples]
             except (ImportError, NotImplementedError) as error:
                 raise RefusedError(f"the installed codecs cannot decode it: {error}") from error
+            bits = page.bitspersample
+            is_packed = planes.dtype.kind == "u" and isinstance(bits, int) and bits < 8 * planes.itemsize
+            if is_packed and page.predictor == _DIFFERENCES:
+                planes &= 2**bits - 1  # tifffile's sums wrap at the dtype's depth
             self._volume = (page, planes) if page.imagedepth > 1 else None
         return np.moveaxis(planes[:, plane], 0, 2).reshape(page.imagelength, page.imagewidth, -1)
 
@@ -152,6 +157,8 @@ def _widened(pixels: Array, page: Any) -> Array:
     if pixels.dtype.kind not in "bu" or isinstance(bits, tuple) or bits >= 8:  # tifffile stretches RGB565
         return pixels
     top = 2**bits - 1
+    if pixels.view(np.uint8).max(initial=0) > top:  # a block that is an image has a depth of its own
+        raise ValueError(f"its samples do not fit {bits} bits")
     widened: Array = np.rint(np.arange(top + 1) * (255 / top)).astype(np.uint8)[pixels.view(np.uint8)]
     return widened
 

@@ -277,3 +277,18 @@ def test_a_value_too_wide_for_libtiff_is_refused_in_words(tmp_path):
     entries = [(259, 16, 1, 8), number(262, 6), number(277, 3)]
     with pytest.raises(ImageError, match="a tag's value is out of range"):
         read_with_notes(tmp_path, with_entries(entries, struct.pack("<Q", 2**40) + bytes(200)))
+
+
+@packs_bits
+@pytest.mark.parametrize(
+    ("bits", "data", "expected"), [(4, b"\xf2", [255, 17]), (12, b"\xff\xf0\x02", [4095, 1])]
+)
+def test_differences_of_packed_samples_wrap_at_their_depth(tmp_path, bits, data, expected):
+    page = only_page(tmp_path, bare_tiff({256: 2, 257: 1, 258: bits, 262: 1, 317: 2}, data))
+    assert page.ravel().tolist() == expected
+
+
+def test_a_block_deeper_than_its_page_is_refused(tmp_path):
+    block = bytes(imagecodecs.png_encode(np.full((8, 8), 200, np.uint8)))
+    with pytest.raises(ImageError, match="do not fit 4 bits"):
+        read_with_notes(tmp_path, bare_tiff({256: 8, 257: 8, 258: 4, 259: 34933}, block))
