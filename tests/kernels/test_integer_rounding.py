@@ -141,9 +141,14 @@ def test_every_image_op_is_listed():
     assert ops - set(CASES) == set(NO_INTEGER_PIXELS)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "target"), [*itertools.product(TUNED, ALL_TARGETS), *itertools.product(UNTUNED, BACKENDS)]
-)
+# OpenCL builds each program again for each dtype.
+TUNED_ON_TARGETS = [
+    pytest.param(dtype, target, marks=[pytest.mark.slow] * (target == "opencl" and dtype != "uint8"))
+    for dtype, target in itertools.product(TUNED, ALL_TARGETS)
+]
+
+
+@pytest.mark.parametrize(("dtype", "target"), [*TUNED_ON_TARGETS, *itertools.product(UNTUNED, BACKENDS)])
 @pytest.mark.parametrize("name", CASES)
 def test_integer_results_are_the_rounded_float_ones(name, dtype, target):
     kernel, *calls = CASES[name]
@@ -179,8 +184,7 @@ def test_a_result_in_a_narrower_dtype_rounds_and_saturates(source, dtype, target
         assert_rounded(got, exact.astype(np.float64), f.func.__name__)
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
-@pytest.mark.parametrize("dtype", TUNED)
+@pytest.mark.parametrize(("dtype", "target"), TUNED_ON_TARGETS)
 @pytest.mark.parametrize("name", ["resize_bilinear", "resize", "resize3d", "gaussian_blur", "rotate"])
 def test_white_stays_white(name, dtype, target):
     """Weights that sum to a little over or under 1 must neither wrap nor darken the largest value."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from gradient_cases import CASES
-from support import running_on
+from support import BACKENDS, running_on
 from test_gradients import inputs_of, names_in
 
 import tensorkit as tk
@@ -194,7 +194,16 @@ def assert_gradients(line, dtype):
         np.testing.assert_allclose(got.numpy(), np.array(want, dtype), rtol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize("line", TABLE, ids=lambda line: line.op.__name__)
+def on_each_backend(line):
+    builds_long = line.op.__name__ in ("sample", "transform3d")
+    for name in BACKENDS:
+        marks = [pytest.mark.slow] * (name == "opencl" and builds_long)
+        yield pytest.param(name, line, marks=marks, id=f"{name}-{line.op.__name__}")
+
+
+@pytest.mark.parametrize(
+    ("backend", "line"), [case for line in TABLE for case in on_each_backend(line)], indirect=["backend"]
+)
 def test_the_gradient_at_a_tie(backend, line):
     assert_gradients(line, "float32")
     if backend == "numpy":

@@ -134,7 +134,7 @@ def test_starts_from_an_initial_guess(small):
     assert corner_error(image.register(small, fixed, "rigid", initial=guess), truth, small.shape) < 0.05
 
 
-@pytest.mark.parametrize("side", [32, 128])
+@pytest.mark.parametrize("side", [32, pytest.param(128, marks=pytest.mark.slow)])
 def test_unrelated_images_do_not_converge(side):
     photos = [image.resize(getattr(skimage.data, name)(), (side, side)).numpy() for name in PHOTOS]
     for i, model in enumerate([*TRUTHS, "homography"]):
