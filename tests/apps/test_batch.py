@@ -393,7 +393,8 @@ def test_a_disk_that_is_really_full(words):
     np.save("in.npy", noise((60, 60, 60)))
     job = subprocess.run([*mounted, *command_line(*words.split())], capture_output=True, text=True)
     assert (job.returncode, job.stdout) == (1, "")
-    assert re.fullmatch(r"tensorkit \w+: error: disk/a\.\w+: the disk is (too )?full.*\n", job.stderr)
+    note = r"note: the result may not fit on the disk: .*\n" * words.endswith(".zarr")  # it might compress
+    assert re.fullmatch(note + r"tensorkit \w+: error: disk/a\.\w+: the disk is (too )?full.*\n", job.stderr)
 
 
 def test_align(capsys):
