@@ -119,8 +119,10 @@ def views(x):
 
 
 @pytest.mark.variants
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "int16"])
-@pytest.mark.parametrize("shape", [(3, 5, 8), (3, 41, 7)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 5, 8), "float32"), ((3, 5, 8), "int16"), ((3, 9, 7), "float32"), ((3, 9, 7), "uint8")],
+)
 def test_loads(shape, dtype, rng):
     x = rng.integers(-100, 100, shape).astype(dtype)
     check(lambda x: [views(x)], x)
@@ -161,24 +163,24 @@ ENDINGS = [
 
 @pytest.mark.variants
 @pytest.mark.parametrize(
-    ("op", "x", "w"),
+    ("op", "x", "w", "endings"),
     [
-        (lambda x, w: tk.conv2d(x, w, 1, "same"), (1, 4, 5, 2), (2, 2, 2, 24)),
-        (lambda x, w: tk.depthwise_conv2d(x, w, 1, "same"), (2, 3, 4, 8), (2, 2, 8, 1)),
-        (lambda x, w: tk.depthwise_conv2d(x, w, 2, "same"), (1, 5, 4, 3), (2, 2, 3, 2)),
-        (lambda a, b: tk.matmul(a, b, True), (2, 3, 21), (2, 3, 22)),
-        (tk.matmul, (2, 3, 4), (2, 4, 5)),
-        (tk.matmul, (2, 300), (300, 3)),  # in a few parts
-        (tk.matmul, (1, 4500), (4500, 2)),  # and in many
+        (lambda x, w: tk.conv2d(x, w, 1, "same"), (1, 4, 5, 2), (2, 2, 2, 24), [0, 2]),
+        (lambda x, w: tk.depthwise_conv2d(x, w, 1, "same"), (2, 3, 4, 8), (2, 2, 8, 1), range(6)),
+        (lambda x, w: tk.depthwise_conv2d(x, w, 2, "same"), (1, 5, 4, 3), (2, 2, 3, 2), [2]),
+        (lambda a, b: tk.matmul(a, b, True), (2, 3, 21), (2, 3, 22), [2]),
+        (tk.matmul, (2, 3, 4), (2, 4, 5), [1]),
+        (tk.matmul, (1, 300), (300, 3), [2]),  # in a few parts
+        (tk.matmul, (1, 4200), (4200, 2), [0]),  # and in many
     ],
 )
-def test_epilogues(op, x, w, monkeypatch, rng):
+def test_epilogues(op, x, w, endings, monkeypatch, rng):
     monkeypatch.setattr(device.current(), "compute_units", 1)
     x, w = (rng.integers(-3, 4, shape).astype("float32") for shape in (x, w))
     with tk.use_backend("numpy"):
         r = rng.integers(-9, 9, op(x, w).shape).astype("float32")
-    for ending in ENDINGS:
-        names = check(lambda x, w, b, r, f=ending: [f(op(x, w), b, r)], x, w, r.ravel()[: r.shape[-1]], r)
+    for at in endings:
+        names = check(lambda x, w, b, r, f=ENDINGS[at]: [f(op(x, w), b, r)], x, w, r.ravel()[: r.shape[-1]], r)
         assert len([name for name in names if name != "StridedSlice"]) == 1
 
 

@@ -26,7 +26,8 @@ _EXPRESSIONS |= {
     "Add": "plus(a, b)",
     "Sub": "plus(a, -b)",
     "Pow": f"all(b == 2) ? a * a : ({ROWS['Pow'].floats})",  # a choice between vectors computes both
-    "Truncate": "trunc(a != a ? (T)0 : a < b ? b : a > c ? c : a) + 0",  # which turns -0 into 0
+    # NaN and fractions give +0. Mesa would drop an addition of 0, which elsewhere turns -0 into 0.
+    "Truncate": "fabs(a) >= 1 ? trunc(a < b ? b : a > c ? c : a) : (T)0",
 }
 
 
