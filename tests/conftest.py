@@ -7,6 +7,15 @@ from support import BACKENDS, TARGETS, running_on
 from tensorkit.core import registry
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_on_opencl"):
+            params = item.callspec.params
+            if params.get("backend", params.get("target")) == "opencl":
+                item.add_marker("slow")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -299,6 +299,7 @@ def test_random_ops_draw_from_the_same_streams(backend):
 
 
 @pytest.mark.parametrize("name", ["SGD", "Momentum", "Adagrad", "RMSProp", "Adam"])
+@pytest.mark.slow_on_opencl
 def test_a_training_step_follows_the_eager_one(name, backend):
     if backend == "opencl" and name != "Adam":
         pytest.skip("each builds several kernels, and differs from Adam only in its formula")

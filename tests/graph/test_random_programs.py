@@ -26,6 +26,7 @@ def assert_close(got, wanted, seed):
         np.testing.assert_allclose(a.numpy(), b.numpy(), 1e-4, 3e-5 * scale, err_msg=f"program {seed}")
 
 
+@pytest.mark.slow_on_opencl
 def test_values_across_changes_of_shape(backend):
     names = set()
     for seed in seeds(backend):
@@ -41,6 +42,7 @@ def test_values_across_changes_of_shape(backend):
     assert ("Fused", backend) in names
 
 
+@pytest.mark.slow_on_opencl
 def test_gradients_taken_inside_and_outside(backend):
     for seed in seeds(backend, 2):
         loss = loss_of(program(1000 + seed))
@@ -55,6 +57,7 @@ def test_gradients_taken_inside_and_outside(backend):
         assert_close(gradients(tk.compile(loss), image, *floats), wanted, 1000 + seed)
 
 
+@pytest.mark.slow_on_opencl
 def test_eight_threads_share_one_function(backend):
     for seed in seeds(backend, 15):
         f = program(2000 + seed)

@@ -8,6 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import running_on
 
 import tensorkit as tk
+from tensorkit.core import registry
+from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.plan import Plan, spec_of
+from tensorkit.geometry.fused import Apply, Fused, Load, Reduce, Store, count_parts, whole_window
 from tensorkit.geometry.op_table import ROWS
 
 SPECIAL = np.float32([0, -0.0, 1, -1, 0.5, -2.5, 3, 7, 300, -4e4, 1e-30, 1e30, np.inf, -np.inf, np.nan])
@@ -40,6 +44,7 @@ def assert_same(target, got, wanted):
             assert_array_equal(a, b, err_msg=f"result {number}")
 
 
+@pytest.mark.slow_on_opencl
 def test_every_row_gives_the_eager_result(target):
     rows = [name for name, row in ROWS.items() if row.rule not in ("pair", "bits", "logic", "select")]
     rows = [name for name in rows if name not in ("Real", "Imag", "Conj")]
@@ -96,6 +101,7 @@ def test_every_tail_width(target, rng):
 
 @pytest.mark.parametrize("shape", [(3, 5, 3), (2, 40, 17), (2, 3, 700), (700, 4, 2), (2, 2, 2500)])
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.slow_on_opencl
 def test_loads_through_views(target, shape, dtype, rng):
     if target == "opencl" and (dtype != "float32") != (shape[-1] == 17):
         pytest.skip("the device has no tiles, so one dtype for each shape will do")
@@ -140,3 +146,21 @@ def test_a_long_sum_is_accurate_and_the_same_for_any_thread_count(target):
         tk.set_num_threads(before)
     assert len(totals) == 1
     assert_allclose(totals.pop(), 900_000.3, 1e-6)
+
+
+@pytest.mark.huge
+def test_a_domain_of_more_than_2_to_the_31_elements(target):
+    """It is bound by hand, since the eager product that `tk.compile` would trace needs 9 GB."""
+    shape, device = (1, 33_000, 66_000), target.partition("-")[0]
+    down, across = (Load(n, 0, step, whole_window(shape)) for n, step in enumerate([(0, 1, 0), (0, 0, 1)]))
+    out = spec_of((count_parts(1, 33_000 * 66_000),), FLOAT32, device)
+    g = Fused(
+        shape, 2, out.size, (down, across, Apply("Add", (0, 1)), Reduce("Max", (2,))), (Store(3, out, True),)
+    )
+    with running_on(target):
+        xs = [tk.tensor(np.arange(size, dtype="float32")).to(device) for size in shape[1:]]
+        plan = Plan(out.shape, FLOAT32, g, 0, tuple(x._spec for x in xs))
+        tops = registry.bind("Fused", device, plan).runner()(*(x._data for x in xs))
+    tops = tk.Tensor(tops, out).numpy()
+    assert tops[-1] == 32_999 + 65_999
+    assert set(np.diff(tops)) == {32, 33}

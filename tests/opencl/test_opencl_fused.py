@@ -180,7 +180,9 @@ def test_epilogues(op, x, w, endings, monkeypatch, rng):
     with tk.use_backend("numpy"):
         r = rng.integers(-9, 9, op(x, w).shape).astype("float32")
     for at in endings:
-        names = check(lambda x, w, b, r, f=ENDINGS[at]: [f(op(x, w), b, r)], x, w, r.ravel()[: r.shape[-1]], r)
+        names = check(
+            lambda x, w, b, r, f=ENDINGS[at]: [f(op(x, w), b, r)], x, w, r.ravel()[: r.shape[-1]], r
+        )
         assert len([name for name in names if name != "StridedSlice"]) == 1
 
 
