@@ -235,6 +235,20 @@ class Borrowed(Tensor):
         return Tensor(self._data.copy(), self._spec)
 
 
+class Narrowed(Tensor):
+    """A float64 array among a compiled function's arguments. Ops take it as they would the array."""
+
+    __slots__ = ("narrow", "wide")
+
+    def __init__(self, narrow: Tensor, wide: Tensor) -> None:
+        # No call is cached under a spec of its own, so `run_kernel` too goes by `as_tensor`.
+        super().__init__(narrow._data, Spec(narrow.shape, narrow.dtype, narrow.device))
+        self.narrow, self.wide = narrow, wide
+
+    def _keep(self) -> Tensor:
+        return self.narrow
+
+
 def placeholder(spec: Spec) -> Tensor:
     """A tensor with a shape and a dtype but no values: an input that a gradient did not save."""
     return Tensor(None, spec)
@@ -353,6 +367,8 @@ def as_tensor(values: TensorLike, op: str, keep_float64: bool = False) -> Tensor
     float64 values narrow unless `keep_float64`. An op with several operands uses `as_tensors`.
     """
     if isinstance(values, Tensor):
+        if type(values) is Narrowed:
+            return values.wide if keep_float64 else values.narrow
         return values
     if (
         type(values) is np.ndarray

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkit.core import trees
-from tensorkit.core.dtypes import FLOAT64
-from tensorkit.core.tensor import Tensor, as_tensor
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64
+from tensorkit.core.tensor import Narrowed, Tensor, as_tensor
 
 MAX_ITEMS = 10_000  # in the objects among one call's arguments
 _LARGEST_COMPARED_ARRAY = 4096  # bytes
@@ -34,9 +35,6 @@ class Arguments(NamedTuple):
     structure: trees.Structure
     tensors: dict[int, Tensor]  # by their places among the leaves. These are the graph's inputs
     kept: list[Any]  # the objects whose ids are in the key
-
-    def is_narrowed(self, at: int) -> bool:
-        return not isinstance(self.leaves[at], Tensor) and self.tensors[at].dtype is FLOAT64
 
     def random_states(self) -> list[bytes]:
         """Of the generators among the arguments, which `tk.random` leaves alone during a trace."""
@@ -57,6 +55,13 @@ def is_array(value: Any) -> bool:
         or hasattr(kind, "__array_interface__")
         or kind in (memoryview, array.array)
     )
+
+
+def as_given(wide: Tensor) -> Tensor:
+    """What a function gets for an array, which `wide` holds without any narrowing."""
+    if wide.dtype is not FLOAT64:
+        return wide
+    return Narrowed(run_kernel("Cast", {"x": wide}, {"dtype": FLOAT32}), wide)
 
 
 def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:

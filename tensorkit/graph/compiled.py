@@ -17,7 +17,7 @@ from tensorkit.core.call_cache import bytes_in
 from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.arguments import Arguments, is_array, take_apart
+from tensorkit.graph.arguments import Arguments, as_given, is_array, take_apart
 from tensorkit.graph.failures import DeviceFailedError
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
@@ -106,9 +106,8 @@ def _fresh(leaf: Any) -> Any:
 def _call_traced(f: Callable[..., Any], arguments: Arguments, trace: Trace) -> Any:
     leaves = arguments.leaves.copy()
     for at, x in arguments.tensors.items():
-        leaves[at] = trace.input(x._spec)
-        if arguments.is_narrowed(at):
-            leaves[at] = trace.narrowed(leaves[at])
+        given = trace.input(x._spec)
+        leaves[at] = given if isinstance(leaves[at], Tensor) else as_given(given)
     args, kwargs = arguments.structure.unflatten(leaves)
     states = arguments.random_states()
     result = f(*args, **kwargs)
@@ -162,7 +161,7 @@ class Compiled:
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
-        leaves = [as_tensor(x, "compile")._keep() if is_array(x) else x for x in leaves]
+        leaves = [as_given(as_tensor(x, "compile", True)._keep()) if is_array(x) else x for x in leaves]
         args, kwargs = structure.unflatten(leaves)
         return self._f(*args, **kwargs)
 

@@ -14,7 +14,7 @@ from tensorkit.core.autodiff import grads, stop_gradient
 from tensorkit.core.checks import UnknownValueError
 from tensorkit.core.dtypes import is_differentiable
 from tensorkit.core.plan import Spec
-from tensorkit.core.tensor import Tensor, tensor
+from tensorkit.core.tensor import Narrowed, Tensor, as_tensor, tensor
 from tensorkit.core.tracing import reads_values
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.nodes import Eager
@@ -31,7 +31,9 @@ def record(trace: _Trace, function: Callable[..., Any], args: Any, kwargs: dict[
     if not any(map(trace.varies, xs)):
         return function(*args, **kwargs)
     others = [None if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x for x in leaves]
-    call = partial(_call, function, context.chosen_backend(), structure, others, places)
+    arrays = {at for at in places if type(leaves[at]) is Narrowed}
+    xs = [as_tensor(x, "compile", keep_float64=True) for x in xs]
+    call = partial(_call, function, context.chosen_backend(), structure, others, places, arrays)
     examples, result_structure = _example(call, [x._spec if trace.varies(x) else _plain(x) for x in xs])
     name, specs = getattr(function, "__name__", "op").lstrip("_"), tuple(y._spec for y in examples)
     payload = Eager(name, partial(_checked, name, call, specs), specs)
@@ -53,11 +55,12 @@ def _call(
     structure: trees.Structure,
     others: list[Any],
     places: list[int],
+    arrays: set[int],
     *xs: Tensor,
 ) -> tuple[list[Tensor], trees.Structure]:
     leaves = others.copy()
     for at, x in zip(places, xs, strict=True):
-        leaves[at] = x
+        leaves[at] = x.numpy() if at in arrays else x
     args, kwargs = structure.unflatten(leaves)
     with context.opened(backend=choice):
         return trees.flatten(function(*args, **kwargs))

@@ -14,10 +14,10 @@ from tensorkit.core import context, registry, tracing, trees
 from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.checks import UnknownValueError, resolve_shape
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, as_dtype
+from tensorkit.core.dtypes import FLOAT32, as_dtype
 from tensorkit.core.plan import Spec, spec_of
 from tensorkit.core.selection import Call
-from tensorkit.core.tensor import Borrowed, Tensor, shares_an_array, tensor, wrap
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, shares_an_array, tensor, wrap
 from tensorkit.core.tracing import Changes, Recorder
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import FILL_KERNELS
@@ -70,7 +70,6 @@ class Trace:
         self._nodes: list[Node] = []
         self._inputs: list[Node] = []
         self._known: dict[tuple[int, int], Traced] = {}  # by the ids of what each node keeps alive
-        self._narrowed: dict[Node, Tensor] = {}
         self._generators: dict[int, Any] = {}
 
     def run(self, f: Callable[[], Any]) -> tuple[Graph, list[Any], trees.Structure]:
@@ -92,12 +91,6 @@ class Trace:
     def input(self, spec: Spec) -> Tensor:
         self._inputs.append(node := self.add(kinds.INPUT, spec))
         return Tensor(node, spec)
-
-    def narrowed(self, wide: Tensor) -> Tensor:
-        """A float64 array as ops take it: as float32, but whole beside a float64 tensor and in a cast."""
-        x = run_kernel("Cast", {"x": wide}, {"dtype": FLOAT32})
-        self._narrowed[x._data] = wide
-        return x
 
     def add(self, kind: str, spec: Spec, inputs: Sequence[Traced] = (), payload: Any = None) -> Traced:
         node = Traced(kind, spec, inputs, payload)
@@ -148,8 +141,6 @@ class Trace:
         if not varies and not self._stays_unfolded(call, buffers):
             pairs = zip(inputs, buffers, strict=True)
             return None, [b.read() if isinstance(b, Traced) and name in reads else b for name, b in pairs]
-        if self._narrowed and (instead := self._unnarrowed(call, inputs, attrs)):
-            return instead, buffers
         sources = {name: self.symbol(inputs[name]) for name in reads}
         specs = {name: x._spec for name, x in inputs.items()}
         frozen = {name: freeze(value) for name, value in attrs.items()} if attrs else {}
@@ -164,20 +155,6 @@ class Trace:
         is_formula = call.kernel.is_view or isinstance(call.plan.geometry, Map)
         return is_formula and any(isinstance(b, Traced) and b.kind is kinds.KERNEL for b in buffers)
 
-    def _unnarrowed(
-        self, call: Call, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any] | None
-    ) -> Traced | None:
-        wide = {
-            name: self._narrowed[x._data]
-            for name, x in inputs.items()
-            if isinstance(x._data, Traced) and x._data in self._narrowed
-        }
-        if not wide or not (call.kernel.name == "Cast" or any(x.dtype is FLOAT64 for x in inputs.values())):
-            return None
-        out = run_kernel(call.kernel.name, {**inputs, **wide}, attrs)
-        is_alike = (out.shape, out.dtype) == (call.output.shape, call.output.dtype)
-        return self.moved(out, call.output.device) if is_alike else None
-
     def moved(self, x: Tensor, device: str) -> Traced:
         if device == x.device:
             return self.symbol(x)
@@ -186,10 +163,7 @@ class Trace:
         return self.add(kinds.MOVE, spec_of(x.shape, x.dtype, device), [self.symbol(x)])
 
     def stopped(self, x: Tensor) -> Traced:
-        node = self.add(kinds.STOP, x._spec, [source := self.symbol(x)])
-        if source in self._narrowed:
-            self._narrowed[node] = stop_gradient(self._narrowed[source])
-        return node
+        return self.add(kinds.STOP, x._spec, [self.symbol(x)])
 
     def with_rule(
         self, op: str, is_users: bool, xs: Sequence[Tensor], value: Tensor, rule: Callable[..., Any]
@@ -198,7 +172,7 @@ class Trace:
         return self.add(kinds.CUSTOM, value._spec, [self.symbol(x) for x in (value, *xs)], payload)
 
     def copied(self, x: Tensor, shape: Any, dtype: Any, device: str | None) -> Tensor:
-        x = stop_gradient(x)
+        x = stop_gradient(as_tensor(x, "tensor", keep_float64=dtype is not None))
         if dtype is not None and (wanted := as_dtype(dtype)) is not x.dtype:
             if wanted.kind == "f" and x.dtype.kind != "c":
                 x = run_kernel("Cast", {"x": x}, {"dtype": wanted})
