@@ -22,6 +22,7 @@ from tensorkit.graph.failures import DeviceFailedError
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
 from tensorkit.graph.replay import Replay
+from tensorkit.graph.results import maker_of
 from tensorkit.graph.simplify import simplify
 from tensorkit.graph.trace import Trace
 
@@ -38,11 +39,16 @@ class _Traced:
 
     def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
-        self._graph, leaves, self._structure = trace.run(lambda: _call_traced(f, arguments, trace))
+
+        def traced() -> list[Tensor]:
+            tensors: list[Tensor] = []
+            self._make_result = maker_of(_call_traced(f, arguments, trace), tensors)
+            return tensors
+
+        self._graph, _, _ = trace.run(traced)
         # A replay would not change an object among the arguments as the function has.
         self.is_reusable = trace.is_reusable and not (arguments.kept and arguments.have_changed())
         self._kept = arguments.kept
-        self._leaves = [np.array(x) if isinstance(x, np.ndarray) else x for x in leaves]
         self._captured = self._graph.captured()
         self._host_nodes = self._graph.of_kind(kinds.HOST_VALUE)
         self._specs = [node.spec for node in self._graph.results]
@@ -70,10 +76,7 @@ class _Traced:
             results = schedule.run(values, changes)
         if changes:
             changes.commit()
-        if len(results) < len(self._leaves):
-            rest = iter(results)
-            results = [next(rest) if isinstance(x, Node) else _fresh(x) for x in self._leaves]
-        return self._structure.unflatten(results)
+        return self._make_result(iter(results))
 
     def _replayed(self, sources: list[Tensor], arrays: list[Any], changes: Changes) -> list[Tensor] | None:
         """The results, or None if a device failed."""
@@ -97,10 +100,6 @@ class _Traced:
 
 def _overlap(buffer: Any, array: Any) -> bool:
     return isinstance(buffer, np.ndarray) and np.may_share_memory(buffer, array)
-
-
-def _fresh(leaf: Any) -> Any:
-    return leaf.copy() if isinstance(leaf, np.ndarray | set | bytearray) else leaf
 
 
 def _call_traced(f: Callable[..., Any], arguments: Arguments, trace: Trace) -> Any:

@@ -1,5 +1,9 @@
 """What goes into a compiled function and what comes out of it."""
 
+import collections
+import dataclasses
+import types
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -25,3 +29,40 @@ BESIDE_FLOAT64 = {
 def test_ops_take_a_float64_array_as_they_do_without_compiling(name):
     f, a, w = BESIDE_FLOAT64[name], np.array([2.0**24 + 1, 1 / 3]), tk.tensor([1, 2], dtype="float64")
     assert_array_equal(tk.compile(f)(a, w).numpy(), f(a, w).numpy(), strict=True)
+
+
+def test_each_call_gets_a_result_of_its_own():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Result:
+        y: tk.Tensor
+        more: types.SimpleNamespace
+
+    @tk.compile
+    def f(x):
+        return Result(x + 1, types.SimpleNamespace(z=[x * 2], notes=collections.Counter("a"))), x - 1
+
+    first, _ = f(tk.scalar(1.0))
+    first.more.notes["a"] += 1
+    second, last = f(tk.scalar(5.0))
+    assert [y.item() for y in (first.y, first.more.z[0], second.y, second.more.z[0], last)] == [2, 2, 6, 10, 4]
+    assert second.more.notes == {"a": 1}
+    assert tk.grad(lambda x: f(x)[0].more.z[0])(1.0).item() == 2
+
+
+def test_an_argument_that_is_returned_is_not_that_of_an_earlier_call():
+    fast, first = tk.compile(lambda options: options), types.SimpleNamespace(gain=2)
+    fast(first)
+    first.gain = 3
+    assert fast(types.SimpleNamespace(gain=2)).gain == 2
+
+
+def test_a_result_that_one_call_would_use_up_is_refused():
+    def generator(x):
+        yield x
+
+    async def coroutine(x):
+        return x
+
+    for f in (generator, coroutine, lambda x: [zip("ab", "cd", strict=True)]):
+        with pytest.raises(TypeError, match=r"tk\.compile cannot return a (generator|coroutine|zip)"):
+            tk.compile(f)(tk.ones(2))
