@@ -135,6 +135,8 @@ class Tensor(_Attached):
 
     def _read(self) -> Any:
         """The buffer, or what stands for it in a trace."""
+        if tracing.traces and shares_an_array(self) and (trace := tracing.tracing_of(self)):
+            return trace.symbol(self)
         return self._data
 
     def _keep(self) -> Tensor:

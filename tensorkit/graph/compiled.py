@@ -14,7 +14,8 @@ import numpy as np
 
 from tensorkit.core import context, registry, tracing, trees
 from tensorkit.core.call_cache import bytes_in
-from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, wrap
+from tensorkit.core.interop import copied
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, shares_an_array, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.arguments import Arguments, as_given, is_array, take_apart
@@ -74,6 +75,11 @@ class _Traced:
             values: dict[Node, Any] = dict(zip(self._graph.inputs, tensors, strict=True))
             values |= {n: wrap(a) for n, a in zip(self._host_nodes, arrays, strict=True) if a is not None}
             results = schedule.run(values, changes)
+            if editable := _editable(sources):
+                results = [copied(y, deep=True) if _memory_of(y._data) in editable else y for y in results]
+                for variable in self._assigned:
+                    if _memory_of(buffer := changes.read(variable, "_data")) in editable:
+                        changes.write(variable, "_data", buffer.copy())
         if changes:
             changes.commit()
         return self._make_result(iter(results))
@@ -85,10 +91,10 @@ class _Traced:
             buffers = replay([x._data for x in sources] + arrays)
         except DeviceFailedError:
             return None
-        for at in replay.may_alias:  # the caller may go on to edit an array
-            buffer = buffers[at]
-            if any(type(x) is Borrowed and _overlap(buffer, x._data) for x in sources):
-                buffers[at] = buffer.copy()
+        if replay.may_alias and (editable := _editable(sources)):
+            for at in replay.may_alias:
+                if _memory_of(buffers[at]) in editable:
+                    buffers[at] = buffers[at].copy()
         for variable, buffer in zip(self._assigned, buffers[len(self._specs) :], strict=True):
             changes.write(variable, "_data", buffer)
         return list(map(Tensor, buffers, self._specs))
@@ -98,8 +104,15 @@ class _Traced:
         return self._replay
 
 
-def _overlap(buffer: Any, array: Any) -> bool:
-    return isinstance(buffer, np.ndarray) and np.may_share_memory(buffer, array)
+def _editable(sources: list[Tensor]) -> set[int]:
+    """The memory that the caller may go on to edit, and which no result may therefore share."""
+    return {_memory_of(x._data) for x in sources if type(x) is Borrowed or shares_an_array(x)}
+
+
+def _memory_of(buffer: Any) -> int:
+    while isinstance(buffer, np.ndarray) and isinstance(buffer.base, np.ndarray):
+        buffer = buffer.base
+    return id(buffer)
 
 
 def _call_traced(f: Callable[..., Any], arguments: Arguments, trace: Trace) -> Any:

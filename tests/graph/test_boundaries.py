@@ -66,3 +66,30 @@ def test_a_result_that_one_call_would_use_up_is_refused():
     for f in (generator, coroutine, lambda x: [zip("ab", "cd", strict=True)]):
         with pytest.raises(TypeError, match=r"tk\.compile cannot return a (generator|coroutine|zip)"):
             tk.compile(f)(tk.ones(2))
+
+
+@pytest.mark.parametrize("read", [float, np.asarray, tk.unique, lambda x: tk.leaky_relu(tk.ones(2), x)])
+def test_a_shared_array_is_never_baked_in(read):
+    shared = tk.from_numpy(np.ones(1, "float32"))
+    with pytest.raises(TypeError, match=r"tk\.compile cannot read"):
+        tk.compile(lambda: read(shared))()
+
+
+@pytest.mark.parametrize("under_a_gradient", [False, True])
+def test_a_copy_of_a_shared_array_is_a_copy(under_a_gradient):
+    live, v, found = np.ones(2, "float32"), tk.Variable([0.0, 0.0], device="cpu"), []
+    shared = tk.from_numpy(live)
+
+    @tk.compile
+    def f(x):
+        v.assign(tk.tensor(shared))
+        return x, tk.tensor(shared, (2, 1))
+
+    def call(x):
+        y, copy = f(x)
+        found.append(copy)
+        return y
+
+    (tk.grad(call) if under_a_gradient else call)(tk.ones(2))
+    live[:] = 5
+    assert (found[0].tolist(), v.tolist()) == ([[1], [1]], [1, 1])
