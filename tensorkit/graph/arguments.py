@@ -35,6 +35,7 @@ class Arguments(NamedTuple):
     structure: trees.Structure
     tensors: dict[int, Tensor]  # by their places among the leaves. These are the graph's inputs
     kept: list[Any]  # the objects whose ids are in the key
+    callee: Any  # the function itself if `has_state`, or else None
 
     def random_states(self) -> list[bytes]:
         """Of the generators among the arguments, which `tk.random` leaves alone during a trace."""
@@ -42,7 +43,7 @@ class Arguments(NamedTuple):
         return [pickle.dumps(x) for x in self.kept if type(x) in kinds]
 
     def have_changed(self) -> bool:
-        return take_apart(*self.structure.unflatten(self.leaves)).key != self.key
+        return take_apart(*self.structure.unflatten(self.leaves), self.callee).key != self.key
 
 
 def is_array(value: Any) -> bool:
@@ -64,7 +65,17 @@ def as_given(wide: Tensor) -> Tensor:
     return Narrowed(run_kernel("Cast", {"x": wide}, {"dtype": FLOAT32}), wide)
 
 
-def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+def has_state(f: Any) -> bool:
+    """Whether a function brings objects of its own, as a bound method does, to compare like arguments."""
+    owner = f.__self__ if isinstance(f, types.MethodType) else f
+    return not (_is_known_by_identity(owner) or isinstance(f, types.BuiltinFunctionType))
+
+
+def _is_known_by_identity(value: Any) -> bool:
+    return isinstance(value, _BY_IDENTITY) or getattr(type(value), "_keeps_own_state", False)
+
+
+def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any], callee: Any) -> Arguments:
     leaves, structure = trees.flatten((args, kwargs))
     parts, tensors, values = list[Any](), {}, _Values()
     for at, leaf in enumerate(leaves):
@@ -78,7 +89,9 @@ def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
             raise TypeError("compile: a call cannot replay what it takes from an iterator: pass its items")
         else:
             parts.append(values.key(leaf))
-    return Arguments((structure, *parts), leaves, structure, tensors, values.kept)
+    if callee is not None:
+        parts.append(values.key(callee))
+    return Arguments((structure, *parts), leaves, structure, tensors, values.kept, callee)
 
 
 class _Values:
@@ -95,7 +108,8 @@ class _Values:
         if self._items > MAX_ITEMS or depth > trees.MAX_DEPTH:
             raise TypeError(
                 f"compile: the objects among the arguments hold more than {MAX_ITEMS:,} items or nest too "
-                "deep, which is too much to compare at each call: pass what changes on its own"
+                "deep, which is too much to compare at each call: pass what changes on its own, "
+                "and have a lambda close over the rest"
             )
         if kind in _PLAIN:
             return kind, value
@@ -105,7 +119,7 @@ class _Values:
             return kind, value.dtype, value.shape, value.tobytes()
         if isinstance(value, np.dtype):
             return kind, value
-        if isinstance(value, _BY_IDENTITY) or getattr(kind, "_keeps_own_state", False):
+        if _is_known_by_identity(value):
             return self._identity(value)
         if id(value) in self._seen:
             return "again", self._seen[id(value)]

@@ -18,7 +18,7 @@ from tensorkit.core.interop import copied
 from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, shares_an_array, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.arguments import Arguments, as_given, is_array, take_apart
+from tensorkit.graph.arguments import Arguments, as_given, has_state, is_array, take_apart
 from tensorkit.graph.failures import DeviceFailedError
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
@@ -145,20 +145,21 @@ class Compiled:
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f = f
+        self._callee = f if has_state(f) else None
         self._traces: dict[Any, _Traced] = {}
         self._newest: _Traced | None = None
         self._lock = threading.RLock()
         registry.compiled.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments, is_plain = None, not kwargs
+        arguments, is_plain = None, not kwargs and self._callee is None
         for x in args:
             is_plain = is_plain and type(x) is Tensor
         if is_plain:
             tensors = list(args)
             key = (context.chosen_backend(), *[x._spec for x in args])
         else:
-            arguments = take_apart(args, kwargs)
+            arguments = take_apart(args, kwargs, self._callee)
             tensors = list(arguments.tensors.values())
             key = (context.chosen_backend(), arguments.key)
         if tracing.traces and tracing.recorder(x._data for x in tensors):
@@ -168,7 +169,7 @@ class Compiled:
                 tensors[at] = Tensor(x._data.read(), x._spec)
         traced = self._traces.get(key)
         if traced is None or traced is not self._newest:
-            traced = self._find(key, traced, lambda: arguments or take_apart(args, kwargs))
+            traced = self._find(key, traced, lambda: arguments or take_apart(args, kwargs, None))
         return traced(tensors)
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -38,6 +38,8 @@ def _needs(node: Node) -> list[Ref]:
 class _Stretch:
     """Nodes in order, as a function from the values of `inputs` to those of `outputs`."""
 
+    _keeps_own_state = True  # see graph/arguments.py
+
     def __init__(self, order: list[Node], outputs: list[Ref], plan: Plan) -> None:
         self.outputs = outputs
         last = {ref: at for at, node in enumerate(order) for ref in _needs(node)}

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import types
 
 import numpy as np
@@ -93,3 +94,19 @@ def test_a_copy_of_a_shared_array_is_a_copy(under_a_gradient):
     (tk.grad(call) if under_a_gradient else call)(tk.ones(2))
     live[:] = 5
     assert (found[0].tolist(), v.tolist()) == ([[1], [1]], [1, 1])
+
+
+@pytest.mark.parametrize("bind", [lambda m: m, lambda m: m.__call__, lambda m: functools.partial(type(m).__call__, m)])
+def test_the_object_of_a_bound_method_is_compared_like_an_argument(bind):
+    traces = []
+
+    class Model:
+        def __call__(self, x):
+            traces.append(1)
+            return x * self.gain
+
+    model, found = Model(), []
+    model.fast = tk.compile(bind(model))
+    for model.gain in (2, 3, 2):
+        found.append(model.fast(tk.ones(())).item())
+    assert (found, len(traces)) == ([2, 3, 2], 2)
