@@ -25,6 +25,8 @@ DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
 # Their results do not depend on their first argument's values, so that has no gradient to lose.
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
+# These look at dtypes alone, which a traced tensor has too.
+_DTYPE_ONLY = ("can_cast", "common_type", "iscomplexobj", "isrealobj", "result_type")
 # These return nothing, and write their result into their first argument.
 _IN_PLACE = ("at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
 
@@ -98,6 +100,8 @@ class NotServedError(Exception):
 
 def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any], cause: str) -> Any:
     """Call a NumPy function with arrays in place of tensors. It must not drop a gradient unseen."""
+    if name in _DTYPE_ONLY:
+        args = [np.empty(0, x.dtype) if isinstance(x, Tensor) and is_traced(x) else x for x in args]
     read = [args[1:], kwargs.get("fill_value")] if name in _SHAPE_ONLY else [args, list(kwargs.values())]
     followed = would_lose_gradient(read)
     written = [args[:1] if name.rpartition(".")[2] in _IN_PLACE else (), kwargs.get("out")]

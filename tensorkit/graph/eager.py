@@ -87,16 +87,24 @@ def _example(call: Callable[..., Any], xs: list[Spec | Tensor]) -> Any:
     """
     generator = np.random.default_rng(0)
 
-    def made_up(spec: Spec, is_random: bool) -> Tensor:
-        values = generator.uniform(0.75, 1.25, spec.shape) if is_random else np.zeros(spec.shape)
+    def made_up(spec: Spec, random_kinds: str) -> Tensor:
+        values: Any = np.zeros(spec.shape)
+        if spec.dtype.kind in random_kinds:
+            low, high = (0.75, 1.25) if is_differentiable(spec.dtype) else (1, 127)
+            # A batch repeats one example, so that a large one is no likelier to hold a singular matrix.
+            values += generator.uniform(low, high, spec.shape[-2:])
         return tensor(values, dtype=spec.dtype, device=spec.device)
+
+    def attempt(random_kinds: str) -> Any:
+        return call(*(made_up(x, random_kinds) if isinstance(x, Spec) else x for x in xs))
 
     with tracing.suspended():
         try:
-            return call(*(made_up(x, is_differentiable(x.dtype)) if isinstance(x, Spec) else x for x in xs))
+            return attempt("fc")
         except ValueError as error:
-            with contextlib.suppress(ValueError):
-                return call(*(made_up(x, False) if isinstance(x, Spec) else x for x in xs))
+            for random_kinds in ("", "fciub"):
+                with contextlib.suppress(ValueError):
+                    return attempt(random_kinds)
             raise error from None
 
 

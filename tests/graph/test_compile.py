@@ -220,6 +220,7 @@ READS = {
     "an option": lambda x: tk.leaky_relu(x, x[0]),
     "a number": lambda x: tk.random.uniform(2, 0, x[0]),
     "a mask": lambda x: x[x > 0],
+    "a mask in a list": lambda x: x[[x[0] > 9, False]],
     "unique": lambda x: tk.unique(x),
     "pickle": lambda x: pickle.dumps(x),
     "dlpack": lambda x: np.from_dlpack(x),

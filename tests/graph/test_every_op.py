@@ -68,6 +68,12 @@ WITHOUT_GRADIENT = {
     ),
     "crops": lambda x, n: tk.image.crop_and_resize(x, x[0, :4, :, 0], n * 0, (2, 2)),
     "turn": lambda x, n: tk.image.rotate(x, x[0, 0, 0, 0] * 90),
+    "whole matrices": lambda x, n: (
+        tk.image.scale_matrix(n[:2] + 1),
+        tk.image.matrix_from_3x3(tk.eye(3, dtype="int32") * (n[0] + 1)),
+        tk.image.homography_matrix(tk.tensor([(0, 0), (1, 0), (1, 1), (0, 1)]) + n[0], x[0, :4, 0, :2]),
+    ),
+    "dtypes": lambda x, n: (tk.cast(n, np.result_type(x, np.float16)), x * np.isrealobj(x)),
     "copies": lambda x, n: (tk.tensor(x, -1, "float64"), tk.tensor(x * 9, dtype="int32"), tk.fill(3, n[0])),
     "empty": lambda x, n: (x[:0] + 1, tk.sum(x[:0] * 2, 0), tk.pad(n[:0] * 0.5, [(1, 1)], 2) * 3),
     "integers": lambda x, n: (tk.cast(n * 100, "uint8") * 3 + 7, (n << 2 | 1) % 3, tk.sum(x > 0.5)),
