@@ -43,7 +43,8 @@ class Arguments(NamedTuple):
         return [pickle.dumps(x) for x in self.kept if type(x) in kinds]
 
     def have_changed(self) -> bool:
-        return take_apart(*self.structure.unflatten(self.leaves), self.callee).key != self.key
+        args, kwargs = self.structure.unflatten(self.leaves)
+        return take_apart(args, kwargs, self.callee).key != self.key
 
 
 def is_array(value: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import sys
 import threading
 import types
@@ -29,7 +30,7 @@ from tensorkit.graph.trace import Trace
 
 MAX_TRACES = 32
 MAX_BYTES = 256 << 20  # of constants and tables, beyond those of the newest trace
-# A thread waits this long for another's trace, and then makes its own: the other may be gone after a fork.
+# A thread waits this long for another's trace, and then makes its own: the other may be waiting for it.
 _WAIT_SECONDS = 10
 
 _clock = itertools.count()
@@ -180,7 +181,8 @@ class Compiled:
 
     def _find(self, key: Any, traced: _Traced | None, arguments: Callable[[], Arguments]) -> _Traced:
         if traced is None:
-            is_locked = self._lock.acquire(timeout=_WAIT_SECONDS)
+            lock = self._lock
+            is_locked = lock.acquire(timeout=_WAIT_SECONDS)
             try:
                 traced = self._traces.get(key)
                 if traced is None:
@@ -191,7 +193,7 @@ class Compiled:
                     self._traces[key] = traced
             finally:
                 if is_locked:
-                    self._lock.release()
+                    lock.release()
         self._newest = traced
         traced.used = next(_clock)
         return traced
@@ -223,3 +225,14 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"tk.compile({self._f!r})"
+
+
+def _after_fork() -> None:
+    """The threads that were tracing are gone."""
+    tracing.traces.intersection_update([tracing.current.get()])
+    for function in list(registry.compiled):
+        function._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,6 +6,7 @@ joined with no risk of a cycle. A node outside all groups counts as later than t
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -152,6 +153,7 @@ class Grouping:
             if node not in self.domains and (node not in chains or node in stored):
                 stored.update(node.inputs)
         loads: dict[Node, int] = {}
+        leaves_group = functools.cache(self._leaves_group)  # a node may have thousands of readers
         for node in nodes:
             xs = [x for x in node.inputs if 8 * x.spec.size > node.spec.size or x in self.costs]
             cost = sum(self.costs.get(x, 0) for x in xs)
@@ -160,7 +162,7 @@ class Grouping:
                 self.costs[node], loads[node] = cost, count if xs else 0
             elif node in self.domains and self.domains[node].kept is None and node not in stored:
                 cost += _cost(node)
-                at_hand = all(x in self.costs or x not in self.domains or self._leaves_group(x) for x in xs)
+                at_hand = all(x in self.costs or x not in self.domains or leaves_group(x) for x in xs)
                 if at_hand and cost <= _CHEAP_COST and count <= _CHEAP_LOADS:
                     self.costs[node], loads[node] = cost, count
 

@@ -27,6 +27,7 @@ from tensorkit.graph.interpret import Rule, Schedule, Values
 from tensorkit.graph.nodes import Graph, Kernel, Node, Owner, ancestry
 
 _LARGEST_FOLDED_FILL = 1024  # elements. A larger one costs less as a part of the kernel that reads it
+_MOST_UNFOLDED = 16  # nodes in a formula of such fills, since each reading of it runs them all
 
 
 class Traced(Node):
@@ -153,7 +154,8 @@ class Trace:
         if call.kernel.name in FILL_KERNELS:
             return call.output.size > _LARGEST_FOLDED_FILL
         is_formula = call.kernel.is_view or isinstance(call.plan.geometry, Map)
-        return is_formula and any(isinstance(b, Traced) and b.kind is kinds.KERNEL for b in buffers)
+        pending = [b for b in buffers if isinstance(b, Traced) and b.kind is kinds.KERNEL and b.is_constant]
+        return is_formula and 0 < sum(len(ancestry(b)) for b in pending) < _MOST_UNFOLDED
 
     def moved(self, x: Tensor, device: str) -> Traced:
         if device == x.device:

@@ -25,7 +25,9 @@ def index(x: Tensor, key: Any) -> Tensor:
     with named_errors("indexing"):
         parts = key if isinstance(key, tuple) else (key,)
         if tracing.traces and any(is_traced(part) and not _is_mask(part) for part in parts):
-            return _by_traced_integers(x, tuple(np.asarray(part) if _is_mask(part) else part for part in parts))
+            return _by_traced_integers(
+                x, tuple(np.asarray(part) if _is_mask(part) else part for part in parts)
+            )
         entries = [_entry(entry) for entry in parts]
         if any(isinstance(entry, np.ndarray) for entry in entries):
             return _with_arrays(x, entries)

@@ -17,7 +17,7 @@ BESIDE_FLOAT64 = {
     "outer": lambda a, w: tk.outer_product(a, w),
     "meshgrid": lambda a, w: tk.meshgrid(a, w)[0],
     "kernel": lambda a, w: tk.engine.run_kernel("Add", {"a": a, "b": w}),
-    "gradient": lambda a, w: tk.grads(tk.multiply)([a, w])[0],
+    "gradient": lambda a, w: tk.grads(tk.mul)([a, w])[0],
     "matrix": lambda a, w: tk.image.rotation_matrix(w[0], a),
     "integers": lambda a, w: tk.tensor(a, dtype="int32"),
     "copy": lambda a, w: tk.tensor(a),
@@ -45,7 +45,13 @@ def test_each_call_gets_a_result_of_its_own():
     first, _ = f(tk.scalar(1.0))
     first.more.notes["a"] += 1
     second, last = f(tk.scalar(5.0))
-    assert [y.item() for y in (first.y, first.more.z[0], second.y, second.more.z[0], last)] == [2, 2, 6, 10, 4]
+    assert [y.item() for y in (first.y, first.more.z[0], second.y, second.more.z[0], last)] == [
+        2,
+        2,
+        6,
+        10,
+        4,
+    ]
     assert second.more.notes == {"a": 1}
     assert tk.grad(lambda x: f(x)[0].more.z[0])(1.0).item() == 2
 
@@ -96,7 +102,9 @@ def test_a_copy_of_a_shared_array_is_a_copy(under_a_gradient):
     assert (found[0].tolist(), v.tolist()) == ([[1], [1]], [1, 1])
 
 
-@pytest.mark.parametrize("bind", [lambda m: m, lambda m: m.__call__, lambda m: functools.partial(type(m).__call__, m)])
+@pytest.mark.parametrize(
+    "bind", [lambda m: m, lambda m: m.__call__, lambda m: functools.partial(type(m).__call__, m)]
+)
 def test_the_object_of_a_bound_method_is_compared_like_an_argument(bind):
     traces = []
 

@@ -248,6 +248,19 @@ def test_constants_can_be_read_and_traced_tensors_printed():
     assert (total.item(), ones.tolist()) == (15001, [1] * 5000)
 
 
+def test_a_long_chain_of_constants_is_not_computed_from_its_start_at_each_use():
+    def f(x):
+        weights = tk.ones(2000)
+        for _ in range(100):
+            weights = weights + 1
+            x = x + tk.max(weights)
+        return x
+
+    with tk.use_backend("cpu"), tk.profile() as profile:
+        assert tk.compile(f)(tk.zeros(())).item() == sum(range(2, 102))
+    assert len(profile.kernels) < 500
+
+
 def test_a_traced_tensor_that_was_kept_says_so(backend):
     kept = []
     tk.compile(lambda x: kept.extend([x + 1, tk.ones(5000) * 2]))(tk.ones(3))

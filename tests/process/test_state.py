@@ -126,3 +126,27 @@ def test_a_kernels_working_memory_is_reused_and_given_back():
     faults, freed = map(float, run_python(script).split())
     assert faults < 100
     assert 48 < freed < 100
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_child_forked_while_another_thread_traces_does_not_wait_for_it():
+    run_python("""
+        import threading
+        from tensorkit.graph import compiled
+        compiled._WAIT_SECONDS = 1000
+        started, done = threading.Event(), threading.Event()
+
+        @tk.compile
+        def f(x, waits):
+            if waits:
+                started.set()
+                done.wait()
+            return x + 1
+
+        def child():
+            assert f(tk.ones(()), False).item() == 2
+
+        threading.Thread(target=f, args=(tk.ones(()), True), daemon=True).start()
+        started.wait()
+        in_child(child)
+    """)
