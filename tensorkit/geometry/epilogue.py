@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-CONVOLUTION, PRODUCT = "ConvolutionWithEpilogue", "ProductWithEpilogue"
+from tensorkit.geometry.conv import Convolution
+
+CONVOLUTION, PRODUCT, SEPARABLE = "ConvolutionWithEpilogue", "ProductWithEpilogue", "SeparableConvolution"
 
 Work = TypeVar("Work")
 
@@ -60,3 +62,15 @@ class Finished(NamedTuple, Generic[Work]):
     epilogue: Epilogue
     # The second input is the same in every call, so on the host, steps that read only that run just once.
     has_fixed_weights: bool = False
+
+
+class Separable(NamedTuple):
+    """A depthwise convolution of one filter per channel, between two pointwise ones, of which one may be absent.
+
+    Only the latest has a residual, and all have fixed weights. The plan's inputs are the image, and then each
+    one's weights with its epilogue's inputs.
+    """
+
+    first: Finished[Convolution] | None
+    depthwise: Finished[Convolution]
+    last: Finished[Convolution] | None

@@ -1,56 +1,25 @@
-"""Taking into a convolution or a product the zeros around its input, and the ops that follow it."""
+"""Finding the ops after a convolution or a product that an epilogue can hold."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from tensorkit.core import steps
 from tensorkit.core.dtypes import FLOAT32
-from tensorkit.core.plan import Plan, Spec
-from tensorkit.geometry.conv import FORWARD, Convolution
-from tensorkit.geometry.epilogue import CONVOLUTION, PRODUCT, Activation, Epilogue, Finished
-from tensorkit.geometry.window import MAX_EXTENT
+from tensorkit.core.plan import Spec
+from tensorkit.geometry.epilogue import Activation, Epilogue
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.failures import bind_or_give_up
 from tensorkit.graph.fusible import call_of, domain_of, is_built_in, scalar_of
-from tensorkit.graph.nodes import Fusion, Node, needed_for
-from tensorkit.graph.simplify import Dataflow
+from tensorkit.graph.nodes import Node
 
-_BINDERS = {**dict.fromkeys(FORWARD, CONVOLUTION), "BatchMatMul": PRODUCT}
 _BOUNDS = {"Relu": (0.0, math.inf), "Relu6": (0.0, 6.0)}
 
-_Readers = dict[Node, list[Node | None]]  # one for each use, and None for a use as an output
+Readers = dict[Node, list[Node | None]]  # one for each use, and None for a use as an output
 
 
-def with_epilogues(flow: Dataflow) -> Dataflow:
-    heads = [node for node in flow.nodes if _name(node) in _BINDERS]
-    if not heads:
-        return flow
-    readers: _Readers = defaultdict(list, {node: [None] for node in flow.outputs})
-    for node in flow.nodes:
-        for source in node.inputs:
-            readers[source].append(node)
-    # A residual between two of them goes to the later one, so that the earlier can stop short of it.
-    stored = {_Chain(head, readers, set(), None).end for head in heads}
-    taken: set[Node] = set()
-    new: dict[Node, Node] = {}
-    for head in reversed(heads):
-        chain = _Chain(head, readers, taken, stored)
-        if fused := _bound(chain):
-            taken.update(chain.nodes)
-            new[chain.end] = fused
-    nodes = [new.get(node, node) for node in flow.nodes]
-    for node in nodes:
-        node.inputs = [new.get(x, x) for x in node.inputs]
-    outputs = [new.get(x, x) for x in flow.outputs]
-    return flow._replace(nodes=needed_for(outputs, nodes), outputs=outputs)
-
-
-def _name(node: Node | None) -> str | None:
+def float_kernel(node: Node | None) -> str | None:
     """The name of a built-in kernel that takes and gives only float32."""
     if node is None or node.kind is not kinds.KERNEL or not is_built_in(node):
         return None
@@ -58,10 +27,10 @@ def _name(node: Node | None) -> str | None:
     return call_of(node).kernel.name if is_float else None
 
 
-class _Chain:
+class Chain:
     """The ops after `head` that an epilogue holds. It takes no residual until `stored` is known."""
 
-    def __init__(self, head: Node, readers: _Readers, taken: set[Node], stored: set[Node] | None) -> None:
+    def __init__(self, head: Node, readers: Readers, taken: set[Node], stored: set[Node] | None) -> None:
         self.head = self.end = head
         self.nodes = [head]
         self.epilogue = Epilogue()
@@ -75,14 +44,14 @@ class _Chain:
 
     def _fits(self, node: Node | None) -> bool:
         """Whether a node is free to take, and has one element for each of the head's."""
-        if node is None or node in self._taken or not _name(node):
+        if node is None or node in self._taken or not float_kernel(node):
             return False
         return node.spec.size == self.head.spec.size and call_of(node).backend is call_of(self.head).backend
 
     def _next(self, node: Node, *names: str) -> Node | None:
         """The only reader of a node, if it is one of these kernels."""
         reader, *others = self._readers[node]
-        return reader if not others and self._fits(reader) and _name(reader) in names else None
+        return reader if not others and self._fits(reader) and float_kernel(reader) in names else None
 
     def _take(self, *nodes: Node, **changes: Any) -> None:
         self.nodes += nodes
@@ -108,7 +77,7 @@ class _Chain:
         if seen.size != add.spec.size:
             return
         nodes, columns = [add], self._columns
-        margins = _zero_margins(source)
+        margins = zero_margins(source)
         if margins and source.spec.shape[-1] == columns and sum(map(sum, margins)) == margins[-1][1]:
             nodes.insert(0, source)
             source, seen = source.inputs[0], source.seen[0]
@@ -130,13 +99,13 @@ class _Chain:
                 self.inputs["slopes"] = prelu.inputs[1], prelu.seen[1]
                 self._take(prelu, activation=Activation("prelu"))
         elif len(readers := self._readers[self.end]) == 2 and all(map(self._fits, readers)):
-            add, other = sorted(filter(None, readers), key=lambda node: _name(node) != "Add")
+            add, other = sorted(filter(None, readers), key=lambda node: float_kernel(node) != "Add")
             self._take_hard_swish(add, other)
 
     def _take_hard_swish(self, add: Node, other: Node) -> None:
         """The product of y, clamp(y + shift) and at most one scale, in any order."""
         y = self.end
-        if _name(add) != "Add" or (shift := scalar_of(_other(add, y)[0])) is None:
+        if float_kernel(add) != "Add" or (shift := scalar_of(_other(add, y)[0])) is None:
             return
         if not (gate := self._next(add, *_BOUNDS, "ClipByValue")):
             return
@@ -174,7 +143,7 @@ def _bounds(clamp: Node) -> tuple[float, float]:
 
 def _scale(reader: Node, node: Node) -> float | None:
     """What a reader multiplies a node by, if that is a constant near enough to 1 to apply at any point."""
-    name = _name(reader)
+    name = float_kernel(reader)
     if name != "Multiply" and (name != "RealDiv" or reader.inputs[0] is not node):
         return None
     value = scalar_of(_other(reader, node)[0])
@@ -183,55 +152,11 @@ def _scale(reader: Node, node: Node) -> float | None:
     return value if name == "Multiply" else 1 / value
 
 
-def _zero_margins(node: Node) -> list[tuple[int, int]] | None:
+def zero_margins(node: Node) -> list[tuple[int, int]] | None:
     """How many zeros a node puts before and after each axis of its input, if that is what it does."""
-    if _name(node) != "PadV2":
+    if float_kernel(node) != "PadV2":
         return None
     g = call_of(node).plan.geometry
     if g.constant.any() or np.signbit(g.constant).any():
         return None
     return [(begin, size - end) for size, (begin, end) in zip(node.spec.shape, g.view.window, strict=True)]
-
-
-def _unpadded(g: Convolution, margins: list[tuple[int, int]]) -> Convolution | None:
-    """The same convolution, of the input without its margins."""
-    window = g.window
-    if any(margins[-1]) or (window.batched and any(margins[0])):
-        return None
-    spatial = [(0, 0)] * (3 - window.rank) + margins[window.batched : -1]
-    depth, height, width = axes = [
-        axis._replace(size=axis.size - before - after, before=axis.before + before)
-        for axis, (before, after) in zip(window.axes, spatial, strict=True)
-    ]
-    if max(axis.before for axis in axes) > MAX_EXTENT:
-        return None
-    return g._replace(window=window._replace(depth=depth, height=height, width=width))
-
-
-def _bound(chain: _Chain) -> Node | None:
-    """The node that does all of a chain, if its backend can."""
-    head, nodes = chain.head, chain.nodes
-    call, (x, weights) = call_of(head), head.inputs
-    assert call.backend is not None
-    binder, work, seen = _BINDERS[call.kernel.name], call.plan.geometry, head.seen[0]
-    margins = _zero_margins(x) if binder is CONVOLUTION and x.spec.shape == seen.shape else None
-    if margins and call_of(x).backend is call.backend and (unpadded := _unpadded(work, margins)):
-        nodes, work, x, seen = [x, *nodes], unpadded, x.inputs[0], x.seen[0]
-    is_fixed = weights.kind is kinds.CONSTANT
-    if len(nodes) == 1 and not is_fixed:
-        return None
-    pairs = [(x, seen), (weights, head.seen[1]), *(chain.inputs[name] for name in chain.epilogue.inputs)]
-    inputs, specs = zip(*pairs, strict=True)
-    if any(source.spec.device != head.spec.device for source in inputs):
-        return None
-    geometry = Finished(work, chain.epilogue, is_fixed)
-    program = bind_or_give_up(
-        binder, call.backend, Plan(head.spec.shape, FLOAT32, geometry, call.plan.cost, specs)
-    )
-    if program is None:
-        return None
-    if is_fixed:
-        program = steps.with_fixed_input(program, 1, weights.payload._data)
-    names = list(dict.fromkeys(call_of(node).kernel.name for node in nodes))
-    name = f"Fused({', '.join(names)})" if len(nodes) > 1 else names[0]
-    return Node(kinds.FINISHED, head.spec, list(inputs), Fusion(name, call.backend, program), specs)

@@ -11,11 +11,11 @@ from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.steps import Program
 from tensorkit.geometry.fused import MAX_BUFFERS, MAX_LOADS, Constant
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.epilogues import with_epilogues
 from tensorkit.graph.failures import bind_or_give_up
 from tensorkit.graph.formulas import Formulas
 from tensorkit.graph.fusible import Domain, call_of
 from tensorkit.graph.groups import Group, Grouping
+from tensorkit.graph.layers import with_epilogues
 from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.rewrites import rewritten
 from tensorkit.graph.simplify import Dataflow

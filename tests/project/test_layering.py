@@ -127,6 +127,7 @@ def test_a_family_has_one_name_everywhere():
     assert names_in(backends / "cpu") == in_c | {
         "backend",
         "boundary",
+        "direct",
         "epilogue",
         "instruction_set",
         "windows",

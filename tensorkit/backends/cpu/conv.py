@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorkit.backends.cpu.boundary import launch
+from tensorkit.backends.cpu.direct import direct, is_direct, slides, sliding
 from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
 from tensorkit.core.dtypes import FLOAT32
@@ -27,6 +28,8 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan):
         return None
+    if g.depthwise and slides(window := g.window._replace(channels=g.out_channels)):
+        return _on_copies(plan, lambda inputs: sliding(plan, window, inputs, ending), ending)
     if _is_depthwise(g):
         return _on_copies(
             plan, lambda inputs: _depthwise("depthwise", plan, inputs, g, ending=ending), ending
@@ -35,6 +38,8 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
         return multiply(
             plan, Product((), (), (), g.pixels, channels, g.filters, False, False), plan.inputs, ending
         )
+    if is_direct(g.window, g.filters, ending.has_fixed_weights):
+        return direct(plan, g.window, plan.inputs, ending)
     splits = count_splits(g.pixels, g.filters, g.window.taps * channels, transposed=False)
     sweeps = g.sweeps(backward=False)
     return gemm(

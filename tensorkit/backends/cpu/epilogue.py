@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Ending(NamedTuple):
     rows: int = 0
     columns: int = 0
     inputs: tuple[Spec, ...] = ()
+    has_fixed_weights: bool = False
 
     def launch(
         self,
@@ -31,24 +33,22 @@ class Ending(NamedTuple):
         /,
         **params: Any,
     ) -> Program:
-        tables, activation = dict(tables or {}), self.epilogue.activation
-        kind = activation and activation.kind
-        if isinstance(activation, Activation):
-            tables["numbers"] = np.array(activation[1:], FLOAT32)
-            tables["slopes"] = np.full(self.columns, activation.scale, FLOAT32) if kind == "leaky" else None
+        own, flags = activation_tables(self.epilogue.activation, self.columns)
         return launch(
             name,
             out,
             {**inputs, **dict(zip(self.epilogue.inputs, self.inputs, strict=True))},
-            tables,
+            {**(tables or {}), **own},
             epilogue_rows=self.rows,
             epilogue_columns=self.columns,
             residual_columns=self.epilogue.residual_columns,
             residual_is_last=self.epilogue.residual_is_last,
-            clamps=kind == "clamp",
-            gates=kind == "hard_swish",
+            **flags,
             **params,
         )
+
+    def sized(self, rows: int, columns: int) -> Ending:
+        return self._replace(rows=rows, columns=columns)
 
     def builder(self) -> tuple[Builder, Slot, Slot, tuple[Slot, ...]]:
         """A builder, with the slots of the two operands and of the epilogue's inputs."""
@@ -59,8 +59,20 @@ class Ending(NamedTuple):
 PLAIN = Ending()
 
 
+def activation_tables(activation: Activation | None, columns: int) -> tuple[dict[str, Table], dict[str, int]]:
+    """An activation's tables and parameters."""
+    kind = activation and activation.kind
+    tables: dict[str, Table] = {}
+    if activation:
+        tables["numbers"] = np.array(activation[1:], FLOAT32)
+        tables["slopes"] = np.full(columns, activation.scale, FLOAT32) if kind == "leaky" else None
+    return tables, {"clamps": kind == "clamp", "gates": kind == "hard_swish"}
+
+
 def taken_apart(plan: Plan[Finished[Any]]) -> tuple[AnyPlan, Ending]:
     """The plan of the sums alone, and what follows them."""
-    rows = int(np.prod(plan.shape[:-1]))
-    ending = Ending(plan.geometry.epilogue, rows, plan.shape[-1], plan.inputs[2:])
+    rows = math.prod(plan.shape[:-1])
+    ending = Ending(
+        plan.geometry.epilogue, rows, plan.shape[-1], plan.inputs[2:], plan.geometry.has_fixed_weights
+    )
     return plan._replace(geometry=plan.geometry.work, inputs=plan.inputs[:2]), ending

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorkit.backends.cpu.boundary import Table
+from tensorkit.backends.cpu.direct import direct, is_direct, rows_as_window
 from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
@@ -38,10 +39,18 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending =
     if (g.rows == 1 and g.transpose_b) or (g.columns == 1 and g.transpose_a):
         flipped = Product(g.batch, g.b_batch, g.a_batch, g.columns, g.depth, g.rows, False, False)
         build, a, b, others = ending.builder()
-        return build.program(build.add(multiply(plan, flipped, inputs[::-1], ending), b, a, *others))
+        return build.program(
+            build.add(
+                multiply(plan, flipped, inputs[::-1], ending._replace(has_fixed_weights=False)), b, a, *others
+            )
+        )
     b_steps = (1, g.depth) if g.transpose_b else (g.columns, 1)
     if g.rows * g.depth * g.columns <= _SMALL:
         return _thin("small_products", plan, inputs, g, b_steps, 1, ending)
+    window = rows_as_window(g.rows, g.depth)
+    is_plain = g.matrices == 1 and not g.transpose_a and g.columns == plan.shape[-1]
+    if is_plain and is_direct(window, g.columns, ending.has_fixed_weights):
+        return direct(plan, window, inputs, ending, g.transpose_b)
     splits = count_splits(g.matrices * g.rows, g.columns, g.depth, g.transpose_a)
     if g.rows == 1 and g.columns > 1:
         return summed(
