@@ -19,6 +19,7 @@ from tensorkit.graph.layers import with_epilogues
 from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.rewrites import rewritten
 from tensorkit.graph.simplify import Dataflow
+from tensorkit.graph.transposes import with_fewer_transposes
 
 _MOST_NODES = 512  # in one kernel, which a device's driver has to compile
 # Large inputs and outputs of one kernel. They are all alive at once, and each is a stream to prefetch.
@@ -37,7 +38,7 @@ class Task(NamedTuple):
 
 def fuse(flow: Dataflow) -> tuple[Dataflow, list[Task]]:
     """The tasks, in an order in which they can run."""
-    flow = rewritten(with_epilogues(flow))
+    flow = rewritten(with_epilogues(with_fewer_transposes(flow)))
     grouping = Grouping(flow)
     units: dict[Group | Node, list[Node]] = defaultdict(list)
     items: dict[Node, list[Node]] = defaultdict(list)
