@@ -90,6 +90,9 @@ CASES = {
     "deep": ("Conv2D", conv(), (1, 17, 16, 90), (3, 3, 90, 20)),
     "few filters": ("Conv2D", conv(), (1, 6, 7, 64), (3, 3, 64, 2)),
     "split": ("Conv2D", conv(), (1, 3, 5, 300), (3, 3, 300, 77)),
+    "dots": ("Conv2D", conv(), (2, 9, 11, 7), (3, 3, 7, 3)),
+    "winograd": ("Conv2D", conv(), (2, 11, 13, 19), (3, 3, 19, 53)),
+    "whole image": ("Conv2D", conv(1, "valid"), (1, 3, 3, 8), (3, 3, 8, 21)),
     "sequence": ("Conv1D", lambda x, w: tk.conv1d(x, w, 2, "same"), (2, 21, 5), (3, 5, 18)),
     "volume": ("Conv3D", lambda x, w: tk.conv3d(x, w, 1, "same"), (3, 4, 5, 2), (2, 3, 2, 2, 7)),
     "depthwise": (DEPTHWISE, depthwise(), (2, 5, 19, 37), (3, 3, 37, 1)),
@@ -151,3 +154,85 @@ def test_the_thread_count_changes_no_bit(rng, op, x, w):
         finally:
             tk.set_num_threads(before)
     assert len(results) == 2
+
+
+def compiled_like_reference(target, f, x):
+    """The kernels of `f` compiled, whose result must be that of the NumPy kernels."""
+    with running_on(target):
+        fast, on_target = tk.compile(f), tk.tensor(x)
+        got = fast(on_target).numpy()
+        with tk.profile() as profile:
+            fast(on_target)
+    with running_on("numpy"):
+        assert_array_equal(got, f(tk.tensor(x)).numpy())
+    assert {record.backend for record in profile.kernels} == {target.partition("-")[0]}
+    return [record.name for record in profile.kernels]
+
+
+@pytest.fixture
+def cpu(target):
+    if target == "opencl":
+        pytest.skip("only the C kernels treat constant weights apart")
+    return target
+
+
+def test_any_convolution_with_constant_weights_is_exact(cpu, rng):
+    for _ in range(150):
+        taps, strides, dilations = (rng.choice(choices, 2).tolist() for choices in ([1, 2, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
+        if rng.random() < 0.3:
+            taps, strides, dilations = [3, 3], 1, 1
+        channels, filters = rng.choice([1, 2, 3, 4, 8, 16, 21, 50], 2)
+        x = whole_numbers(rng, (rng.integers(1, 3), rng.integers(9, 16), rng.choice([9, 14, 23, 210]), channels))
+        w, pad = whole_numbers(rng, (*taps, channels, filters)), [(0, 0), *rng.integers(0, 4, (2, 2)).tolist(), (0, 0)]
+        op = conv(strides, [pad, "same", "valid"][rng.integers(3)], dilations)
+        compiled_like_reference(cpu, lambda x, op=op, w=w: op(x, w), x)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+def test_sliding_windows_at_every_width_and_padding(cpu, rng, taps, stride):
+    for width in range(1, 36, 2):
+        channels, left, top = rng.choice([8, 11, 16, 24, 35]), *rng.integers(0, 10, 2).tolist()
+        x, w = whole_numbers(rng, (2, 4, width, channels)), whole_numbers(rng, (3, taps, channels, 1))
+        op = depthwise(stride, [(0, 0), (top, 4), (left, max(taps - width, left // 2)), (0, 0)])
+        compiled_like_reference(cpu, lambda x, op=op, w=w: op(x, w), x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "middle", "taps", "stride", "has_first", "has_last"),
+    [
+        ((2, 9, 13, 24), 24, 3, 1, False, True),
+        ((1, 21, 20, 8), 8, 5, 2, False, True),
+        ((2, 45, 43, 5), 70, 3, 1, True, True),
+        ((1, 47, 50, 7), 60, 5, 2, True, True),
+        ((1, 47, 50, 7), 60, 3, 3, True, False),
+    ],
+)
+def test_pointwise_and_depthwise_layers_share_a_kernel(cpu, rng, shape, middle, taps, stride, has_first, has_last):
+    x = whole_numbers(rng, shape)
+    shapes = (1, 1, shape[-1], middle), (taps, 3, middle, 1), (1, 1, middle, shape[-1]), middle, middle
+    first, filter, last, bias, slopes = (whole_numbers(rng, shape) for shape in shapes)
+
+    def block(x):
+        y = tk.leaky_relu(conv()(x, first) + bias, 0.5) if has_first else x
+        y = tk.prelu(depthwise((stride, 1))(y, filter) + slopes, bias)
+        y = conv()(y, last) + bias[: shape[-1]] if has_last else y
+        return tk.relu(y + x) if stride == 1 else y
+
+    (name,) = compiled_like_reference(cpu, block, x)
+    assert "Conv2D" in name
+    assert DEPTHWISE in name
+
+
+def test_winograd_tiles_keep_infinities_and_nan_to_their_windows(cpu, rng):
+    x, w = whole_numbers(rng, (1, 15, 17, 16)), whole_numbers(rng, (3, 3, 16, 20))
+    x[0, 2, 3, 0], x[0, 7, 8, 5], x[0, 8, 9, 5], x[0, 14, 0, 15] = np.inf, -np.inf, np.inf, np.nan
+    compiled_like_reference(cpu, lambda x: conv()(x, w), x)
+
+
+def test_winograd_is_as_accurate_as_the_plain_sum(cpu, rng):
+    x, w = rng.random((1, 20, 20, 64), "float32"), rng.standard_normal((3, 3, 64, 32), "float32")
+    exact = conv()(tk.from_numpy(x.astype("float64")), tk.from_numpy(w.astype("float64"))).numpy()
+    with running_on(cpu):
+        plain, fast = conv()(x, w).numpy(), tk.compile(lambda x: conv()(x, w))(x).numpy()
+    assert not np.array_equal(plain, fast)
+    assert np.abs(fast - exact).max() <= 2 * np.abs(plain - exact).max()

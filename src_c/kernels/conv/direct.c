@@ -3,7 +3,7 @@
  * The outputs are cut into blocks: some whole rows of an image, or a part of one row. If the window
  * reaches into padding, a block's input is first copied with its zeros, so that no tile has an edge. */
 #include "runtime/parallel.h"
-#include "panels.h"
+#include "dots.h"
 
 /* `matrices` of [depth, columns] each become `depth * padded_columns` floats, enough for any instruction set. */
 TK_PARAMS(pack_params, matrices, depth, columns, padded_columns, row_step, column_step);
@@ -38,9 +38,11 @@ static int pack_panels(const void *params, const void *buffers) {
     return tk_parallel_for(count, tk_grain(job.p->depth * VL), 0, pack_some, &job);
 }
 
-/* A block has `block_rows` rows of `block_width` outputs. With `streams`, the weights outweigh its input. */
+/* A block has `block_rows` rows of `block_width` outputs. With `streams`, the weights outweigh its input.
+ * If `row_step` is not 0, the weights are not packed but have that step and `column_step`, and go to dots.h. */
 TK_PARAMS(direct_params, images, height, width, channels, out_height, out_width, taps_y, taps_x, stride_y, stride_x,
-          dilation_y, dilation_x, top, left, padded_columns, block_rows, block_width, streams, EPILOGUE_PARAMS);
+          dilation_y, dilation_x, top, left, padded_columns, block_rows, block_width, streams, row_step, column_step,
+          fetches_output, EPILOGUE_PARAMS);
 TK_BUFFERS(direct_buffers,
     float *out TK_LENGTH(images * out_height * out_width * epilogue_columns);
     const float *x TK_LENGTH(images * height * width * channels);
@@ -55,6 +57,7 @@ typedef struct {
     const direct_buffers *b;
     epilogue steps;
     i64 down, across, panels; /* how many blocks an image has each way, and how many items a block */
+    i64 dot_floats;           /* of the weights for dots.h */
     i64 pitch, staged_floats; /* from a row of a block's input to the next, and in all if it is copied */
 } direct_job;
 
@@ -90,6 +93,7 @@ static void aim_at_block(const direct_job *job, product *m, i64 block, i64 panel
     m->count = rows * width;
     m->row = (image * p->out_height + y) * p->out_width + x;
     m->out = job->b->out + m->row * job->steps.columns;
+    m->out_ahead = p->fetches_output ? (uintptr_t)(m->count * job->steps.columns) * sizeof(float) : 0;
     m->pixels = rows == 1 && step == m->length ? NULL : pixels;
     if (m->pixels) {
         for (i64 i = 0; i < rows; i++)
@@ -104,16 +108,25 @@ static void convolve_blocks(const void *context, i64 begin, i64 end, void *scrat
     const direct_job *job = context;
     const direct_params *p = job->p;
     const i64 runs_across = p->dilation_x == 1 ? 1 : p->taps_x;
-    float *staged = scratch;
+    float *dots = scratch, *staged = dots + job->dot_floats;
     i64 *run_starts = (i64 *)(staged + job->staged_floats), *pixels = run_starts + p->taps_y * p->taps_x;
     product m = {.run_starts = run_starts, .runs = p->taps_y * runs_across, .length = p->taps_x / runs_across * p->channels,
                  .weights = job->b->weights, .steps = &job->steps, .out_step = job->steps.columns};
     for (i64 run = 0; run < m.runs; run++)
         run_starts[run] = run / runs_across * p->dilation_y * job->pitch + run % runs_across * p->dilation_x * p->channels;
+    if (p->row_step) {
+        pack_dots(dots, m.weights, &m, p->row_step, p->column_step);
+        m.weights = dots;
+    }
     for (i64 block = begin / job->panels, first = begin % job->panels; begin < end; block++, first = 0) {
         const i64 panels = tk_min(job->panels - first, end - begin);
         aim_at_block(job, &m, block, panels, staged, pixels);
-        multiply_panels(&m, first, first + panels, p->streams != 0);
+        if (p->row_step) {
+            multiply_dots(&m);
+            if (job->steps.has_steps) finish_rows(&job->steps, job->b->out, m.row, m.count);
+        } else {
+            multiply_panels(&m, first, first + panels, p->streams != 0);
+        }
         begin += panels;
     }
 }
@@ -130,7 +143,8 @@ static int direct_convolution(const void *params, const void *buffers) {
         job.staged_floats = tk_round_up(extent(p->block_rows, p->stride_y, p->taps_y, p->dilation_y) * job.pitch, 16);
     }
     const i64 pixels = p->block_rows * p->block_width, taps = p->taps_y * p->taps_x;
-    const i64 scratch = job.staged_floats * (i64)sizeof(float) + (taps + pixels + TILE_PIXELS) * (i64)sizeof(i64);
+    if (p->row_step) job.dot_floats = taps * tk_round_up(p->channels, 16) * p->epilogue_columns;
+    const i64 scratch = (job.dot_floats + job.staged_floats) * (i64)sizeof(float) + (taps + pixels + TILE_PIXELS) * (i64)sizeof(i64);
     const i64 grain = tk_grain(pixels * (taps * p->channels + 8) * PANEL_VECTORS * 2);
     return tk_parallel_for(p->images * job.down * job.across * job.panels, grain, scratch, convolve_blocks, &job);
 }

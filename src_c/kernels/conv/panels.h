@@ -44,6 +44,7 @@ typedef struct {
     i64 out_step; /* from one pixel to the next */
     i64 row;      /* of the first pixel in the residual */
     lookahead ahead;
+    uintptr_t out_ahead; /* how many bytes on the output is fetched, or 0 */
 } product;
 
 TK_INLINE product plain_product(const float *x, i64 count, i64 depth, const float *weights, const epilogue *steps,
@@ -73,6 +74,9 @@ TK_INLINE void multiply_pixels(product *m, i64 first, i64 column, i64 last, cons
     else if (rows == height) TK_UNROLL for (int i = 0; i < height; i++) x[i] = m->x + (first + i) * length;
     else TK_UNROLL for (int i = 0; i < height; i++) x[i] = m->x + (first + tk_min(i, rows - 1)) * length;
     TK_UNROLL for (int i = 0; i < height; i++) TK_UNROLL for (int j = 0; j < vectors; j++) y[i * vectors + j] = vf_zero();
+    if (m->out_ahead)
+        TK_UNROLL for (int i = 0; i < height; i++) TK_UNROLL for (int j = 0; j < vectors * VBYTES; j += 64)
+            prefetch_far((uintptr_t)out + (uintptr_t)(i * out_step * 4 + j) + m->out_ahead);
     for (i64 run = 0; run < m->runs; run++) {
         i64 k = m->run_starts[run];
         const i64 end = k + length;
@@ -93,8 +97,7 @@ TK_INLINE void multiply_pixels(product *m, i64 first, i64 column, i64 last, cons
     TK_UNROLL for (int i = 0; i < height; i++) {
         if (i >= rows) break;
         TK_UNROLL for (int j = 0; j < vectors; j++)
-            if (j < vectors - 1 || last == VL) vf_store(out + i * out_step + j * VL, y[i * vectors + j]);
-            else vf_store_n(out + i * out_step + j * VL, y[i * vectors + j], last);
+            store_part(out + i * out_step + j * VL, y[i * vectors + j], j < vectors - 1 ? VL : last);
     }
 }
 

@@ -8,7 +8,7 @@
  * The other epilogue is that of the output. `channels` are the depthwise ones. */
 TK_PARAMS(separable_params, images, height, width, channels, out_height, out_width, taps_y, taps_x, stride_y, stride_x,
           top, left, in_channels, padded_channels, padded_columns, block_rows, first_clamps, first_gates,
-          middle_clamps, middle_gates, EPILOGUE_PARAMS);
+          middle_clamps, middle_gates, fetches_output, EPILOGUE_PARAMS);
 TK_BUFFERS(separable_buffers,
     float *out TK_LENGTH(images * out_height * out_width * epilogue_columns);
     const float *x TK_LENGTH(images * height * width * in_channels);
@@ -82,6 +82,7 @@ static void convolve_blocks(const void *context, i64 begin, i64 end, void *scrat
         const i64 panels = count_panels(job->last.columns), pitch = p->width * p->in_channels;
         const i64 unread = image * p->height + (y + rows - 1) * p->stride_y - p->top + p->taps_y;
         product m = plain_product(between, rows * p->out_width, p->channels, b->last_weights, &job->last, out, pixel);
+        if (p->fetches_output) m.out_ahead = (uintptr_t)(m.count * job->last.columns) * sizeof(float);
         look_ahead(&m, b->x, unread * pitch, rows * p->stride_y * pitch * 4, panels);
         multiply_panels(&m, 0, panels, 0);
     }

@@ -1,5 +1,5 @@
 /* One row of a depthwise convolution that is 3, 5 or 7 taps wide, with a stride of 1 or 2 across and at
- * least VL channels. A vector of channels is summed for several pixels at once, so that each load serves
+ * least 8 channels. A vector of channels is summed for several pixels at once, so that each load serves
  * every tap that covers it. Taps in the padding are skipped, and the rest are added in order. */
 #ifndef TK_SLIDING_H
 #define TK_SLIDING_H
@@ -17,34 +17,38 @@ typedef struct {
     i64 out_row; /* of the first pixel in the residual */
 } sliding_row;
 
-/* At an edge, bit `i` of `inside` says whether the pixels' input `i` exists. */
+TK_INLINE vf load_lanes(const float *p, i64 lanes, const int is_edge) { return VL > 8 && is_edge ? vf_load_n(p, lanes) : vf_load(p); }
+
+/* At an edge, bit `i` of `inside` says whether the pixels' input `i` exists, and the channels may not fill a vector. */
 TK_INLINE void slide_pixels(const sliding_row *r, i64 first, uint32_t inside, const int is_edge, const int taps,
                             const int stride) {
     const i64 channels = r->channels, count = is_edge ? tk_min(r->out_width - first, SLID_PIXELS) : SLID_PIXELS;
     const i64 corner = (first * stride - r->left) * channels;
+    const i64 lanes = VL > 8 && is_edge ? tk_min(channels, VL) : VL;
     const uintptr_t step = (uintptr_t)channels * sizeof(float);
     for (i64 next = 0; next < channels; next += VL) {
-        const i64 lane = tk_min(next, channels - VL); /* a last vector that would stick out overlaps the one before */
+        const i64 lane = tk_min(next, channels - lanes); /* a last vector that would stick out overlaps the one before */
         const float *weights = r->weights + lane;
         vf y[SLID_PIXELS];
         TK_UNROLL for (int i = 0; i < SLID_PIXELS; i++) y[i] = vf_zero();
         for (i64 row = 0; row < r->row_count; row++) {
             uintptr_t x = (uintptr_t)r->rows[row] + (uintptr_t)(corner + lane) * sizeof(float); /* maybe in the padding */
             vf w[7];
-            TK_UNROLL for (int t = 0; t < taps; t++, weights += channels) w[t] = vf_load(weights);
+            TK_UNROLL for (int t = 0; t < taps; t++, weights += channels) w[t] = load_lanes(weights, lanes, is_edge);
             TK_UNROLL for (int pixel = 0; pixel < SLID_PIXELS + (taps - 1) / stride; pixel++)
                 TK_UNROLL for (int i = pixel * stride; i < (pixel + 1) * stride; i++, x += step) {
                     if (i >= (SLID_PIXELS - 1) * stride + taps || (is_edge && !(inside >> i & 1))) continue;
-                    const vf value = vf_load((const float *)x);
+                    const vf value = load_lanes((const float *)x, lanes, is_edge);
                     TK_UNROLL for (int j = 0; j < SLID_PIXELS; j++)
                         if (i >= j * stride && i < j * stride + taps) y[j] = vf_fma(value, w[i - j * stride], y[j]);
                 }
         }
-        finish_sums(r->steps, y, (tile_place){r->out_row + first, count, lane, VL}, SLID_PIXELS, 1);
+        finish_sums(r->steps, y, (tile_place){r->out_row + first, count, lane, lanes}, SLID_PIXELS, 1);
         float *out = r->out + first * channels + lane;
         TK_UNROLL for (int i = 0; i < SLID_PIXELS; i++, out += channels) {
             if (i >= count) break;
-            vf_store(out, y[i]);
+            if (VL > 8 && is_edge) vf_store_n(out, y[i], lanes);
+            else vf_store(out, y[i]);
         }
     }
 }
@@ -55,7 +59,8 @@ TK_INLINE void slide_pixels(const sliding_row *r, i64 first, uint32_t inside, co
         for (i64 first = 0; first < r->out_width; first += SLID_PIXELS) {                              \
             const i64 corner = first * stride - r->left;                                               \
             const i64 begin = tk_min(tk_max(-corner, 0), span), end = tk_min(tk_max(r->width - corner, 0), span); \
-            if (end - begin == span && first + SLID_PIXELS <= r->out_width) slide_pixels(r, first, 0, 0, taps, stride); \
+            if (end - begin == span && first + SLID_PIXELS <= r->out_width && r->channels >= VL) \
+                slide_pixels(r, first, 0, 0, taps, stride);                                            \
             else slide_pixels(r, first, ((1u << end) - 1) >> begin << begin, 1, taps, stride);         \
         }                                                                                              \
     }

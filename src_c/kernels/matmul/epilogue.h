@@ -43,6 +43,11 @@ TK_INLINE vf load_part(const float *p, int j, int vectors, i64 last) {
     return j < vectors - 1 || last == VL ? vf_load(p + j * VL) : vf_load_n(p + j * VL, last);
 }
 
+TK_INLINE void store_part(float *p, vf v, i64 lanes) {
+    if (lanes == VL) vf_store(p, v);
+    else vf_store_n(p, v, lanes);
+}
+
 /* A tile's sums are `y[i * vectors + j]`, from `row` and `column` on. Those after `rows` rows count for nothing. */
 typedef struct { i64 row, rows, column, last; } tile_place;
 
@@ -96,8 +101,7 @@ TK_INLINE void finish_stored_tile(const epilogue *e, float *out, tile_place at, 
         y[i * vectors + j] = load_part(out + i * stride, j, vectors, at.last);
     finish_sums(e, y, at, height, vectors);
     TK_UNROLL for (int i = 0; i < height; i++) TK_UNROLL for (int j = 0; j < vectors; j++)
-        if (at.last == VL) vf_store(out + i * stride + j * VL, y[i * vectors + j]);
-        else vf_store_n(out + i * stride + j * VL, y[i * vectors + j], at.last);
+        store_part(out + i * stride + j * VL, y[i * vectors + j], at.last);
 }
 
 /* Finishes a block of sums that were just stored. `out` is the whole output. */

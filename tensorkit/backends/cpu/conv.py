@@ -11,11 +11,14 @@ from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
-from tensorkit.core.registry import binder
+from tensorkit.core.registry import binder, binders
 from tensorkit.core.steps import Program, chain
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, Finished
+from tensorkit.geometry.layout import Copies, Walk, copy, strides_of
 from tensorkit.geometry.matmul import Product
+
+_FEW_CHANNELS = 16
 
 
 @binder("cpu", CONVOLUTION)
@@ -38,6 +41,9 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
         return multiply(
             plan, Product((), (), (), g.pixels, channels, g.filters, False, False), plan.inputs, ending
         )
+    if all((a.taps, a.dilation, a.before, a.out) == (a.size, 1, 0, 1) for a in g.window.axes):
+        whole = Product((), (), (), g.pixels, g.window.taps * channels, g.filters, False, False)
+        return multiply(plan, whole, plan.inputs, ending)
     if is_direct(g.window, g.filters, ending.has_fixed_weights):
         return direct(plan, g.window, plan.inputs, ending)
     splits = count_splits(g.pixels, g.filters, g.window.taps * channels, transposed=False)
@@ -63,9 +69,27 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         return chain([first, second])
     if g.is_pointwise:
         return multiply(plan, Product((), (), (), g.pixels, g.filters, channels, False, True), plan.inputs)
+    if channels < _FEW_CHANNELS and all((a.stride, a.extent, a.dilation, a.before) == (a.taps, a.size, 1, 0) for a in g.window.axes):
+        return _spread_to_blocks(plan)
     return gemm(
         plan, plan.inputs, g.sweeps(backward=True), g.window.batch, g.filters, channels, (1, g.filters)
     )
+
+
+def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
+    """Where the windows tile the input, all taps' channels are the columns of one product, which fills more lanes."""
+    g, (depth, height, width) = plan.geometry, plan.geometry.window.axes
+    columns = g.window.taps * g.window.channels
+    blocks = spec_of((g.pixels, columns), FLOAT32)
+    product = multiply(
+        Plan(blocks.shape, FLOAT32, None), Product((), (), (), g.pixels, g.filters, columns, False, True), plan.inputs
+    )
+    shape = (g.window.batch * depth.out, height.out, width.out, depth.taps, height.taps, width.taps * g.window.channels)
+    order, strides = (0, 3, 1, 4, 2, 5), strides_of(shape)
+    copies = copy(0, tuple(shape[axis] for axis in order), Walk(0, tuple(strides[axis] for axis in order)))
+    transpose = binders["Transpose", "cpu"](Plan(plan.shape, FLOAT32, Copies(copies), inputs=(blocks,)))
+    assert transpose is not None
+    return chain([product, transpose])
 
 
 @binder("cpu", *TO_FILTER)

@@ -17,7 +17,10 @@ from tensorkit.geometry.window import UNIT_AXIS, Axis, Window
 # Sizes are in floats.
 _NEAR = 8 << 10  # what a level 1 cache holds
 _FAR = 128 << 10  # what stays in a level 2 cache beside other things
+import os
+_OUT = int(os.environ.get('OUT', 64 << 10))
 _LONGEST_SUM = 4608  # a longer one is added in parts, which keeps it accurate
+_DOT_COLUMNS = 4
 _TILE = 24  # pixels that make whole tiles on every instruction set
 _SLIDING = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # taps and stride across
 
@@ -34,17 +37,55 @@ def is_direct(window: Window, columns: int, is_fixed: bool) -> bool:
         return False
     if any(axis.extent > 2 * axis.size + 8 or axis.dilation > 8 for axis in (height, width)):
         return False  # a block's copy would be mostly padding, or mostly unread
-    if columns <= 4 and window.channels >= 16 and depth >= 24 * columns:
-        return False  # dot products fill the lanes better
+    if _takes_dots(window, columns):
+        return pixels >= 64
     if is_fixed:
-        return pixels >= (16 if window.batch > 1 else 3)
+        return pixels >= (16 if window.batch > 1 else 3 if window.taps == 1 else 1)
     return pixels >= 64 and window.batch * pixels >= 512 and depth * columns <= _FAR
+
+
+def _takes_dots(window: Window, columns: int) -> bool:
+    run = window.channels * (window.width.taps if window.width.dilation == 1 else 1)
+    return columns <= _DOT_COLUMNS and run >= 4 * columns
+
+
+def _takes_winograd(window: Window, columns: int) -> bool:
+    """With fewer channels the transforms cost what they save, and with fewer tiles the larger weights do."""
+    axes = window.height, window.width
+    if any((axis.taps, axis.stride, axis.dilation) != (3, 1, 1) or axis.out < 6 for axis in axes):
+        return False
+    return min(window.channels, columns) >= constant("MAX_LANES") and _count_tiles(window) >= 32
+
+
+def _count_tiles(window: Window) -> int:
+    return window.batch * ceil_div(window.height.out, 2) * ceil_div(window.width.out, 2)
+
+
+def _winograd(plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending) -> Program:
+    columns, channels, tiles = plan.shape[-1], window.channels, _count_tiles(window)
+    points = spec_of((16, channels, columns), FLOAT32)
+    transform = launch("winograd_filter", points, {"filter": inputs[1]}, size=channels * columns)
+    packing = pack(points, channels, columns)
+    wanted = _TILE * (1 if points.size <= _FAR else 2)  # more tiles share the cost of fetching large weights
+    program = ending.launch(
+        "winograd_convolution",
+        plan,
+        {"x": inputs[0], "filter": inputs[1], "weights": packing.output},
+        **{name: size for name, size in _plane(window).items() if not name.startswith(("taps", "stride"))},
+        padded_columns=_padded(columns),
+        block_tiles=wanted if tiles >= 4 * wanted else round_up(ceil_div(tiles, max(tiles // wanted, 1)), 4),
+    )
+    build, x, filter, others = ending.builder()
+    weights = build.add(packing, build.add(transform, filter))
+    return build.program(build.add(program, x, filter, weights, *others))
 
 
 def direct(
     plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending, transposed: bool = False
 ) -> Program:
     columns, depth = plan.shape[-1], window.taps * window.channels
+    if ending.has_fixed_weights and _takes_winograd(window, columns):
+        return _winograd(plan, window, inputs, ending)
     height, width = window.height, window.width
     read = window.channels * height.stride * width.stride  # for each pixel
     pixels = window.batch * height.out * width.out
@@ -53,19 +94,24 @@ def direct(
     block_rows, block_width = 1, round_up(ceil_div(width.out, ceil_div(width.out, wanted)), _TILE)
     if width.out < wanted or (height.out > 1 and width.out * read <= _NEAR):
         block_rows, block_width = _block_rows(window, wanted), width.out
-    packing = pack(inputs[1], depth, columns, transposed)
+    packing = None if _takes_dots(window, columns) else pack(inputs[1], depth, columns, transposed)
     program = ending.sized(pixels, columns).launch(
         "direct_convolution",
         plan,
-        {"x": inputs[0], "weights": packing.output},
+        {"x": inputs[0], "weights": packing.output if packing else inputs[1]},
         **_plane(window),
         dilation_y=height.dilation,
         dilation_x=width.dilation,
-        padded_columns=_padded(columns),
+        padded_columns=_padded(columns) if packing else columns,
+        row_step=0 if packing else 1 if transposed else columns,
+        column_step=depth if transposed else 1,
+        fetches_output=pixels * columns > _OUT,
         block_rows=block_rows,
         block_width=min(block_width, width.out),
         streams=streams,
     )
+    if not packing:
+        return program
     build, x, weights, others = ending.builder()
     return build.program(build.add(program, x, build.add(packing, weights), *others))
 
@@ -121,7 +167,7 @@ def slides(window: Window) -> bool:
     """Whether sliding.h takes a depthwise convolution."""
     height, width = window.height, window.width
     is_plain = height.dilation == width.dilation == 1 and height.taps <= 7
-    return is_plain and (width.taps, width.stride) in _SLIDING and window.channels >= constant("MAX_LANES")
+    return is_plain and (width.taps, width.stride) in _SLIDING and window.channels >= 8
 
 
 def sliding(plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending) -> Program:
@@ -150,6 +196,7 @@ def _separable(
         **_plane(window),
         padded_channels=_padded(window.channels),
         padded_columns=_padded(columns),
+        fetches_output=pixels * columns > _OUT,
         **defaults | params,
     )
 
