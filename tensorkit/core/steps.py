@@ -191,16 +191,23 @@ def chain(passes: Sequence[Program]) -> Program:
 
 
 def with_fixed_input(program: Program, slot: Slot, buffer: Any) -> Program:
-    """Run now the steps that depend only on that input, which will always be `buffer`, and keep their results."""
+    """Run now the steps that depend only on that input, which is always `buffer`, and keep their results."""
     constants, written, later = dict(program.constants), dict(program.written), []
     known = {slot: buffer}
     for step in program.steps:
-        if isinstance(step, Step) and step.inputs and known.keys() >= set(step.inputs) and step.output != program.result:
+        if (
+            isinstance(step, Step)
+            and step.inputs
+            and known.keys() >= set(step.inputs)
+            and step.output != program.result
+        ):
             known[step.output] = step.launch(*(known[read] for read in step.inputs))
             del written[step.output]
         else:
             later.append(step)
-    constants |= {read: known[read] for step in later for read in step.inputs if read in known and read != slot}
+    constants |= {
+        read: known[read] for step in later for read in step.inputs if read in known and read != slot
+    }
     return Program(program.arity, tuple(later), constants, written, program.result)
 
 

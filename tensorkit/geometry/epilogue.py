@@ -65,7 +65,7 @@ class Finished(NamedTuple, Generic[Work]):
 
 
 class Separable(NamedTuple):
-    """A depthwise convolution of one filter per channel, between two pointwise ones, of which one may be absent.
+    """A depthwise convolution of one filter per channel, with a pointwise one on one side or both.
 
     Only the latest has a residual, and all have fixed weights. The plan's inputs are the image, and then each
     one's weights with its epilogue's inputs.

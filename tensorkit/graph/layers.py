@@ -48,9 +48,9 @@ def with_epilogues(flow: Dataflow) -> Dataflow:
     for end, layer in layers.items():
         is_changed = len(layer.nodes) > 1 or layer.geometry.has_fixed_weights
         if is_changed and (
-            node := _bound(_BINDERS[call_of(layer.head).kernel.name], layer.geometry, [layer])
+            fused := _bound(_BINDERS[call_of(layer.head).kernel.name], layer.geometry, [layer])
         ):
-            new[end] = node
+            new[end] = fused
     nodes = [new.get(node, node) for node in flow.nodes]
     for node in nodes:
         node.inputs = [new.get(x, x) for x in node.inputs]
@@ -85,7 +85,7 @@ def _unpadded(g: Convolution, margins: list[tuple[int, int]]) -> Convolution | N
 
 
 def _separables(layers: dict[Node, _Layer], readers: Readers) -> dict[Node, Node]:
-    """Join depthwise layers with their pointwise neighbours, and take those that were joined out of `layers`."""
+    """Join depthwise layers with their pointwise neighbours, and take the joined ones out of `layers`."""
     by_start = {layer.nodes[0]: layer for layer in layers.values()}
 
     def feeds(earlier: _Layer, later: _Layer) -> bool:

@@ -80,7 +80,9 @@ class _Rewriter:
         tensors = {label: Tensor(None, spec) for label, spec in specs.items()}
         call = settled(resolve(name, tensors, attrs, backend.name))
         kernel = Kernel(call, specs, tuple(inputs), attrs, backend.name)
-        return self._add(Node(kinds.KERNEL, call.output, [x for x, _ in inputs.values()], kernel, [*specs.values()]))
+        return self._add(
+            Node(kinds.KERNEL, call.output, [x for x, _ in inputs.values()], kernel, [*specs.values()])
+        )
 
     def _value(self, node: Node) -> Node:
         """The new node for an old one's value, transposed now if it must be."""

@@ -54,13 +54,17 @@ def test_random_chains_keep_their_values(rng):
         lambda y, order: y.transpose(*np.argsort(order).tolist()),
         lambda y, order: tk.pad(y, [(axis % 2, axis // 3) for axis in order]),
         lambda y, order: tk.concat([y, y + 1], order[0] - 4),
-        lambda y, order: tk.slice(y, [min(axis % 2, size - 1) for axis, size in zip(order, y.shape, strict=True)]),
+        lambda y, order: tk.slice(
+            y, [min(axis % 2, size - 1) for axis, size in zip(order, y.shape, strict=True)]
+        ),
         lambda y, order: y - np.arange(y.shape[order[0]], dtype="float32").reshape(-1, *[1] * (3 - order[0])),
         lambda y, order: y.reshape(y.shape[::-1]),
         lambda y, order: tk.where(y > 0, y, y.max(order[0], keepdims=True)),
     ]
     for _ in range(60):
-        chain = [(steps[rng.choice(8, p=[0.2, 0.2, *[0.1] * 6])], rng.permutation(4).tolist()) for _ in range(7)]
+        chain = [
+            (steps[rng.choice(8, p=[0.2, 0.2, *[0.1] * 6])], rng.permutation(4).tolist()) for _ in range(7)
+        ]
 
         def f(y, chain=chain):
             for step, order in chain:

@@ -178,12 +178,19 @@ def cpu(target):
 
 def test_any_convolution_with_constant_weights_is_exact(cpu, rng):
     for _ in range(150):
-        taps, strides, dilations = (rng.choice(choices, 2).tolist() for choices in ([1, 2, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
+        taps, strides, dilations = (
+            rng.choice(choices, 2).tolist() for choices in ([1, 2, 3, 5], [1, 1, 2, 3], [1, 1, 2])
+        )
         if rng.random() < 0.3:
             taps, strides, dilations = [3, 3], 1, 1
         channels, filters = rng.choice([1, 2, 3, 4, 8, 16, 21, 50], 2)
-        x = whole_numbers(rng, (rng.integers(1, 3), rng.integers(9, 16), rng.choice([9, 14, 23, 210]), channels))
-        w, pad = whole_numbers(rng, (*taps, channels, filters)), [(0, 0), *rng.integers(0, 4, (2, 2)).tolist(), (0, 0)]
+        x = whole_numbers(
+            rng, (rng.integers(1, 3), rng.integers(9, 16), rng.choice([9, 14, 23, 210]), channels)
+        )
+        w, pad = (
+            whole_numbers(rng, (*taps, channels, filters)),
+            [(0, 0), *rng.integers(0, 4, (2, 2)).tolist(), (0, 0)],
+        )
         op = conv(strides, [pad, "same", "valid"][rng.integers(3)], dilations)
         compiled_like_reference(cpu, lambda x, op=op, w=w: op(x, w), x)
 
@@ -207,7 +214,9 @@ def test_sliding_windows_at_every_width_and_padding(cpu, rng, taps, stride):
         ((1, 47, 50, 7), 60, 3, 3, True, False),
     ],
 )
-def test_pointwise_and_depthwise_layers_share_a_kernel(cpu, rng, shape, middle, taps, stride, has_first, has_last):
+def test_pointwise_and_depthwise_layers_share_a_kernel(
+    cpu, rng, shape, middle, taps, stride, has_first, has_last
+):
     x = whole_numbers(rng, shape)
     shapes = (1, 1, shape[-1], middle), (taps, 3, middle, 1), (1, 1, middle, shape[-1]), middle, middle
     first, filter, last, bias, slopes = (whole_numbers(rng, shape) for shape in shapes)

@@ -69,7 +69,9 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         return chain([first, second])
     if g.is_pointwise:
         return multiply(plan, Product((), (), (), g.pixels, g.filters, channels, False, True), plan.inputs)
-    if channels < _FEW_CHANNELS and all((a.stride, a.extent, a.dilation, a.before) == (a.taps, a.size, 1, 0) for a in g.window.axes):
+    if channels < _FEW_CHANNELS and all(
+        (a.stride, a.extent, a.dilation, a.before) == (a.taps, a.size, 1, 0) for a in g.window.axes
+    ):
         return _spread_to_blocks(plan)
     return gemm(
         plan, plan.inputs, g.sweeps(backward=True), g.window.batch, g.filters, channels, (1, g.filters)
@@ -77,14 +79,23 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
 
 
 def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
-    """Where the windows tile the input, all taps' channels are the columns of one product, which fills more lanes."""
+    """Where the windows tile the input, the channels of all taps fill the lanes of one product."""
     g, (depth, height, width) = plan.geometry, plan.geometry.window.axes
     columns = g.window.taps * g.window.channels
     blocks = spec_of((g.pixels, columns), FLOAT32)
     product = multiply(
-        Plan(blocks.shape, FLOAT32, None), Product((), (), (), g.pixels, g.filters, columns, False, True), plan.inputs
+        Plan(blocks.shape, FLOAT32, None),
+        Product((), (), (), g.pixels, g.filters, columns, False, True),
+        plan.inputs,
     )
-    shape = (g.window.batch * depth.out, height.out, width.out, depth.taps, height.taps, width.taps * g.window.channels)
+    shape = (
+        g.window.batch * depth.out,
+        height.out,
+        width.out,
+        depth.taps,
+        height.taps,
+        width.taps * g.window.channels,
+    )
     order, strides = (0, 3, 1, 4, 2, 5), strides_of(shape)
     copies = copy(0, tuple(shape[axis] for axis in order), Walk(0, tuple(strides[axis] for axis in order)))
     transpose = binders["Transpose", "cpu"](Plan(plan.shape, FLOAT32, Copies(copies), inputs=(blocks,)))

@@ -17,8 +17,7 @@ from tensorkit.geometry.window import UNIT_AXIS, Axis, Window
 # Sizes are in floats.
 _NEAR = 8 << 10  # what a level 1 cache holds
 _FAR = 128 << 10  # what stays in a level 2 cache beside other things
-import os
-_OUT = int(os.environ.get('OUT', 64 << 10))
+_FETCHED_OUTPUT = 64 << 10  # a larger one is unlikely to lie in the cache
 _LONGEST_SUM = 4608  # a longer one is added in parts, which keeps it accurate
 _DOT_COLUMNS = 4
 _TILE = 24  # pixels that make whole tiles on every instruction set
@@ -105,7 +104,7 @@ def direct(
         padded_columns=_padded(columns) if packing else columns,
         row_step=0 if packing else 1 if transposed else columns,
         column_step=depth if transposed else 1,
-        fetches_output=pixels * columns > _OUT,
+        fetches_output=pixels * columns > _FETCHED_OUTPUT,
         block_rows=block_rows,
         block_width=min(block_width, width.out),
         streams=streams,
@@ -196,7 +195,7 @@ def _separable(
         **_plane(window),
         padded_channels=_padded(window.channels),
         padded_columns=_padded(columns),
-        fetches_output=pixels * columns > _OUT,
+        fetches_output=pixels * columns > _FETCHED_OUTPUT,
         **defaults | params,
     )
 
