@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensorkit.core import registry, steps
+from tensorkit.core import steps
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.geometry.conv import FORWARD, Convolution
@@ -14,6 +14,7 @@ from tensorkit.geometry.epilogue import CONVOLUTION, PRODUCT, SEPARABLE, Finishe
 from tensorkit.geometry.window import MAX_EXTENT
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.epilogues import Chain, Readers, float_kernel, zero_margins
+from tensorkit.graph.failures import bind_or_give_up
 from tensorkit.graph.fusible import call_of
 from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.simplify import Dataflow
@@ -136,7 +137,7 @@ def _bound(binder: str, geometry: Any, layers: Sequence[_Layer]) -> Node | None:
     if any(source.spec.device != spec.device for source in inputs):
         return None
     cost = sum(call_of(layer.head).plan.cost for layer in layers)
-    program = registry.bind(binder, backend.name, Plan(spec.shape, FLOAT32, geometry, cost, specs))
+    program = bind_or_give_up(binder, backend, Plan(spec.shape, FLOAT32, geometry, cost, specs))
     if program is None:
         return None
     for slot in fixed:
