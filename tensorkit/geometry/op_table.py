@@ -60,6 +60,12 @@ def _complex(a: Array, b: Array) -> Array:
     return out
 
 
+DIVISIONS = (
+    "RealDiv",
+    "Xdivy",
+    "DivNoNan",
+    "Reciprocal",
+)  # slower than an addition, unless memory is the limit
 _X, _AB = ("x",), ("a", "b")
 
 # fmt: off

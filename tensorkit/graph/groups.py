@@ -10,7 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tensorkit.geometry.op_table import ROWS
+from tensorkit.geometry.op_table import DIVISIONS, ROWS
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.fusible import Domain, call_of, domain_of, squeezed, view_of
 from tensorkit.graph.nodes import Node
@@ -20,7 +20,6 @@ _SMALL = 4096  # elements, at which a launch costs as much as the work
 _LONGEST_VIEW_CHAIN = 4
 # A formula this cheap is computed again wherever it is needed, rather than stored.
 _CHEAP_COST, _CHEAP_LOADS = 5, 2
-_DIVISIONS = ("RealDiv", "Xdivy", "DivNoNan", "Reciprocal")
 
 
 class Group:
@@ -169,7 +168,7 @@ class Grouping:
 
 def _cost(node: Node) -> int:
     name = call_of(node).kernel.name
-    return 3 if name in _DIVISIONS else 1 if name == "Cast" or ROWS[name].cost == 1 else _CHEAP_COST + 1
+    return 3 if name in DIVISIONS else 1 if name == "Cast" or ROWS[name].cost == 1 else _CHEAP_COST + 1
 
 
 def _stays_in_kernel(reader: Node, at: int, domain: Domain) -> bool:

@@ -88,6 +88,16 @@ def test_casts_in_and_out(target, source, rng):
     assert_same(target, fused(target, f, x), eager(target, f, x))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int16", "bool"])
+def test_a_formula_of_one_image_takes_each_level_and_each_calls_scalars(target, dtype, rng):
+    def f(image, gain):
+        return [tk.cast(tk.floor(tk.sin(image / gain + image[3]) * 200 + 100), dtype)]
+
+    image = rng.integers(0, 256, 70_001, "uint8")
+    for gain in np.float32([7, 0.3][: 1 if target == "opencl" else 2]):
+        assert_same(target, fused(target, f, image, gain), eager(target, f, image, gain))
+
+
 def test_every_tail_width(target, rng):
     def f(x, image):
         y = tk.exp(x) + image

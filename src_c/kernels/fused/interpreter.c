@@ -11,8 +11,8 @@
 enum { SHORT_ROW = 12 };
 
 /* The places are the loads, the constants, `tiles` buffers of a tile's size, and `blocks` of a block's. */
-TK_PARAMS(fused_params, rank, rows, inner, length, parts, row_tiles, items, grain, stream, outputs, loads, constants,
-          tiles, blocks, passes);
+TK_PARAMS(fused_params, rank, rows, inner, length, parts, row_tiles, items, grain, stream, prefetch, outputs, loads,
+          constants, tiles, blocks, passes);
 TK_BUFFERS(fused_buffers,
     void *out;
     TK_OPTIONAL void *buffers[TK_FUSED_BUFFERS]; /* the other outputs, and then the inputs */
@@ -116,7 +116,7 @@ static void run_passes(worker *w, const fused_job *job, i64 start, i64 n) {
     const fused_params *p = job->p;
     const place *places = w->places;
     const i64 rows = p->length > 1 ? n / p->length : n;
-    results out = {job->outputs, job->b->types, start, p->stream};
+    results out = {job->outputs, job->b->types, start, p->stream, p->prefetch ? p->loads : 0};
     for (const fused_pass *s = job->b->pass_table; s < job->b->pass_table + p->passes; s++) {
         if (s->kind == TK_ON_ELEMENTS || s->kind == TK_ON_ROWS) {
             out.start = s->kind == TK_ON_ROWS ? start / p->length : start;

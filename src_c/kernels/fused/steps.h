@@ -8,7 +8,7 @@
 #include "kernels/elementwise/rows.h"
 #include "kernels/shared/pixels.h"
 
-enum { WIDTH = 8, BLOCK = WIDTH * VL };
+enum { WIDTH = 8, BLOCK = WIDTH * VL, AHEAD = 2048 /* bytes */ };
 
 /* A block's values are at `at + (i & moves)`, and `step` apart from vector to vector. One value has a step
  * of 0. Blocks are read and written whole, so what lies past a tile's end is computed and never used. */
@@ -22,6 +22,7 @@ typedef struct {
     void *const *buffers;
     const i64 *types;
     i64 start, stream;
+    i64 prefetched; /* how many of the first places to read ahead in */
 } results;
 
 #define EACH_VECTOR(...) TK_UNROLL for (int j = 0; j < WIDTH; j++) { __VA_ARGS__; }
@@ -76,6 +77,8 @@ TK_INLINE i64 stored_as(i64 type) { return type == TK_BOOL ? TK_U8 : type; }
 TK_NOINLINE void run_steps(const fused_step *steps, const place *places, const results *out, i64 n, float *block) {
     for (i64 i = 0; i < n; i += BLOCK) {
         vf held[WIDTH];
+        for (i64 k = 0; k < out->prefetched; k++)
+            if (places[k].moves) TK_UNROLL for (int j = 0; j < BLOCK; j += 16) fetch_at(places[k].at + i, AHEAD + 4 * j);
         EACH_VECTOR(held[j] = vf_zero())
         for (const fused_step *s = steps; s->op != 2 * TK_OP_End; s++) {
             float *second = places[s->b].at + (i & places[s->b].moves);

@@ -1,3 +1,3 @@
 """Fused kernels. src_c/kernels/fused/interpreter.c explains the tiles and the passes."""
 
-from tensorkit.backends.cpu.fused import tiles as tiles
+from tensorkit.backends.cpu.fused import tables as tables

@@ -11,17 +11,17 @@ from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
 from tensorkit.backends.cpu.fused.assembler import Assembler
 from tensorkit.core.dtypes import FLOAT32, INT64, Array
 from tensorkit.core.plan import Plan, Shape, Spec, ceil_div, spec_of
-from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.geometry.fused import Apply, Fused, Load, whole_window
 from tensorkit.geometry.layout import strides_of
-from tensorkit.geometry.op_table import ROWS
+from tensorkit.geometry.op_table import DIVISIONS, ROWS
 
 _TILE = 2048  # floats, so that a few staged loads stay in the first cache
 _LONG_ROW = 512  # from here on a last axis fills tiles of its own
 _LONG_RUN = 12  # a shorter one is read element by element
 _BLOCK = 128  # the most that a step takes at a time
 _THREAD_WORK = 1 << 17  # additions
+_PREFETCHED_SIZE = 1 << 18  # elements. Fewer are likely to be in a cache
 _NO_RUN = np.iinfo(INT64).min
 _ONES = spec_of((1,), FLOAT32)
 
@@ -46,8 +46,15 @@ class _Axis(NamedTuple):
     end: int
 
 
-@binder("cpu", "Fused")
-def _bind(plan: Plan[Fused]) -> Program:
+def cost_of(g: Fused) -> int:
+    """For each element, in additions."""
+    ops = [value.op for value in g.values if isinstance(value, Apply)]
+    return len(g.stores) + sum(
+        8 if op in DIVISIONS or (op in ROWS and ROWS[op].cost > 1) else 1 for op in ops
+    )
+
+
+def tiled(plan: Plan[Fused]) -> Program:
     g, others = plan.geometry, [store.spec for store in plan.geometry.stores[1:]]
     axis, tile = _tile(g)
     has_rows = bool(g.row_axes) and not g.parts
@@ -67,7 +74,6 @@ def _bind(plan: Plan[Fused]) -> Program:
     size, rows = math.prod(g.shape), math.prod(g.shape[: len(g.shape) - g.row_axes])
     tiles = math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], tile[0])
     items = rows * g.parts or tiles
-    cost = sum(ROWS[v.op].cost if isinstance(v, Apply) and v.op in ROWS else 1 for v in g.values)
     return launch(
         "fused",
         g.stores[0].spec,
@@ -90,8 +96,9 @@ def _bind(plan: Plan[Fused]) -> Program:
         parts=g.parts,
         row_tiles=tiles // rows if g.parts else 0,
         items=items,
-        grain=ceil_div(_THREAD_WORK * items, size * cost),
+        grain=ceil_div(_THREAD_WORK * items, size * (len(loads) + cost_of(g))),
         stream=max(store.spec.nbytes for store in g.stores) >= constant("STREAM_BYTES"),
+        prefetch=size >= _PREFETCHED_SIZE,
         outputs=len(g.stores),
         loads=len(loads),
         constants=len(code.constants),
