@@ -24,7 +24,7 @@ KERNELS = ["Sample", "SampleImageGrad", "SampleCoordinatesGrad"]
 ISAS = [target for target in TARGETS if target != "opencl"]
 # Each choice of options costs OpenCL a program build. Its quick tests are in test_opencl_sampling.py.
 OPENCL = [pytest.param("opencl", marks=pytest.mark.slow)] * ("opencl" in TARGETS)
-ALL_ISAS = [pytest.param(ISAS, id="cpu")] * bool(ISAS)  # in one test, to share a slow reference
+ALL_ISAS = [pytest.param(ISAS, id="cpu-all")] * bool(ISAS)  # in one test, to share a slow reference
 everywhere = pytest.mark.parametrize("where", ["numpy", *ISAS, *OPENCL])
 compiled = pytest.mark.parametrize("targets", [*ALL_ISAS, *OPENCL])
 in_c = pytest.mark.parametrize("isa", ISAS)
