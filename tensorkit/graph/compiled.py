@@ -102,6 +102,8 @@ class _Traced:
 
     def _make_replay(self) -> Replay:
         self._replay = Replay(simplify(self._graph), [*self._specs, *(x._spec for x in self._assigned)])
+        packed = [task.fusion.program.constants for task in self._replay.tasks if task.fusion]
+        self.sizes = self.sizes | {id(self._replay): bytes_in(packed, set(self.sizes))}
         return self._replay
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tensorkit.core import steps
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import FORWARD, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, PRODUCT, SEPARABLE, Finished, Separable
 from tensorkit.geometry.window import MAX_EXTENT
@@ -20,6 +21,7 @@ from tensorkit.graph.nodes import Fusion, Node, needed_for
 from tensorkit.graph.simplify import Dataflow
 
 _BINDERS = {**dict.fromkeys(FORWARD, CONVOLUTION), "BatchMatMul": PRODUCT}
+_Programs = dict[object, Program | None]  # a layer that is used again shares its packed weights
 
 
 class _Layer(NamedTuple):
@@ -45,11 +47,12 @@ def with_epilogues(flow: Dataflow) -> Dataflow:
         chain = Chain(head, readers, taken, stored)
         taken.update(chain.nodes)
         layers[chain.end] = _layer(chain)
-    new = _separables(layers, readers)
+    programs: _Programs = {}
+    new = _separables(layers, readers, programs)
     for end, layer in layers.items():
         is_changed = len(layer.nodes) > 1 or layer.geometry.has_fixed_weights
         if is_changed and (
-            fused := _bound(_BINDERS[call_of(layer.head).kernel.name], layer.geometry, [layer])
+            fused := _bound(_BINDERS[call_of(layer.head).kernel.name], layer.geometry, [layer], programs)
         ):
             new[end] = fused
     nodes = [new.get(node, node) for node in flow.nodes]
@@ -85,7 +88,7 @@ def _unpadded(g: Convolution, margins: list[tuple[int, int]]) -> Convolution | N
     return g._replace(window=window._replace(depth=depth, height=height, width=width))
 
 
-def _separables(layers: dict[Node, _Layer], readers: Readers) -> dict[Node, Node]:
+def _separables(layers: dict[Node, _Layer], readers: Readers, programs: _Programs) -> dict[Node, Node]:
     """Join depthwise layers with their pointwise neighbours, and take the joined ones out of `layers`."""
     by_start = {layer.nodes[0]: layer for layer in layers.values()}
 
@@ -117,7 +120,7 @@ def _separables(layers: dict[Node, _Layer], readers: Readers) -> dict[Node, Node
             geometry = Separable(
                 first.geometry if first else None, layer.geometry, last.geometry if last else None
             )
-            if len(joined) > 1 and (node := _bound(SEPARABLE, geometry, joined)):
+            if len(joined) > 1 and (node := _bound(SEPARABLE, geometry, joined, programs)):
                 new[joined[-1].nodes[-1]] = node
                 for x in joined:
                     del layers[x.nodes[-1]]
@@ -125,7 +128,7 @@ def _separables(layers: dict[Node, _Layer], readers: Readers) -> dict[Node, Node
     return new
 
 
-def _bound(binder: str, geometry: Any, layers: Sequence[_Layer]) -> Node | None:
+def _bound(binder: str, geometry: Any, layers: Sequence[_Layer], programs: _Programs) -> Node | None:
     """The node that does these layers in turn, if their backend can."""
     spec, backend = layers[-1].head.spec, call_of(layers[-1].head).backend
     assert backend is not None
@@ -137,11 +140,14 @@ def _bound(binder: str, geometry: Any, layers: Sequence[_Layer]) -> Node | None:
     if any(source.spec.device != spec.device for source in inputs):
         return None
     cost = sum(call_of(layer.head).plan.cost for layer in layers)
-    program = bind_or_give_up(binder, backend, Plan(spec.shape, FLOAT32, geometry, cost, specs))
-    if program is None:
+    key = (backend, repr(geometry), *specs, *(inputs[slot] for slot in fixed))  # the text tells 0 from -0
+    if key not in programs:
+        program = bind_or_give_up(binder, backend, Plan(spec.shape, FLOAT32, geometry, cost, specs))
+        for slot in fixed:
+            program = program and steps.with_fixed_input(program, slot, inputs[slot].payload._data)
+        programs[key] = program
+    if (program := programs[key]) is None:
         return None
-    for slot in fixed:
-        program = steps.with_fixed_input(program, slot, inputs[slot].payload._data)
     names = [call_of(node).kernel.name for layer in layers for node in layer.nodes]
     name = f"Fused({', '.join(dict.fromkeys(names))})" if len(names) > 1 else names[0]
     return Node(kinds.FINISHED, spec, list(inputs), Fusion(name, backend, program), specs)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import tensorkit as tk
 from tensorkit.core import registry
 from tensorkit.geometry.epilogue import CONVOLUTION
+from tensorkit.graph import compiled
 
 _rng = np.random.default_rng(0)
 X, W, D, B = (
@@ -113,3 +114,19 @@ def test_variables_are_read_at_each_call():
     w.assign(-W)
     b.assign(2 * B)
     assert_allclose(fast(X).numpy(), f(X).numpy(), 1e-5, 1e-4)
+
+
+def test_packed_weights_are_shared_within_a_trace_and_counted_against_the_cache(monkeypatch):
+    w = tk.ones((256, 256))
+
+    def recurrent(x):
+        for _ in range(10):
+            x = tk.relu(x @ w)
+        return x
+
+    monkeypatch.setattr(compiled, "MAX_BYTES", 3.5 * w.nbytes)
+    fast = tk.compile(recurrent)
+    with tk.use_backend("cpu"):
+        for rows in range(4, 12):
+            fast(tk.zeros((rows, 256)))
+    assert len(fast._traces) == 4  # the newest, and three more that each hold one copy
