@@ -244,6 +244,7 @@ def read(document: dict[str, Any], weights: dict[str, Tensor]) -> Network:
         dtype = kind.dtype if kind.is_numeric else reader.dtype(nodes, ref)
         outputs[ref] = TensorInfo(_name(ref), shape if is_general and shape else None, dtype)
     return Network(
+        "graph",
         nodes,
         [(info, ref) for ref, info in inputs.items()],
         [(info, ref) for ref, info in outputs.items()],

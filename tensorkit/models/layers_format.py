@@ -296,6 +296,7 @@ def read(topology: dict[str, Any], weights: dict[str, Tensor]) -> Network:
         for ref in reader.model(spec, None, ())
     }
     return Network(
+        "layers",
         reader.nodes,
         [(info, ref) for ref, info in reader.inputs.items()],
         [(info, ref) for ref, info in outputs.items()],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.tensor import Tensor
@@ -65,6 +65,7 @@ Nodes = dict[str, Node]
 
 
 class Network(NamedTuple):
+    format: Literal["graph", "layers"]
     nodes: Nodes
     inputs: list[tuple[TensorInfo, Ref]]
     outputs: list[tuple[TensorInfo, Ref]]
