@@ -416,13 +416,13 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from tensorkit import batch, image, io, linalg, losses, models, random, signal, spectral, train
-    from tensorkit.models.model import load_model
+    from tensorkit.models.loading import load_model
 else:
 
     def __getattr__(name: str) -> object:
         """Load a namespace when it is first used, which keeps the import quick."""
         if name == "load_model":
-            from tensorkit.models.model import load_model
+            from tensorkit.models.loading import load_model
 
             return load_model
         if name not in __all__:  # of which all the others are here already

@@ -88,7 +88,9 @@ def first(x: Any) -> np.ndarray:
     return np.moveaxis(np.asarray(x), -1, 1)
 
 
-def fused(name: str, plain: str, steps: list[str], arguments: dict[str, Any], **more: float) -> tuple[str, Case]:
+def fused(
+    name: str, plain: str, steps: list[str], arguments: dict[str, Any], **more: float
+) -> tuple[str, Case]:
     """The node that a converter makes of a product and the steps after it."""
     x = arguments.pop(key := next(iter(arguments)))
     y = getattr(tf.raw_ops, plain)(**{key: x}, **arguments)
@@ -145,8 +147,17 @@ def windows() -> Iterator[tuple[str, Case]]:
             z = tf.raw_ops.Conv2D(input=source, filter=spread, **options | {"dilations": [1] * 4})
         back = tape.gradient(z, source, tf.constant(dy := f(*y.shape)))
         yield op("Conv2DBackpropInput", back, input_sizes=x.shape, filter=w, out_backprop=dy, **options)
-        yield op("Conv2DBackpropInput", first(back), input_sizes=(6, 5), filter=w, out_backprop=first(dy), **swapped)
-        parts = [tf.raw_ops.Conv2D(input=x[..., c : c + 1], filter=w[:, :, c : c + 1], **options) for c in range(4)]
+        yield op(
+            "Conv2DBackpropInput",
+            first(back),
+            input_sizes=(6, 5),
+            filter=w,
+            out_backprop=first(dy),
+            **swapped,
+        )
+        parts = [
+            tf.raw_ops.Conv2D(input=x[..., c : c + 1], filter=w[:, :, c : c + 1], **options) for c in range(4)
+        ]
         yield op("DepthwiseConv2dNative", np.concatenate(parts, -1), input=x, filter=w, **options)
     yield op("DepthwiseConv2dNative", input=x, filter=f(3, 3, 4, 2), strides=[1, 2, 2, 1], padding="SAME")
     for inputs in (1, 2):
@@ -156,9 +167,14 @@ def windows() -> Iterator[tuple[str, Case]]:
         *((["BiasAdd", name], {}) for name in ("Relu", "Relu6", "Elu", "Sigmoid", "Tanh")),
         (["BiasAdd", "LeakyRelu"], {"leakyrelu_alpha": 0.375}),
     ):
-        yield fused("_FusedMatMul", "MatMul", steps, {"a": f(2, 3), "b": f(4, 3), "transpose_b": True}, **more)
+        yield fused(
+            "_FusedMatMul", "MatMul", steps, {"a": f(2, 3), "b": f(4, 3), "transpose_b": True}, **more
+        )
     for steps, more in ((["BiasAdd", "Prelu"], {}), (["FusedBatchNorm", "Relu"], {"epsilon": 0.25})):
-        for name, plain in (("_FusedConv2D", "Conv2D"), ("FusedDepthwiseConv2dNative", "DepthwiseConv2dNative")):
+        for name, plain in (
+            ("_FusedConv2D", "Conv2D"),
+            ("FusedDepthwiseConv2dNative", "DepthwiseConv2dNative"),
+        ):
             window = {"strides": [1, 2, 2, 1], "padding": "SAME"}
             yield fused(name, plain, steps, {"input": x, "filter": f(2, 3, 4, 2), **window}, **more)
     for padding in ("SAME", "VALID"):
@@ -166,14 +182,23 @@ def windows() -> Iterator[tuple[str, Case]]:
         swapped = {"ksize": [1, 1, 3, 2], "strides": [1, 1, 2, 3], "padding": padding, "data_format": "NCHW"}
         for name, key in (("MaxPool", "input"), ("AvgPool", "value")):
             yield op(name, **{key: x}, **window)
-            yield op(name, first(getattr(tf.raw_ops, name)(**{key: x}, **window)), **{key: first(x)}, **swapped)
+            yield op(
+                name, first(getattr(tf.raw_ops, name)(**{key: x}, **window)), **{key: first(x)}, **swapped
+            )
         volume, steps = f(1, 4, 3, 5, 2), {"strides": [1, 2, 1, 2, 1], "padding": padding}
         yield op("MaxPool3D", input=volume, ksize=[1, 2, 2, 3, 1], **steps)
         yield op("AvgPool3D", input=volume, ksize=[1, 3, 2, 2, 1], **steps)
         yield op("Conv3D", input=volume, filter=(w := f(2, 2, 3, 2, 3)), **steps)
         dy = f(*tf.raw_ops.Conv3D(input=volume, filter=w, **steps).shape)
         yield op("Conv3DBackpropInputV2", input_sizes=volume.shape, filter=w, out_backprop=dy, **steps)
-        yield op("Dilation2D", input=x, filter=f(2, 2, 4), strides=[1, 2, 1, 1], rates=[1, 1, 2, 1], padding=padding)
+        yield op(
+            "Dilation2D",
+            input=x,
+            filter=f(2, 2, 4),
+            strides=[1, 2, 1, 1],
+            rates=[1, 1, 2, 1],
+            padding=padding,
+        )
     window = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "explicit_paddings": [0, 0, 2, 1, 0, 2, 0, 0]}
     yield op("MaxPool", input=x - 3, padding="EXPLICIT", **window)
 
@@ -185,10 +210,21 @@ def images() -> Iterator[tuple[str, Case]]:
     yield op("ResizeBilinear", images=i(1, 2, 3, 1), size=[3, 4])
     for method in ("bilinear", "nearest"):
         crops = {"boxes": np.float32([[0.1, 0.2, 0.9, 1.3], [1, 0.7, 0.1, 0]]), "box_ind": np.int32([1, 0])}
-        yield op("CropAndResize", image=f(2, 5, 6, 2), **crops, crop_size=[3, 4], method=method, extrapolation_value=7)
+        yield op(
+            "CropAndResize",
+            image=f(2, 5, 6, 2),
+            **crops,
+            crop_size=[3, 4],
+            method=method,
+            extrapolation_value=7,
+        )
     corners = rng.uniform(0, 1, (12, 2)).astype("float32")
     boxes = np.concatenate([[[0, 0, 2, 2], [0, 0, 2, 1], [3, 3, 1, 1]], np.hstack([corners, corners + 1])])
-    found = {"boxes": boxes.astype("float32"), "scores": np.linspace(1, 0, 15, dtype="float32"), "max_output_size": 9}
+    found = {
+        "boxes": boxes.astype("float32"),
+        "scores": np.linspace(1, 0, 15, dtype="float32"),
+        "max_output_size": 9,
+    }
     yield op("NonMaxSuppression", **found, iou_threshold=0.25)
     yield op("NonMaxSuppressionV2", **found, iou_threshold=0.5)  # the first two overlap by exactly that
     found |= {"iou_threshold": 0.3, "score_threshold": 0.5}
@@ -202,7 +238,9 @@ def images() -> Iterator[tuple[str, Case]]:
 
 def arithmetic() -> Iterator[tuple[str, Case]]:
     x = np.float32([-2.5, -1.5, -0.5, 0, 0.25, 0.5, 1, 2.5, 7])
-    for name in "Abs Asinh Atan Ceil Cos Cosh Erf Exp Expm1 Floor Neg Rint Round Sigmoid Sign Sin Sinh Square".split():
+    for name in (
+        "Abs Asinh Atan Ceil Cos Cosh Erf Exp Expm1 Floor Neg Rint Round Sigmoid Sign Sin Sinh Square".split()
+    ):
         yield op(name, x=x)
     for name in "Acos Asin Atanh Log Log1p Rsqrt Sqrt Reciprocal Inv Tan Tanh".split():
         yield op(name, x=positive(5) / 3)
@@ -232,7 +270,13 @@ def arithmetic() -> Iterator[tuple[str, Case]]:
     yield op("LogicalNot", x=f(4) > 0)
     yield "AddN", session_case(lambda *xs: tf.add_n(xs), [f(2, 3), f(2, 3), f(2, 3)])
     yield op("ClipByValue", t=x, clip_value_min=-1.0, clip_value_max=0.3)
-    for source, target in ((x, tf.int32), (x, tf.bool), (x > 0, tf.float32), (i(8) * 40, tf.uint8), (i(8) * 40, tf.int8)):
+    for source, target in (
+        (x, tf.int32),
+        (x, tf.bool),
+        (x > 0, tf.float32),
+        (i(8) * 40, tf.uint8),
+        (i(8) * 40, tf.int8),
+    ):
         yield op("Cast", x=source, DstT=target)
     for condition in (f(3) > 0, f(3, 3) > 0, np.array(True)):
         yield op("Select", condition=condition, x=f(3, 3), y=f(3, 3))
@@ -254,16 +298,28 @@ def arithmetic() -> Iterator[tuple[str, Case]]:
     for a, b in itertools.product((False, True), repeat=2):
         yield op("MatMul", a=f(3, 3), b=f(3, 3), transpose_a=a, transpose_b=b)
         yield op("BatchMatMulV2", x=i(2, 1, 3, 3), y=i(2, 3, 3), adj_x=a, adj_y=b)
-    yield "Einsum", session_case(lambda a, b: tf.raw_ops.Einsum(inputs=[a, b], equation="...ij,kj->...ki"), [f(2, 3, 4), f(2, 4)])
+    yield (
+        "Einsum",
+        session_case(
+            lambda a, b: tf.raw_ops.Einsum(inputs=[a, b], equation="...ij,kj->...ki"), [f(2, 3, 4), f(2, 4)]
+        ),
+    )
     yield op("BiasAdd", value=f(2, 3, 3), bias=f(3))
     yield op("BiasAdd", value=f(2, 3, 2, 3), bias=f(3), data_format="NCHW")
     for layout in ("NHWC", "NCHW"):
         moments = f(3), f(3), f(3), positive(3)
-        norm = lambda x, m=moments, layout=layout: tf.compat.v1.nn.fused_batch_norm(x, *m, 0.5, layout, False)[0]  # noqa: E731
+        norm = lambda x, m=moments, layout=layout: tf.compat.v1.nn.fused_batch_norm(
+            x, *m, 0.5, layout, False
+        )[0]  # noqa: E731
         yield "FusedBatchNormV3", session_case(norm, [f(2, 3, 2, 3)])
     yield op("LRN", input=f(1, 2, 2, 5), depth_radius=1, bias=2.0, alpha=0.5, beta=0.75)
     yield "RFFT", session_case(lambda x: tf.signal.irfft(tf.signal.rfft(x, [8]), [6]), [f(2, 7)])
-    yield "FFT", session_case(lambda x, y: [g(tf.signal.fft(tf.complex(x, y))) for g in (tf.abs, tf.math.imag)], [f(6), f(6)])
+    yield (
+        "FFT",
+        session_case(
+            lambda x, y: [g(tf.signal.fft(tf.complex(x, y))) for g in (tf.abs, tf.math.imag)], [f(6), f(6)]
+        ),
+    )
 
 
 def shapes() -> Iterator[tuple[str, Case]]:
@@ -278,7 +334,9 @@ def shapes() -> Iterator[tuple[str, Case]]:
         yield op("Range", start=np.asarray(tf.constant(start)), limit=limit, delta=delta)
     yield op("LinSpace", start=np.array(1, "float32"), stop=-2.0, num=5)
     for axis in (-1, 0, 1):
-        yield op("OneHot", indices=np.int32([[0, -1], [2, 5]]), depth=3, on_value=2.0, off_value=-1.0, axis=axis)
+        yield op(
+            "OneHot", indices=np.int32([[0, -1], [2, 5]]), depth=3, on_value=2.0, off_value=-1.0, axis=axis
+        )
     yield op("Reshape", tensor=x, shape=[4, -1])
     yield op("Reshape", tensor=f(1), shape=np.int32([]))
     yield op("Reshape", tensor=f(0, 6), shape=[-1, 2])
@@ -307,7 +365,13 @@ def shapes() -> Iterator[tuple[str, Case]]:
     yield op("BatchToSpaceND", input=f(12, 2, 2, 1), block_shape=[2, 3], crops=[[1, 0], [0, 2]])
     yield op("Slice", input=x, begin=[1, 0, 1], size=[-1, 0, 2])
     yield op("Slice", input=x, begin=np.int32([0, 1, 1]), size=[-1, 2, -1])
-    for key in (np.s_[::-1, 1, 9:-9:-2], np.s_[..., None, -1], np.s_[None, -1, ..., 1:], np.s_[5:, :-1], np.s_[1]):
+    for key in (
+        np.s_[::-1, 1, 9:-9:-2],
+        np.s_[..., None, -1],
+        np.s_[None, -1, ..., 1:],
+        np.s_[5:, :-1],
+        np.s_[1],
+    ):
         yield "StridedSlice", session_case(lambda x, key=key: x[key], [x])
     for masks in itertools.product((0, 3), (0, 5), (0, 2), (0, 1), (0, 5)):
         keys = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -325,8 +389,18 @@ def shapes() -> Iterator[tuple[str, Case]]:
         yield op("GatherNd", params=x, indices=indices)
     yield op("ScatterNd", indices=np.int32([[1], [3], [1]]), updates=f(3, 2), shape=[4, 2])
     yield op("TensorScatterUpdate", tensor=x, indices=np.int32([[1, 2], [0, 0]]), updates=f(2, 4))
-    for indices, size, values in (([[0, 1], [2, 0]], [3, 2], f(2)), ([1, 3], [5], np.array(2, "float32")), (2, [4], f(1))):
-        yield op("SparseToDense", sparse_indices=np.int32(indices)[...], output_shape=size, sparse_values=values, default_value=-1.0)
+    for indices, size, values in (
+        ([[0, 1], [2, 0]], [3, 2], f(2)),
+        ([1, 3], [5], np.array(2, "float32")),
+        (2, [4], f(1)),
+    ):
+        yield op(
+            "SparseToDense",
+            sparse_indices=np.int32(indices)[...],
+            output_shape=size,
+            sparse_values=values,
+            default_value=-1.0,
+        )
     yield op("UnsortedSegmentSum", data=f(4, 2), segment_ids=np.int32([2, -1, 0, 2]), num_segments=4)
     yield op("MatrixBandPart", input=x, num_lower=-1, num_upper=1)
     yield op("TopKV2", input=i(2, 9, low=0, high=4), k=4)
@@ -347,7 +421,9 @@ def _nested_loops(x: Any) -> Any:
 def _growing(x: Any) -> Any:
     empty = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[None])
     return tf.while_loop(
-        lambda y, _: tf.reduce_max(tf.abs(y)) > 0.2, lambda y, ys: (y / 2, ys.write(ys.size(), y)), (x[0], empty)
+        lambda y, _: tf.reduce_max(tf.abs(y)) > 0.2,
+        lambda y, ys: (y / 2, ys.write(ys.size(), y)),
+        (x[0], empty),
     )[1].stack()
 
 
@@ -357,6 +433,9 @@ FLOWS: dict[str, Callable[[Any], Any]] = {
     "map": lambda x: tf.map_fn(lambda row: tf.reduce_sum(tf.gather(row, tf.where(row > 0)[:, 0])), x),
     "scan": lambda x: tf.scan(lambda a, b: tf.tanh(a + b), x, reverse=True),
     "growing": _growing,
+    "constant in a loop in a branch": lambda x: tf.cond(
+        x[0, 0] > 0, lambda: (lambda c: tf.map_fn(lambda row: row * c, x))(tf.constant(3.0)), lambda: x
+    ),
     "loop in a branch": lambda x: tf.cond(x[0, 0] > 0, lambda: tf.foldl(tf.add, x), lambda: x[0]),
 }
 
@@ -384,29 +463,55 @@ def layers_case(library: Any, model: Any, *xs: np.ndarray) -> Case:
     for layer in _leaves(model):
         for weight in layer.weights:
             name = weight.name.removesuffix(":0") if library is tf_keras else weight.path
+            name = name if "/" in name else f"{layer.name}/{name}"
+            if name.endswith("/count"):
+                continue
             weight.assign(values := (positive if "variance" in name else f)(*weight.shape) / 2)
             weights[name] = stored(values)
+        if hasattr(layer, "finalize_state"):
+            layer.finalize_state()
     ys = tf.nest.flatten(model(list(xs) if len(xs) > 1 else xs[0]))
     version = "2.22.0" if library is tf_keras else keras.__version__
     return {
-        "document": {"modelTopology": {"keras_version": version, "model_config": json.loads(model.to_json())}},
+        "document": {
+            "modelTopology": {"keras_version": version, "model_config": json.loads(model.to_json())}
+        },
         "weights": weights,
         "calls": [[list(map(stored, xs)), list(map(stored, ys))]],
     }
 
 
 def _single_layers() -> Iterator[tuple[str, dict[str, Any], list[np.ndarray]]]:
-    line, image, volume, swapped = f(2, 5, 4), f(2, 5, 4, 4), f(1, 3, 4, 3, 2), {"data_format": "channels_first"}
+    line, image, volume, swapped = (
+        f(2, 5, 4),
+        f(2, 5, 4, 4),
+        f(1, 3, 4, 3, 2),
+        {"data_format": "channels_first"},
+    )
     by_rank = {1: line, 2: image, 3: volume}
     for name in "elu exponential gelu hard_sigmoid mish relu relu6 selu sigmoid softmax softplus softsign swish tanh".split():
         yield "Activation", {"activation": name}, [f(2, 4) * 2]
-    for options in ({}, {"max_value": 6}, {"max_value": 1, "negative_slope": 0.25}, {"threshold": 0.5, "negative_slope": 0.5}, {"threshold": 0.5, "max_value": 1.5}):
+    for options in (
+        {},
+        {"max_value": 6},
+        {"max_value": 1, "negative_slope": 0.25},
+        {"threshold": 0.5, "negative_slope": 0.5},
+        {"threshold": 0.5, "max_value": 1.5},
+    ):
         yield "ReLU", options, [f(2, 9)]
     for rank, x in by_rank.items():
-        yield f"Conv{rank}D", {"filters": 2, "kernel_size": 2, "strides": 2, "padding": "same", "activation": "relu"}, [x]
+        yield (
+            f"Conv{rank}D",
+            {"filters": 2, "kernel_size": 2, "strides": 2, "padding": "same", "activation": "relu"},
+            [x],
+        )
         yield f"Conv{rank}D", {"filters": 2, "kernel_size": 2, "dilation_rate": 2, "use_bias": False}, [x]
         for padding in ("same", "valid"):
-            yield f"Conv{rank}DTranspose", {"filters": 1, "kernel_size": 3, "strides": 2, "padding": padding}, [x[:1]]
+            yield (
+                f"Conv{rank}DTranspose",
+                {"filters": 1, "kernel_size": 3, "strides": 2, "padding": padding},
+                [x[:1]],
+            )
             for kind in ("Max", "Average"):
                 yield f"{kind}Pooling{rank}D", {"pool_size": 3, "strides": 2, "padding": padding}, [x]
         yield f"GlobalMaxPooling{rank}D", {"keepdims": True}, [x]
@@ -420,13 +525,25 @@ def _single_layers() -> Iterator[tuple[str, dict[str, Any], list[np.ndarray]]]:
         ("Conv2D", {"filters": 2, "kernel_size": (2, 3), "strides": (1, 2), **swapped}, image),
         ("Conv2DTranspose", {"filters": 1, "kernel_size": 1, "strides": 2}, image),
         ("Conv2DTranspose", {"filters": 1, "kernel_size": 3, "strides": 2, "output_padding": 1}, image),
-        ("Conv2DTranspose", {"filters": 1, "kernel_size": 3, "strides": 2, "padding": "same", "output_padding": 0}, image),
+        (
+            "Conv2DTranspose",
+            {"filters": 1, "kernel_size": 3, "strides": 2, "padding": "same", "output_padding": 0},
+            image,
+        ),
         ("Conv2DTranspose", {"filters": 1, "kernel_size": 2, "dilation_rate": 2, "padding": "same"}, image),
         ("DepthwiseConv1D", {"kernel_size": 2, "depth_multiplier": 2}, line),
-        ("DepthwiseConv2D", {"kernel_size": 3, "depth_multiplier": 2, "strides": 2, "padding": "same"}, image),
+        (
+            "DepthwiseConv2D",
+            {"kernel_size": 3, "depth_multiplier": 2, "strides": 2, "padding": "same"},
+            image,
+        ),
         ("DepthwiseConv2D", {"kernel_size": 2, "dilation_rate": (2, 1), "activation": "tanh"}, image),
         ("SeparableConv1D", {"filters": 2, "kernel_size": 2, "strides": 2}, line),
-        ("SeparableConv2D", {"filters": 3, "kernel_size": 3, "depth_multiplier": 2, "padding": "same"}, image),
+        (
+            "SeparableConv2D",
+            {"filters": 3, "kernel_size": 3, "depth_multiplier": 2, "padding": "same"},
+            image,
+        ),
         ("MaxPooling2D", {"pool_size": (2, 1), **swapped}, image),
         ("AveragePooling2D", {"pool_size": (2, 3), "padding": "same", **swapped}, image),
         ("ZeroPadding2D", {"padding": (1, 0), **swapped}, image[:1]),
@@ -440,6 +557,8 @@ def _single_layers() -> Iterator[tuple[str, dict[str, Any], list[np.ndarray]]]:
         ("BatchNormalization", {"scale": False}, line),
         ("LayerNormalization", {"axis": [1, 2]}, line),
         ("LayerNormalization", {"axis": 1, "scale": False}, line),
+        ("Normalization", {}, line),
+        ("Normalization", {"axis": None, "invert": True}, line),
         ("UnitNormalization", {}, line),
         ("LeakyReLU", {}, line),
         ("PReLU", {"shared_axes": [1]}, line),
@@ -488,7 +607,10 @@ def layers() -> Iterator[tuple[str, Case]]:
             inputs = [library.Input(x.shape[1:], dtype=x.dtype.name) for x in xs]
             try:
                 y = getattr(library.layers, name)(**options)(inputs if len(xs) > 1 else inputs[0])
-                yield f"{name}, {label}", layers_case(library, library.Model(inputs if len(xs) > 1 else inputs[0], y), *xs)
+                yield (
+                    f"{name}, {label}",
+                    layers_case(library, library.Model(inputs if len(xs) > 1 else inputs[0], y), *xs),
+                )
             except (tf.errors.OpError, ValueError) as error:
                 print(f"{label} cannot run {name} {options}: {type(error).__name__}", file=sys.stderr)
         yield from ((f"{name}, {label}", case) for name, case in _whole_models(library))

@@ -43,6 +43,12 @@ _ALIGN_EXAMPLES = """examples:
   tensorkit align moving.jpg fixed.jpg -o aligned.png
   tensorkit align today.tif baseline.tif -o aligned.tif --model rigid"""
 
+_INFO_EXAMPLES = """examples:
+  tensorkit info
+  tensorkit info movenet/model.json
+
+exit status: 1 if the model is damaged or needs something unsupported."""
+
 
 _NUMERIC_FLAGS = {
     *("--resize", "--fit", "--rotate", "--blur", "--dilate", "--erode", "--opening", "--closing"),
@@ -265,8 +271,13 @@ def parser() -> argparse.ArgumentParser:
                 name, help=about, description=sentence, usage=f"%(prog)s {usage} [options]", epilog=examples
             )
         )
-    commands.add_parser(
-        "info", help="show the versions, backends and optional packages", epilog="example:\n  tensorkit info"
+    info = commands.add_parser(
+        "info",
+        help="show the versions, backends and optional packages, or describe a model",
+        epilog=_INFO_EXAMPLES,
+    )
+    info.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a TensorFlow.js model.json, or the folder that holds it"
     )
     return top
 

@@ -171,6 +171,12 @@ def _align(args: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _info(args: argparse.Namespace, terminal: Terminal) -> int:
+    if args.model is not None:
+        from tensorkit.models.loading import describe
+
+        lines, can_run = describe(paths.only_match(args.model))
+        print(*lines, sep="\n")
+        return 0 if can_run else 1
     from importlib import metadata
 
     show_config()

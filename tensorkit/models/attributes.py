@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,21 +48,25 @@ class FunctionName(NamedTuple):
 
 
 def integer(value: Any) -> int:
-    if type(value) not in (str, int) or not -(2**63) <= (number := int(value)) < 2**63:
-        raise ValueError(f"expected a 64-bit integer, got {show(value)}")
-    return number
+    with contextlib.suppress(ValueError):
+        if type(value) in (str, int) and -(2**63) <= (number := int(value)) < 2**63:
+            return number
+    raise ValueError(f"expected a 64-bit integer, got {show(value)}")
 
 
 def _number(value: Any) -> float:
-    if type(value) not in (str, int, float):  # "Infinity" and "NaN" are strings
-        raise ValueError(f"expected a number, got {show(value)}")
-    return float(value)
+    with contextlib.suppress(ValueError, OverflowError):
+        if type(value) in (str, int, float):  # "Infinity" and "NaN" are strings
+            return float(value)
+    raise ValueError(f"expected a number, got {show(value)}")
 
 
 def _text(value: Any) -> str:
-    if type(value) is list:  # the oldest converters wrote the bytes as numbers
-        return bytes(expect(n, int, "a byte") for n in value).decode(errors="replace")
-    return binascii.a2b_base64(expect(value, str, "s")).decode(errors="replace")
+    with contextlib.suppress(ValueError, TypeError):
+        # The oldest converters wrote the bytes as a list of numbers.
+        data = bytes(value) if type(value) is list else binascii.a2b_base64(value)
+        return data.decode(errors="replace")
+    raise ValueError(f"expected a string in base64, got {show(value)}")
 
 
 def type_of(value: Any) -> Type:

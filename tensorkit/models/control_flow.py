@@ -88,6 +88,11 @@ def _through_identities(nodes: Nodes, ref: Ref) -> Node:
     return node
 
 
+def _cut_off(node: Node) -> None:
+    """The loop will give this node's values."""
+    node.inputs, node.guards, node.reads, node.run = [], (), (), None
+
+
 def _close_loop(nodes: Nodes, readers: dict[Ref, list[Node]], frame: str, enters: list[Node]) -> None:
     name = f"{frame}/loop"
     while name in nodes:
@@ -97,11 +102,11 @@ def _close_loop(nodes: Nodes, readers: dict[Ref, list[Node]], frame: str, enters
     for enter in enters:
         ref = enter.name, 0
         variables = [
-            (merge, source)
+            (merge, update)
             for merge in readers[ref]
             if merge.op == "Merge" and len(merge.inputs) == 2
-            for source in merge.inputs
-            if nodes[source[0]].op == "NextIteration"
+            for update in merge.inputs
+            if nodes[update[0]].op == "NextIteration"
         ]
         for merge, update in variables:
             found = [
@@ -119,19 +124,20 @@ def _close_loop(nodes: Nodes, readers: dict[Ref, list[Node]], frame: str, enters
                     for last in readers[node.name, 0] if node.op == "Identity" else [node]:
                         if last.op == "Exit":
                             last.inputs, last.run = [(name, len(starts))], identities
-                switch.inputs, switch.run = [], None
+                _cut_off(switch)
             starts.append(enter.inputs[0])
             merges.append((merge.name, 0))
             switches.append((found[0].name, 1) if found else merges[-1])
             updates.append(update)
-            merge.inputs, merge.run = [], None
-        if nodes[enter.inputs[0][0]].op != "Const" or variables:  # a constant stays one inside the loop
+            _cut_off(merge)
+        source = nodes[enter.inputs[0][0]]
+        if variables or source.value is None or source.guards:  # a constant stays one inside the loop
             fixed.append((ref, enter.inputs[0]))
-            enter.inputs, enter.run = [], None
+            _cut_off(enter)
     if len(conditions) != 1:
         raise ValueError(f"loop {show(frame)} must have one LoopCond, got {len(conditions)}")
     inner = [ref for ref, _ in fixed]
     condition = Subgraph(nodes, merges + inner, [(conditions.pop(), 0)])
     body = Subgraph(nodes, merges + switches + inner, updates)
     run = functools.partial(_run_frame, condition, body, len(starts))
-    nodes[name] = Node(name, "loop", starts + [source for _, source in fixed], run, traits=EAGER)
+    nodes[name] = Node(name, "loop", starts + [outer for _, outer in fixed], run, traits=EAGER)

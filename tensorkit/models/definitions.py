@@ -44,7 +44,9 @@ Number = Annotated[float, Tensor.item]
 def fits(value: Any, kind: Any) -> bool:
     """Whether a value from a file has the type that an annotation names."""
     if kind is float:
-        return type(value) in (int, float)
+        return type(value) is float or (type(value) is int and abs(value) < 2**63)
+    if kind is int:
+        return type(value) is int and abs(value) < 2**63
     if kind is Any or type(kind) is type:
         return kind is Any or type(value) is kind
     origin, parts = typing.get_origin(kind), typing.get_args(kind)

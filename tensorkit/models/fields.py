@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
 _KINDS = (UnknownValueError, TypeError, IndexError, MemoryError)
-ERRORS = (ValueError, TypeError, IndexError, MemoryError, ArithmeticError)
+ERRORS = (ValueError, TypeError, IndexError, MemoryError, ArithmeticError, RecursionError)
 
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 240, 3

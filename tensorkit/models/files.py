@@ -15,7 +15,7 @@ from tensorkit.core.dtypes import Array
 from tensorkit.models import limits
 from tensorkit.models.fields import field, inside, items, show, sizes
 
-_STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
+_STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8", "string": "S1"}
 _QUANTIZED = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 
 
@@ -33,9 +33,14 @@ class Entry(NamedTuple):
         return math.prod(self.shape)
 
 
+Group = tuple[list[str], list[Entry]]  # file names, and the weights that those hold one after another
+
+
 def _open(path: Path) -> BinaryIO:
     """A regular file. Opening a pipe would wait for ever, and a device may never end."""
-    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    flags = (
+        os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0)
+    )
     descriptor = os.open(path, flags)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -44,7 +49,7 @@ def _open(path: Path) -> BinaryIO:
 
 
 def read_text(path: Path) -> bytes:
-    with _open(path) as file:
+    with _open(_real(path.parent, path, path.name)) as file:
         if (size := os.fstat(file.fileno()).st_size) > limits.MAX_JSON_BYTES:
             raise ValueError(f"its {size:,} bytes are past the limit of {limits.MAX_JSON_BYTES:,}")
         return file.read(size)
@@ -62,12 +67,18 @@ def parse(text: bytes) -> dict[str, Any]:
     return document
 
 
-def within(folder: Path, name: str) -> Path:
+def _within(folder: Path, name: str) -> Path:
     """The real path of a file that the folder holds. Links are followed only as far as it reaches."""
     spelled = PureWindowsPath(name)  # which knows both separators, drives and shares
-    if not name or "\0" in name or spelled.anchor or ".." in spelled.parts or "://" in name:
+    if any(c < " " or "\ud800" <= c <= "\udfff" for c in name):
+        raise ValueError(f"the file name {show(name)} has control characters")
+    if spelled.anchor or ".." in spelled.parts or "://" in name:
         raise ValueError(f"the file {show(name)} is outside the model's folder")
-    real = Path(os.path.realpath(folder.joinpath(*spelled.parts)))
+    return _real(folder, folder.joinpath(*spelled.parts), name)
+
+
+def _real(folder: Path, path: Path, name: str) -> Path:
+    real = Path(os.path.realpath(path))
     if not real.is_relative_to(os.path.realpath(folder)):
         raise ValueError(f"the file {show(name)} is a link that leads outside the model's folder")
     return real
@@ -84,7 +95,8 @@ def _entry(spec: dict[str, Any]) -> Entry:
         if (dtype := field(spec, "dtype", str)) not in _STORED:
             raise ValueError(f"dtype {show(dtype)} is not supported")
         if spec.get("quantization") is None:
-            return Entry(name, shape, np.dtype(dtype), np.dtype(_STORED[dtype]), None)
+            kind = np.dtype(_STORED[dtype])
+            return Entry(name, shape, kind if dtype == "string" else np.dtype(dtype), kind, None)
         quantization = field(spec, "quantization", dict)
         stored = field(quantization, "dtype", str)
         if stored not in _QUANTIZED or dtype not in (
@@ -95,7 +107,7 @@ def _entry(spec: dict[str, Any]) -> Entry:
         affine: Any = None
         if stored != "float16":
             affine = quantization.get("scale"), quantization.get("min")
-            if not all(type(n) in (int, float) and math.isfinite(n) for n in affine):
+            if not all(type(n) in (int, float) and abs(n) < 1e300 for n in affine):
                 raise ValueError(f"quantization needs a finite scale and min, got {show(affine)}")
         return Entry(name, shape, np.dtype(dtype), np.dtype(_QUANTIZED[stored]), affine)
 
@@ -124,7 +136,7 @@ def _shard_size(path: Path, name: str) -> int:
 
 
 def _read_group(folder: Path, names: list[str], entries: list[Entry]) -> dict[str, Array]:
-    paths = [within(folder, name) for name in names]
+    paths = [_within(folder, name) for name in names]
     lengths = list(map(_shard_size, paths, names))
     needed = sum(entry.size * entry.stored.itemsize for entry in entries)
     if sum(lengths) != needed:
@@ -148,18 +160,21 @@ def _read_group(folder: Path, names: list[str], entries: list[Entry]) -> dict[st
     return {entry.name: _decoded(entry, arrays.pop()).reshape(entry.shape) for entry in entries}
 
 
-def read_weights(document: dict[str, Any], folder: Path) -> dict[str, Array]:
-    groups = [
+def manifest(document: dict[str, Any]) -> list[Group]:
+    return [
         (items(group, "paths", str, required=True), list(map(_entry, items(group, "weights", dict))))
         for group in items(document, "weightsManifest", dict)
     ]
+
+
+def read_weights(groups: list[Group], folder: Path) -> dict[str, Array]:
     entries = [entry for _, group in groups for entry in group]
     if (total := sum(entry.size * entry.dtype.itemsize for entry in entries)) > limits.MAX_WEIGHT_BYTES:
         raise ValueError(f"the weights' {total:,} bytes are past the limit of {limits.MAX_WEIGHT_BYTES:,}")
     if sum(len(paths) for paths, _ in groups) > limits.MAX_ITEMS:
         raise ValueError(f"there are more weight files than the limit of {limits.MAX_ITEMS:,}")
     # A file that counted twice would let a small download fill the memory.
-    _refuse_twins([str(within(folder, name)) for paths, _ in groups for name in paths], "weight file")
+    _refuse_twins([str(_within(folder, name)) for paths, _ in groups for name in paths], "weight file")
     _refuse_twins([entry.name for entry in entries], "weight")
     weights: dict[str, Array] = {}
     for paths, group in groups:

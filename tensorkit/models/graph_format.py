@@ -31,6 +31,7 @@ _GIVE_INT = {"Where", "Rank", "Size", "Shape", "ShapeN", "ArgMax", "ArgMin", "Te
 _GIVE_INT |= {"TensorListLength", *(f"NonMaxSuppression{v}" for v in ("", "V2", "V3", "V4", "V5"))}
 _GIVE_FLOAT = {"ResizeBilinear", "CropAndResize", "Real", "Imag", "ComplexAbs", "IRFFT"}
 _SECOND_IS_INT = {"TopKV2", "Unique", "Merge"}
+_LONGEST_UNTYPED_CHAIN = 64
 _TYPE_KEYS = ("DstT", "dtype", "element_dtype", "Tout", "Tparams", "T", "Tidx")
 # Inside a function an input reads "node:output:0". These outputs come second or third in their ops.
 _LATER_OUTPUTS = {"indices": 1, "idx": 1, "selected_scores": 1, "output_true": 1, "value_index": 1, "flow": 1}
@@ -59,16 +60,15 @@ class _Reader:
         limits.check_nodes(self._count)
         nodes = {name: Node(name, "Placeholder", []) for name in arguments}
         ops = {field(spec, "name", str): field(spec, "op", str) for spec in specs}
-        controls = {}
         for spec in specs:
             node = Node(spec["name"], spec["op"], [])
             try:
                 if nodes.setdefault(node.name, node) is not node:
                     raise ValueError("another node has this name")
                 names = items(spec, "input", str)
-                controls[node] = [name[1:] for name in names if name[:1] == "^"]
+                node.guards = [name[1:] for name in names if name[:1] == "^"]
                 node.inputs = [_ref(name, ops, function) for name in names if name[:1] != "^"]
-                for name in (*node.sources(), *controls[node]):
+                for name in node.sources():
                     if name not in ops and name not in arguments:
                         raise ValueError(f"it reads {show(name)}, and there is no such node")
                 self.attributes[node] = attributes.decode(spec)
@@ -78,9 +78,9 @@ class _Reader:
             except ERRORS as error:
                 raise located(error, f"node {show(node.name)} ({show(node.op)[1:-1]})") from None
         if not self.unsupported:
-            enters = [node for node in controls if node.op == "Enter"]
+            enters = [node for node in nodes.values() if node.op == "Enter"]
             close_loops(nodes, {node.name: self.attributes[node]["frame_name"] for node in enters})
-            self._guard(nodes, controls)
+            self._guard(nodes)
         return nodes
 
     def _define(self, node: Node, function: str, depth: int) -> None:
@@ -88,6 +88,7 @@ class _Reader:
         if node.op in ("Const", "Placeholder"):
             if node.inputs:
                 raise ValueError("it takes no inputs")
+            node.guards = node.guards if node.op == "Const" else ()
             if type(kind := given.get("dtype", attributes.FLOAT)) is not Type or not kind.is_numeric:
                 raise UnsupportedError(f"dtype={show(attributes.plain(kind))}")
             if node.op == "Const":
@@ -137,15 +138,12 @@ class _Reader:
             self._functions[name] = Subgraph(nodes, [(argument, 0) for argument in arguments], outputs)
         return self._functions[name]
 
-    def _guard(self, nodes: Nodes, controls: dict[Node, list[str]]) -> None:
+    def _guard(self, nodes: Nodes) -> None:
         """Keep the control inputs from a branch, which may not be taken. The rest only order work."""
-        for node, names in controls.items():
-            # A loop's own nodes have lost their inputs, and with them their place in the order.
-            node.guards = names if node.run or node.op == "Const" else ()
         order = in_order(nodes, list(nodes))
         on_branch: set[str] = set()
         for node in order:
-            node.guards = [name for name in node.guards if name in on_branch]
+            node.guards = [name for name in node.guards if name in on_branch and nodes[name].op != "Switch"]
             if (node.op == "Switch" and node.run) or node.guards or not on_branch.isdisjoint(node.sources()):
                 on_branch.add(node.name)
             if node.guards and node.value is not None:
@@ -159,7 +157,7 @@ class _Reader:
 
     def dtype(self, nodes: Nodes, ref: Ref) -> DType:
         """Of a node's output, for a signature that does not say."""
-        for _ in nodes:
+        for _ in range(_LONGEST_UNTYPED_CHAIN):
             node, index = nodes[ref[0]], ref[1]
             if node.value is not None:
                 return node.value.dtype

@@ -100,6 +100,7 @@ class _Reader:
         self.nodes: Nodes = {}
         self.unsupported: dict[str, None] = {}
         self.inputs: dict[Ref, TensorInfo] = {}
+        self._count = 0
         self._uses: dict[str, int] = defaultdict(int)
         self.constants = {
             name: [Node(self._new_name(name), "Const", [], value=x)] for name, x in weights.items()
@@ -114,7 +115,6 @@ class _Reader:
 
     def _new_name(self, name: str) -> str:
         """A layer's later calls are "name#1" and so on."""
-        limits.check_nodes(len(self.nodes))
         new = name
         while new in self.nodes:
             self._uses[name] += 1
@@ -122,6 +122,8 @@ class _Reader:
         return new
 
     def _add(self, name: str, kind: str) -> Node:
+        self._count += 1
+        limits.check_nodes(self._count)
         node = Node(self._new_name(name), kind, [], identities)
         self.nodes[node.name] = node
         return node
@@ -156,6 +158,7 @@ class _Reader:
         config = spec.get("config")
         config = {"layers": config} if type(config) is list else expect(config, dict, "config")
         specs = items(config, "layers", dict, required=True)
+        self._count += len(specs) // 8  # an inner model is read again for each of its calls
         if not specs:
             raise ValueError("the model has no layers")
         if spec["class_name"] == "Sequential":
@@ -181,7 +184,7 @@ class _Reader:
             inputs = [self._input(name, stated)]
         for spec in specs:
             if field(spec, "class_name", str) != "InputLayer":
-                node = self._add(_name_of(spec), spec["class_name"])
+                node = self._add(_name_of(spec), _class_of(spec))
                 self._define(node, spec, inputs, path)
                 inputs = [(node.name, 0)]
         return inputs
@@ -208,7 +211,7 @@ class _Reader:
         for name, spec in layers.items():
             with inside(f"layer {show(name)}"):
                 for call in field(spec, "inbound_nodes", list, []):
-                    node = self._add(name, field(spec, "class_name", str))
+                    node = self._add(name, _class_of(spec))
                     try:
                         calls[name].append((node, _arguments(call)))
                     except UnsupportedError as error:
@@ -276,6 +279,12 @@ class _Reader:
             raise ValueError(f"the manifest has no weight {missing[0]!r} for it")
         node.inputs = [*inputs, *(weights[name] for name in names)]
         node.run = partial(_call, definition.function, len(inputs), names, config)
+
+
+def _class_of(spec: dict[str, Any]) -> str:
+    """Keras 3 lists its ops among the layers, some under a layer's name."""
+    is_op = str(spec.get("module")).startswith("keras.src.ops")
+    return "keras.ops." * is_op + field(spec, "class_name", str)
 
 
 def _name_of(spec: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ MAX_STEPS = 1_000_000  # nodes run in a call
 # A tensor may hold this many values, or `MAX_GROWTH` times as many as the call's inputs if that is more.
 MAX_ELEMENTS = 1 << 27
 MAX_GROWTH = 1024
+MAX_HELD = 4  # tensors of that size, or their like, at one time
 
 
 class Budget:
@@ -82,6 +83,16 @@ def check_items(count: int) -> int:
     if not 0 <= count <= MAX_ITEMS:
         raise ValueError(f"a list of tensors must hold from 0 to the limit of {MAX_ITEMS:,}, got {count:,}")
     return count
+
+
+def check_input(shape: Sequence[int | None]) -> None:
+    if math.prod(n for n in shape if n) > MAX_ELEMENTS:
+        raise ValueError(f"shape {shape} is past the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_held(count: int) -> None:
+    if count > (most := MAX_HELD * limits.max_elements.get()):
+        raise ValueError(f"the tensors held at one time are past the limit of {most:,} elements")
 
 
 def check_shape(shape: Sequence[int]) -> None:

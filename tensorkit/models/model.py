@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tensorkit.core.dtypes import FLOAT32, INT32, LEVELS
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.models import files, formats, limits
 from tensorkit.models.fields import ERRORS, inside, located, show
 from tensorkit.models.folding import fold
-from tensorkit.models.network import Ref, TensorInfo, in_order, settings, split_ref, static_nodes
+from tensorkit.models.network import Network, Ref, TensorInfo, in_order, settings, split_ref, static_nodes
 from tensorkit.models.planning import DEAD, Plan
 from tensorkit.models.shapes import with_shapes
 from tensorkit.ops.elementwise.cast import converted
@@ -41,13 +37,13 @@ class Model:
 
     _keeps_own_state = True  # as an argument of a compiled function, it is known by its identity
 
-    def __init__(self, _path: str, _text: bytes, _weights: dict[str, Tensor], _trainable: bool) -> None:
+    def __init__(
+        self, _path: str, _text: bytes, _network: Network, _weights: dict[str, Tensor], _trainable: bool
+    ) -> None:
         self._path, self._text, self._is_trainable = _path, _text, _trainable
+        self._network = network = _network
         self._all_weights = _weights
         self._plans: dict[tuple[tuple[Ref, ...], tuple[Ref, ...]], Plan] = {}
-
-    def _build(self, document: dict[str, Any]) -> Model:
-        self._network = network = formats.read(document, self._all_weights)
         if network.unsupported:
             raise ValueError(
                 f"these are not supported: {', '.join(network.unsupported)}. "
@@ -55,6 +51,9 @@ class Model:
             )
         if not network.outputs:
             raise ValueError("the model has no outputs")
+        for info, _ in network.inputs:
+            with inside(f"the input {show(info.name)}"):
+                limits.check_input(info.shape or ())
         order = in_order(network.nodes, list(network.nodes))
         if self._is_trainable:
             fixed = settings(order, static_nodes(order))
@@ -66,8 +65,12 @@ class Model:
         self._nodes = network.nodes if self._is_trainable else fold(network.nodes, order)
         self._input_info = {ref: info for info, ref in network.inputs}
         self._outputs = tuple(ref for _, ref in network.outputs)
+        # An integer input that the model only casts to float may be given as floats, which have gradients.
+        readers = [(ref, node.traits) for node in order for ref in node.inputs if ref in self._input_info]
+        self._takes_floats = {ref for ref, traits in readers if traits.makes_floats}
+        self._takes_floats -= {ref for ref, t in readers if not (t.makes_floats or t.reads_shapes)}
+        self._takes_floats -= set(self._outputs)
         self._main = Plan(self._nodes, list(self._input_info), self._outputs)
-        return self
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -129,7 +132,10 @@ class Model:
             pairs = dict(zip(self._input_info, inputs, strict=True))
         else:
             raise TypeError(f"the inputs are {[info.name for info in self.inputs]}, got {len(inputs)} values")
-        return {ref: _conformed(x, self._input_info.get(ref)) for ref, x in pairs.items()}
+        return {
+            ref: _conformed(x, self._input_info.get(ref), ref in self._takes_floats)
+            for ref, x in pairs.items()
+        }
 
     def _plan(self, given: tuple[Ref, ...], wanted: tuple[Ref, ...]) -> Plan:
         key = given, wanted
@@ -160,15 +166,15 @@ class Model:
         return [y._keep() for y in results]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Stored pickles hold only the published format and arrays, so they outlive this package's insides.
-        weights = {name: np.array(x.numpy()) for name, x in self._all_weights.items()}
+        # Stored pickles hold only the published format and tensors, so they outlive this package's insides.
+        weights = {name: wrap(x.numpy()) for name, x in self._all_weights.items()}
         return _restore_model, (_PICKLE_VERSION, self._path, self._text, weights, self._is_trainable)
 
     def __repr__(self) -> str:
         return f"<tensorkit.models.Model of {self._path!r}>"
 
 
-def _conformed(values: TensorLike, info: TensorInfo | None) -> Tensor:
+def _conformed(values: TensorLike, info: TensorInfo | None, takes_floats: bool) -> Tensor:
     x = as_tensor(values, "model")
     if info is None:
         return x
@@ -176,59 +182,18 @@ def _conformed(values: TensorLike, info: TensorInfo | None) -> Tensor:
         x.ndim != len(info.shape) or any(n not in (None, m) for n, m in zip(info.shape, x.shape, strict=True))
     ):
         raise ValueError(f"the input {show(info.name)} must have shape {info.shape}, got {x.shape}")
+    if takes_floats and x.dtype.kind == "f":
+        return converted(x, FLOAT32)
     if LEVELS[x.dtype.kind] > LEVELS[info.dtype.kind]:
         raise TypeError(f"the input {show(info.name)} must be {info.dtype}, got {x.dtype}: cast it first")
     return converted(x, INT32 if info.dtype.kind in "iu" else info.dtype)
 
 
-def _restore_model(version: int, path: str, text: bytes, arrays: dict[str, Any], trainable: bool) -> Model:
+def _restore_model(
+    version: int, path: str, text: bytes, weights: dict[str, Tensor], trainable: bool
+) -> Model:
     """Stored pickles name this function, in this module."""
     if version > _PICKLE_VERSION:
         raise ValueError("this model was pickled by a newer tensorkit")
-    weights = {name: wrap(np.array(array, order="C")) for name, array in arrays.items()}
     with inside(path):
-        return Model(path, text, weights, trainable)._build(files.parse(text))
-
-
-def read_files(path: str | os.PathLike[str]) -> tuple[Path, bytes, dict[str, Any], dict[str, Tensor]]:
-    """A model.json's path, its text, that parsed, and the weights."""
-    file = real = Path(path)
-    if file.is_dir():
-        file = file / "model.json"
-        with inside(str(file)):
-            real = files.within(file.parent, file.name)
-    with inside(str(file)):
-        text = files.read_text(real)
-        document = files.parse(text)
-        arrays = files.read_weights(document, file.parent)
-    return file, text, document, {name: wrap(array) for name, array in arrays.items()}
-
-
-def load_model(path: str | os.PathLike[str], *, trainable: bool = False) -> Model:
-    """Load a TensorFlow.js graph model or layers model.
-
-    No code in the file runs, and nothing outside its folder is read.
-
-    Args:
-        path: A model.json, or the folder that holds it and its weight files.
-        trainable: Whether the float weights become variables, which an optimizer can change.
-
-    Returns:
-        A `tk.models.Model`: a function of tensors, with `inputs`, `outputs`, `weights` and `execute`.
-
-    Raises:
-        FileNotFoundError: If there is no such model.json.
-        ValueError: If the model is damaged or past a limit, or has unsupported ops, which are all named.
-
-    >>> model = tk.load_model("movenet/model.json")  # doctest: +SKIP
-    >>> model(tk.zeros((1, 192, 192, 3), "int32")).shape  # doctest: +SKIP
-    (1, 1, 17, 3)
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"load_model: path must be a string or a path, got {type(path).__name__}")
-    if not isinstance(trainable, bool | np.bool_):
-        raise TypeError(f"load_model: trainable must be True or False, got {trainable!r}")
-    with inside("load_model"):
-        file, text, document, weights = read_files(path)
-        with inside(str(file)):
-            return Model(str(file), text, weights, bool(trainable))._build(document)
+        return Model(path, text, formats.read(files.parse(text), weights), dict(weights), trainable)

@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     is_eager: bool = False  # its results' shapes, or the path taken, depend on its inputs' values
     is_heavy: bool = False  # worth compiling even where shapes change from call to call
     reads_shapes: bool = False  # and no values
+    makes_floats: bool = False  # a cast to float, which floats may as well be given to
     merges: bool = False  # it runs though an input comes from a branch that was not taken
     # For a function of (x, filter, bias) that is linear in the last two: how many of the filter's last axes
     # make the result's last axis, and the result's least rank.

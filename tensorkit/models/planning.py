@@ -13,6 +13,7 @@ from tensorkit.models import limits
 from tensorkit.models.fields import ERRORS, located, show
 from tensorkit.models.network import Node, Nodes, Ref, in_order, settings, static_nodes
 
+_INPUTS_PER_STEP = 8  # a node with many inputs counts as several
 _MAX_COMPILED = 16  # stretches of one plan. Each repeats the shape arithmetic that it needs
 
 # The value of everything on a branch that was not taken. tk.compile passes it through as any other string.
@@ -22,6 +23,7 @@ DEAD = "not taken"
 class _Step(NamedTuple):
     node: Node
     run: Callable[..., Any]
+    needs: list[Ref]  # its inputs, then its guards
     outputs: list[Ref]  # those that are read
     finished: list[Ref]  # what nothing reads after it
 
@@ -58,26 +60,37 @@ class _Stretch:
         for node, done in zip(order, finished, strict=False):
             assert node.run is not None
             run = partial(_on_host, node.run) if node.name in plan.on_host else node.run
-            self._steps.append(_Step(node, run, made[node.name], done))
+            self._steps.append(_Step(node, run, _needs(node), made[node.name], done))
+        self._cost = 1 + len(order) + sum(len(step.needs) for step in self._steps) // _INPUTS_PER_STEP
+        self._static = plan.static
 
     def run(self, *inputs: Any) -> list[Any]:
-        limits.count_steps(len(self._steps) + 1)
+        limits.count_steps(self._cost)
         values = self._constants | dict(zip(self.inputs, inputs, strict=True))
-        for node, run, outputs, finished in self._steps:
-            if not node.traits.merges and any(values[ref] is DEAD for ref in _needs(node)):
-                values |= dict.fromkeys(outputs, DEAD)
-            else:
-                try:
-                    results = run(*[values[ref] for ref in node.inputs])
+        sizes: dict[Ref, int] = {}
+        held = 0
+        for node, run, needs, outputs, finished in self._steps:
+            arguments = [values[ref] for ref in needs]
+            try:
+                if not node.traits.merges and any(x is DEAD for x in arguments):
+                    values |= dict.fromkeys(outputs, DEAD)
+                else:
+                    results = run(*arguments[: len(node.inputs)])
                     results = results if type(results) is list else [results]
                     for ref in outputs:
                         if ref[1] >= len(results):
                             raise ValueError(f"it has no output {ref[1]}")
-                        values[ref] = results[ref[1]]
-                except ERRORS as error:
-                    raise located(error, f"node {show(node.name)} ({node.op})") from error
+                        values[ref] = y = results[ref[1]]
+                        size = 0 if arguments and y is arguments[0] else getattr(y, "size", 0)
+                        held += size
+                        if node.name not in self._static:  # a trace keeps its constants
+                            sizes[ref] = size
+                    limits.check_held(held)
+            except ERRORS as error:
+                raise located(error, f"node {show(node.name)} ({node.op})") from error
             for ref in finished:
                 del values[ref]
+                held -= sizes.get(ref, 0)
         return [values[ref] for ref in self.outputs]
 
 
@@ -101,7 +114,7 @@ class Plan:
             for node in order
             if node.value is not None and (node.name, 0) not in self.given
         }
-        static = static_nodes(order, self.given)
+        self.static = static = static_nodes(order, self.given)
         self.on_host = settings(order, static)
         order = [node for node in order if node.run is not None]
         self._check_outputs(order)

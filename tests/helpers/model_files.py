@@ -18,12 +18,19 @@ def attribute(value):
         items = [attribute(item).popitem() for item in value]
         return {"list": {items[0][0]: [item for _, item in items]} if items else {}}
     if isinstance(value, str):
-        return {"type": value} if value.startswith("DT_") else {"s": base64.b64encode(value.encode()).decode()}
+        return (
+            {"type": value} if value.startswith("DT_") else {"s": base64.b64encode(value.encode()).decode()}
+        )
     return {bool: {"b": value}, int: {"i": str(value)}, float: {"f": value}}[type(value)]
 
 
 def node(name, op, *inputs, **attributes):
-    return {"name": name, "op": op, "input": [*inputs], "attr": {k: attribute(v) for k, v in attributes.items()}}
+    return {
+        "name": name,
+        "op": op,
+        "input": [*inputs],
+        "attr": {k: attribute(v) for k, v in attributes.items()},
+    }
 
 
 def placeholder(name, shape, dtype="float32"):
@@ -42,7 +49,9 @@ def write(folder, document, weights=None, shard_bytes=1 << 20):
     folder.mkdir(exist_ok=True)
     arrays = {name: narrowed(values) for name, values in (weights or {}).items()}
     data = b"".join(array.tobytes() for array in arrays.values())
-    shards = {f"shard{at // shard_bytes}": data[at : at + shard_bytes] for at in range(0, len(data), shard_bytes)}
+    shards = {
+        f"shard{at // shard_bytes}": data[at : at + shard_bytes] for at in range(0, len(data), shard_bytes)
+    }
     for name, part in shards.items():
         (folder / name).write_bytes(part)
     entries = [{"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in arrays.items()]
@@ -53,7 +62,9 @@ def write(folder, document, weights=None, shard_bytes=1 << 20):
 
 def graph(folder, nodes, weights=None, outputs=None, **options):
     """A graph model with a Const for each weight. Without `outputs` it has no signature."""
-    constants = [node(name, "Const", dtype=_TYPES[narrowed(x).dtype.name]) for name, x in (weights or {}).items()]
+    constants = [
+        node(name, "Const", dtype=_TYPES[narrowed(x).dtype.name]) for name, x in (weights or {}).items()
+    ]
     document = {"format": "graph-model", "modelTopology": {"node": [*constants, *nodes]}}
     if outputs:
         document["signature"] = {"outputs": {f"key of {name}": {"name": name} for name in outputs}}
@@ -121,7 +132,9 @@ def counting_loop(limit):
 @functools.cache
 def recorded():
     """By family, the (name, case) pairs that tools/model_answers.py took from TensorFlow and Keras."""
-    return json.loads(gzip.decompress((Path(__file__).parents[1] / "models" / "answers.json.gz").read_bytes()))
+    return json.loads(
+        gzip.decompress((Path(__file__).parents[1] / "models" / "answers.json.gz").read_bytes())
+    )
 
 
 def array_of(stored):

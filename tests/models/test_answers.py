@@ -21,7 +21,9 @@ def check(case, folder, trainable=False):
         results = list(results.values()) if isinstance(results, dict) else [results]
         for got, info, want in zip(results, model.outputs, map(array_of, outputs), strict=True):
             assert (got.shape, got.dtype, info.dtype) == (want.shape, want.dtype, want.dtype)
-            assert info.shape is None or all(n in (None, m) for n, m in zip(info.shape, want.shape, strict=True))
+            assert info.shape is None or all(
+                n in (None, m) for n, m in zip(info.shape, want.shape, strict=True)
+            )
             if want.dtype.kind == "f":
                 np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
             else:

@@ -130,7 +130,7 @@ def rescaling(x: Tensor, *, scale: float | list[float], offset: float | list[flo
 
 def _along(weight: Tensor, x: Tensor, axis: Axes) -> Tensor:
     """A weight with a value for each position along the axes, shaped to broadcast against `x`."""
-    axes = some_axes(axis, x.ndim)
+    axes = some_axes(axis, x.ndim) if axis != [] else ()
     shape = [n if at in axes else 1 for at, n in enumerate(x.shape)][min(axes, default=0) :]
     if weight.size != math.prod(shape):
         raise ValueError(f"a weight of shape {weight.shape} does not match axis {axis} of shape {x.shape}")
@@ -172,6 +172,15 @@ def batch_norm(
     factor = factor if gamma is None else factor * _along(gamma, x, axis)
     shift = -_along(stop_gradient(moving_mean), x, axis) * factor
     return x * factor + (shift if beta is None else shift + _along(beta, x, axis))
+
+
+@layer("Normalization")
+def standardize(
+    x: Tensor, mean: Tensor, variance: Tensor, *, axis: Axes | None = -1, invert: bool = False
+) -> Tensor:
+    mean, variance = (_along(stop_gradient(w), x, [] if axis is None else axis) for w in (mean, variance))
+    deviation = arithmetic.maximum(unary.sqrt(variance), 1e-7)
+    return x * deviation + mean if invert else (x - mean) / deviation
 
 
 @layer("LayerNormalization")

@@ -196,9 +196,10 @@ def clip_by_value(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return arithmetic.maximum(arithmetic.minimum(x, high), low)
 
 
-def _check_cast(attributes: dict[str, Any]) -> None:
+def _check_cast(attributes: dict[str, Any]) -> Traits:
     narrows = attributes["DstT"].name in ("DT_HALF", "DT_BFLOAT16")
     require(not (narrows and attributes["Truncate"]), attributes, "DstT", "Truncate")
+    return Traits(makes_floats=attributes["DstT"].dtype.kind == "f")
 
 
 @op("Cast", check=_check_cast)

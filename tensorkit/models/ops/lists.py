@@ -25,6 +25,7 @@ class Items(NamedTuple):
     shape: Partial
     dtype: str
     grows: bool = False
+    size: int = 0  # the elements of the tensors that were written, which count as held
 
 
 def _items(value: Any) -> Items:
@@ -79,11 +80,12 @@ def _written(items: Items, places: list[int], xs: list[Tensor], grows: bool = Fa
         raise ValueError(f"there are {len(places)} indices for {len(xs)} items")
     if grows or items.grows:
         items = _resized(items, max(len(items.tensors), max(places, default=-1) + 1))
-    tensors = list(items.tensors)
+    tensors, size = list(items.tensors), items.size
     for at, x in zip(places, xs, strict=True):
         _check_index(items, at)
-        tensors[at] = x
-    return items._replace(tensors=tuple(tensors))
+        old, tensors[at] = tensors[at], x
+        size += x.size - (0 if old is None else old.size)
+    return items._replace(tensors=tuple(tensors), size=size)
 
 
 def _resized(items: Items, count: int) -> Items:
