@@ -1,5 +1,9 @@
 """Settings for all tests, the docstring examples included."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +22,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def _why_no_opencl():
+    """Asked in another process, so that this one loads no driver until a test does."""
+    script = "from tensorkit.backends.opencl.runtime import device; print(device.why_unavailable() or '')"
+    return subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+
+
+# A machine without a driver runs the other tests. CI must have one, and its workers inherit the choice.
+_IS_CHOSEN = bool({"TENSORKIT_TEST_TARGETS", "CI", "PYTEST_XDIST_WORKER"} & set(os.environ))
+_NO_OPENCL = "" if _IS_CHOSEN else _why_no_opencl()
+if _NO_OPENCL:
+    os.environ["TENSORKIT_TEST_TARGETS"] = "cpu"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _NO_OPENCL:
+        terminalreporter.write_line(f"The OpenCL tests were left out: {_NO_OPENCL}", yellow=True)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -239,10 +239,14 @@ def images() -> Iterator[tuple[str, Case]]:
 def arithmetic() -> Iterator[tuple[str, Case]]:
     x = np.float32([-2.5, -1.5, -0.5, 0, 0.25, 0.5, 1, 2.5, 7])
     for name in (
-        "Abs Asinh Atan Ceil Cos Cosh Erf Exp Expm1 Floor Neg Rint Round Sigmoid Sign Sin Sinh Square".split()
+        *("Abs", "Asinh", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Expm1"),
+        *("Floor", "Neg", "Rint", "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Square"),
     ):
         yield op(name, x=x)
-    for name in "Acos Asin Atanh Log Log1p Rsqrt Sqrt Reciprocal Inv Tan Tanh".split():
+    for name in (
+        *("Acos", "Asin", "Atanh", "Log", "Log1p"),
+        *("Rsqrt", "Sqrt", "Reciprocal", "Inv", "Tan", "Tanh"),
+    ):
         yield op(name, x=positive(5) / 3)
     for name in ("IsNan", "IsInf", "IsFinite"):
         yield op(name, x=np.float32([1, np.inf, np.nan]))
@@ -254,10 +258,13 @@ def arithmetic() -> Iterator[tuple[str, Case]]:
     yield op("Softmax", logits=f(2, 2, 3))
     yield op("LogSoftmax", logits=f(2, 3))
     odd = i(6) * 2 + 1
-    for name in "Add AddV2 Sub Mul Div FloorDiv FloorMod Mod Maximum Minimum SquaredDifference".split():
+    for name in (
+        *("Add", "AddV2", "Sub", "Mul", "Div", "FloorDiv", "FloorMod", "Mod"),
+        *("Maximum", "Minimum", "SquaredDifference"),
+    ):
         yield op(name, x=f(3, 1) * 3, y=odd.astype("float32") / 4)
         yield op(name, x=i(3, 1) * 3, y=odd)
-    for name in "Less LessEqual Greater GreaterEqual Equal NotEqual DivNoNan MulNoNan".split():
+    for name in ["Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "DivNoNan", "MulNoNan"]:
         yield op(name, x=x[:, None], y=x[2:5])
     yield op("TruncateDiv", x=i(3, 1) * 3, y=odd)
     yield op("RealDiv", x=f(6), y=positive(6))
@@ -308,9 +315,10 @@ def arithmetic() -> Iterator[tuple[str, Case]]:
     yield op("BiasAdd", value=f(2, 3, 2, 3), bias=f(3), data_format="NCHW")
     for layout in ("NHWC", "NCHW"):
         moments = f(3), f(3), f(3), positive(3)
-        norm = lambda x, m=moments, layout=layout: tf.compat.v1.nn.fused_batch_norm(
-            x, *m, 0.5, layout, False
-        )[0]  # noqa: E731
+
+        def norm(x: Any, m: Any = moments, layout: str = layout) -> Any:
+            return tf.compat.v1.nn.fused_batch_norm(x, *m, 0.5, layout, False)[0]
+
         yield "FusedBatchNormV3", session_case(norm, [f(2, 3, 2, 3)])
     yield op("LRN", input=f(1, 2, 2, 5), depth_radius=1, bias=2.0, alpha=0.5, beta=0.75)
     yield "RFFT", session_case(lambda x: tf.signal.irfft(tf.signal.rfft(x, [8]), [6]), [f(2, 7)])
@@ -489,7 +497,10 @@ def _single_layers() -> Iterator[tuple[str, dict[str, Any], list[np.ndarray]]]:
         {"data_format": "channels_first"},
     )
     by_rank = {1: line, 2: image, 3: volume}
-    for name in "elu exponential gelu hard_sigmoid mish relu relu6 selu sigmoid softmax softplus softsign swish tanh".split():
+    for name in (
+        *("elu", "exponential", "gelu", "hard_sigmoid", "mish", "relu", "relu6"),
+        *("selu", "sigmoid", "softmax", "softplus", "softsign", "swish", "tanh"),
+    ):
         yield "Activation", {"activation": name}, [f(2, 4) * 2]
     for options in (
         {},

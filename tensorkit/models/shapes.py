@@ -16,8 +16,8 @@ from tensorkit.models.network import Network, TensorInfo
 from tensorkit.models.planning import Plan
 from tensorkit.ops.layout.fill import fill, zeros
 
-# The batch and the other open sizes to try. A layer's sizes never fall as its input's grow, so one that is the
-# same in both trials is fixed. No such rule holds for a graph.
+# The batch and the other open sizes to try. A layer's sizes never fall as its input's grow, so one that is
+# the same in both trials is fixed. No such rule holds for a graph.
 _TRIALS = ((1, 64), (2, 1024))
 
 

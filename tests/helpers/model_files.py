@@ -109,7 +109,7 @@ def classifier(folder, kind, seed=0):
 
 
 def counting_loop(limit):
-    """The nodes and weights of `for i in range(limit): y = y * 0.5 + x`, which starts from x and ends in "y"."""
+    """The nodes and weights of `for i in range(limit): y = y * 0.5 + x`, from x to the node "y"."""
     nodes = [placeholder("x", [None]), node("x in", "Enter", "x", frame_name="loop", is_constant=True)]
     for name, start in (("i", "zero"), ("y", "x")):
         nodes += [

@@ -367,6 +367,16 @@ def test_direct3d_adds_only_the_cards_that_have_no_driver_of_their_own(gpu, monk
     assert found == [("A: gfx1101", "gpu"), (names[1], "gpu"), (names[2], "cpu")]
 
 
+def test_a_pocl_that_does_not_know_the_cpu_is_passed_over(gpu, monkeypatch):
+    old, new = (platform(drivers.POCL, (name, gpu.cl.device_type.CPU, 64)) for name in ("old", "new"))
+    old.get_devices()[0].version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"
+    monkeypatch.setattr(gpu.cl, "get_platforms", lambda: [old, new])
+    assert [entry.name for entry in drivers.find()] == ["new"]
+    monkeypatch.setattr(gpu.cl, "get_platforms", lambda: [old])
+    with pytest.raises(drivers.UnavailableError, match=r"older than the CPU.*pocl-opencl-icd"):
+        drivers.find()
+
+
 def run(script, **variables):
     return run_python(RESIZE + textwrap.dedent(script), **variables)
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import TARGETS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "api.md"})]
@@ -39,6 +40,8 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     """Each page gets a process of its own, since examples choose backends and register kernels."""
+    if "opencl" not in TARGETS and '"opencl"' in "".join(examples(page)):
+        pytest.skip("TENSORKIT_TEST_TARGETS leaves OpenCL out")
     blocks = [
         f"transcript({block!r})" if doctest.DocTestParser().get_examples(block) else block
         for block in examples(page)

@@ -23,6 +23,10 @@ _ON_DIRECT3D = "OpenCLOn12"  # Microsoft's layer over the graphics driver of eve
 _GENERIC = ("rusticl", POCL, _ON_DIRECT3D)  # they can offer hardware that its vendor's driver offers too
 
 _DIRECT3D_SOFTWARE = "Microsoft Basic Render Driver"  # a device that runs on the CPU, whatever it claims
+_POCL_TOO_OLD = (
+    "This PoCL is older than the CPU, and cannot compile for it. "
+    "Install your distribution's (`apt install pocl-opencl-icd`) or conda-forge's"
+)
 _MAX_INDEX = 99  # a larger number in TENSORKIT_OPENCL_DEVICE is part of a name, as in "4090"
 _TRIAL_SECONDS = 120
 _TRIAL = """
@@ -82,15 +86,23 @@ def find() -> list[Found]:
             "or `pip install 'pyopencl[pocl]'` for one that runs on the CPU"
         )
     found: list[Found] = []
+    advice = cache_advice() or "Check the driver with `clinfo`"
     for platform in sorted(platforms, key=lambda each: (each.name in _GENERIC, each.name == _ON_DIRECT3D)):
-        # Within one driver, equal names are separate cards.
         offered = _devices_of(cl, platform)
+        if any(map(_has_no_target, offered)):
+            offered, advice = [device for device in offered if not _has_no_target(device)], _POCL_TOO_OLD
+        # Within one driver, equal names are separate cards.
         found += [device for device in offered if not any(_is_same(device, other) for other in found)]
     if not found:
         names = ", ".join(dict.fromkeys(platform.name for platform in platforms))
-        advice = cache_advice() or "Check the driver with `clinfo`"
         raise UnavailableError(f"the OpenCL drivers ({names}) offer no usable device. {advice}")
     return sorted(found, key=_rank)
+
+
+def _has_no_target(device: Found) -> bool:
+    """PoCL lists an x86 CPU that its LLVM does not know as "generic", and then fails every build."""
+    version: str = device.handle.version
+    return device.platform == POCL and "x86_64" in version and version.endswith("-generic")
 
 
 def _is_same(device: Found, earlier: Found) -> bool:
