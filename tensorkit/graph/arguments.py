@@ -72,6 +72,11 @@ def has_state(f: Any) -> bool:
     return not (_is_known_by_identity(owner) or isinstance(f, types.BuiltinFunctionType))
 
 
+def state_key(f: Any) -> Any:
+    """The part of a call's key that stands for such a function."""
+    return _Values().key(f)
+
+
 def _is_known_by_identity(value: Any) -> bool:
     return isinstance(value, _BY_IDENTITY) or getattr(type(value), "_keeps_own_state", False)
 

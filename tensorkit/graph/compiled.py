@@ -19,7 +19,7 @@ from tensorkit.core.interop import copied
 from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, shares_an_array, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
-from tensorkit.graph.arguments import Arguments, as_given, has_state, is_array, take_apart
+from tensorkit.graph.arguments import Arguments, as_given, has_state, is_array, state_key, take_apart
 from tensorkit.graph.failures import DeviceFailedError
 from tensorkit.graph.interpret import Schedule
 from tensorkit.graph.nodes import Node
@@ -155,12 +155,14 @@ class Compiled:
         registry.compiled.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments, is_plain = None, not kwargs and self._callee is None
+        arguments, is_plain = None, not kwargs
         for x in args:
             is_plain = is_plain and type(x) is Tensor
         if is_plain:
             tensors = list(args)
             key = (context.chosen_backend(), *[x._spec for x in args])
+            if self._callee is not None:
+                key += (state_key(self._callee),)
         else:
             arguments = take_apart(args, kwargs, self._callee)
             tensors = list(arguments.tensors.values())
@@ -172,7 +174,7 @@ class Compiled:
                 tensors[at] = Tensor(x._data.read(), x._spec)
         traced = self._traces.get(key)
         if traced is None or traced is not self._newest:
-            traced = self._find(key, traced, lambda: arguments or take_apart(args, kwargs, None))
+            traced = self._find(key, traced, lambda: arguments or take_apart(args, kwargs, self._callee))
         return traced(tensors)
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -25,6 +25,11 @@ np.save("in.npy", np.ones((4, 4, 4), "float32"))
 if {uses_zarr}:
     import zarr
     zarr.save_array("scan.zarr", np.ones((8, 8, 8, 1), "float32"))
+if {uses_model}:
+    import pathlib, sys
+    sys.path.append({helpers!r})
+    import model_files
+    model_files.classifier(pathlib.Path("classifier"), "layers")
 
 def transcript(text):
     test = doctest.DocTestParser().get_doctest(text, globals(), "the page", None, 0)
@@ -46,7 +51,9 @@ def test_the_examples_run(page, tmp_path):
         f"transcript({block!r})" if doctest.DocTestParser().get_examples(block) else block
         for block in examples(page)
     ]
-    script = "\n".join([PRELUDE.format(uses_zarr="zarr" in "".join(blocks)), *blocks])
+    text, helpers = "".join(blocks), str(ROOT / "tests" / "helpers")
+    prelude = PRELUDE.format(uses_zarr="zarr" in text, uses_model="load_model" in text, helpers=helpers)
+    script = "\n".join([prelude, *blocks])
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
