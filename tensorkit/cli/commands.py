@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import io
 import logging
 import os
 import signal
 import sys
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
 from tensorkit import batch
-from tensorkit.batch.outcomes import cause_of, shown, usage_errors
-from tensorkit.cli import paths, signals
-from tensorkit.cli.arguments import parse, parser
+from tensorkit.batch.outcomes import cause_of, shown
+from tensorkit.cli import signals
+from tensorkit.cli.arguments import COMMANDS, parse, parser
+from tensorkit.cli.options import say_notes
 from tensorkit.cli.terminal import Terminal
-from tensorkit.core.runtime import show_config
-from tensorkit.system import extras
-
-_NAMED_PER_NOTE = 3  # a note that is true of every photo from one phone would bury the rest
-_STEP_OPTIONS = (
-    ("expand", (batch.Rotate,), "--rotate"),
-    ("antialias", (batch.Resize3d,), "--resize"),
-    ("stride", (batch.AvgPool, batch.MaxPool), "--avg-pool or --max-pool"),
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,11 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     units = {"batch": "file", "volume": "block"}
     terminal = Terminal(units.get(args.command, ""), getattr(args, "quiet", True))
-    run = {"batch": _batch, "volume": _volume, "align": _align, "info": _info}[args.command]
     try:
         with closing(terminal), signals.stopping_cleanly(), _plain_warnings(terminal):
-            _say_notes(args, terminal)
-            status = run(args, terminal)
+            say_notes(args, terminal)
+            status: int = COMMANDS[args.command].run(args, terminal)
             print(end="", flush=True)
             return status
     except KeyboardInterrupt as stop:
@@ -87,108 +76,3 @@ def _plain_warnings(terminal: Terminal) -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def _say_notes(args: argparse.Namespace, terminal: Terminal) -> None:
-    while args.notes:
-        terminal.say(f"note: {args.notes.pop(0)}")
-
-
-def _steps(args: argparse.Namespace, terminal: Terminal) -> list[Any]:
-    with usage_errors():
-        steps = [make(args) for make in args.steps]
-    for option, kinds, needed in _STEP_OPTIONS:
-        if getattr(args, option, None) and not any(isinstance(step, kinds) for step in steps):
-            args.notes.append(f"--{option} does nothing without {needed}")
-    _say_notes(args, terminal)
-    return steps
-
-
-def _batch(args: argparse.Namespace, terminal: Terminal) -> int:
-    started, report, settled = time.perf_counter(), batch.Report(), 0
-
-    def progress(outcome: batch.Outcome, so_far: batch.Report) -> None:
-        nonlocal report, settled
-        signals.check()
-        report = so_far
-        if outcome.status == "failed":
-            terminal.say(f"failed: {outcome.source}: {outcome.cause}")
-        for note in outcome.notes:
-            if report.notes[note] <= _NAMED_PER_NOTE:
-                terminal.say(f"note: {outcome.source}: {note}")
-        if outcome.target and outcome.status != "skipped":
-            terminal.advance(report.done, report.total, settled)
-        else:
-            settled += 1
-
-    names = ("format", "quality", "allow_loss", "skip_existing", "max_pixels", "jobs", "scheduler")
-    options = {name: getattr(args, name) for name in names}
-    steps, output = _steps(args, terminal), paths.output(args.output)
-    inputs = [path for pattern in args.inputs for path in paths.matches(pattern, excluded=output)]
-    try:
-        batch.process_images(inputs, output, steps, progress=progress, **options)
-    finally:
-        terminal.close()
-        for note, count in report.notes.items():
-            if count > _NAMED_PER_NOTE:
-                terminal.say(f"note: and for {count - _NAMED_PER_NOTE:,} more: {note}")
-    if not args.quiet:
-        print(f"{report}, in {time.perf_counter() - started:.1f} s")
-    if report.total == report.passed_over:
-        terminal.say("note: no images were found")
-    return 1 if report.failed else 0
-
-
-def _volume(args: argparse.Namespace, terminal: Terminal) -> int:
-    started = time.perf_counter()
-    options = {name: getattr(args, name) for name in ("max_memory", "jobs", "scheduler")}
-    steps, input, output = _steps(args, terminal), paths.only_match(args.input), paths.output(args.output)
-
-    def progress(done: int, total: int) -> None:
-        signals.check()
-        terminal.advance(done, total)
-
-    shape = batch.process_volume(input, output, steps, progress=progress, **options)
-    terminal.close()
-    if not args.quiet:
-        sides = "x".join(map(str, shape))
-        print(f"{shown(output)} written, {sides}, in {time.perf_counter() - started:.1f} s")
-    return 0
-
-
-def _align(args: argparse.Namespace, terminal: Terminal) -> int:
-    options = {name: getattr(args, name) for name in ("model", "quality", "allow_loss", "max_pixels")}
-    moving, fixed = paths.only_match(args.moving), paths.only_match(args.fixed)
-    output = paths.output(args.output)
-    found = batch.align_images(moving, fixed, output, **options)
-    if not found.converged:
-        raise ValueError(
-            f"{moving} could not be aligned with {fixed}, so nothing is written: {found.message}"
-        )
-    print(f"{shown(output)} written")
-    print("transform:", *(f"{number:.7g}" for number in found.transform.numpy().ravel()))
-    return 0
-
-
-def _info(args: argparse.Namespace, terminal: Terminal) -> int:
-    if args.model is not None:
-        from tensorkit.models.loading import describe
-
-        lines, can_run = describe(paths.only_match(args.model))
-        print(*lines, sep="\n")
-        return 0 if can_run else 1
-    from importlib import metadata
-
-    show_config()
-    print("batch extra:")
-    missing = False
-    for requirement in extras.EXTRAS["batch"]:
-        package = requirement.partition(">")[0]
-        try:
-            print(f"  {package}: {metadata.version(package)}")
-        except metadata.PackageNotFoundError:
-            print(f"  {package}: not installed")
-            missing = True
-    if missing:
-        print(f"  install with: {extras.install_command(*extras.EXTRAS['batch'])}")
-    return 0
