@@ -8,12 +8,13 @@ from tensorkit.batch.arrays import map_windowed
 from tensorkit.batch.images import process_images
 from tensorkit.batch.outcomes import Outcome, Report, UsageError
 from tensorkit.batch.steps import Blur, Closing, Dilate, Erode, Opening, Resize, Rotate
-from tensorkit.batch.volume_steps import AvgPool, MaxPool, Resize3d
+from tensorkit.batch.volume_steps import AvgPool, Blur3d, MaxPool, Resize3d
 from tensorkit.batch.volumes import process_volume
 
 __all__ = [
     "AvgPool",
     "Blur",
+    "Blur3d",
     "Closing",
     "Dilate",
     "Erode",

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.batch.stages import Box, Stage, tiles
-from tensorkit.batch.stores import Source
+from tensorkit.batch.stages import Box, Haloed, Stage, tiles
+from tensorkit.batch.stores.axes import Axis
+from tensorkit.batch.stores.source import Source
 from tensorkit.core.dtypes import SUPPORTED, Array, DType
 from tensorkit.core.plan import ceil_div
 from tensorkit.core.tensor import from_numpy
 from tensorkit.ops.layout.rearrange import transpose
+from tensorkit.profiler import profile
 
 _PREFERRED_BYTES = 48 << 20  # larger blocks are no faster
+_MAX_INPUTS_PER_VOXEL = 2**24
 _TILE = 64  # a Fortran-order block thinner than this is slow to transpose
 _SCRATCH_PER_VALUE = 48  # bytes that the NumPy kernels take, with their float64 temporaries
 
@@ -41,6 +44,18 @@ class Pipeline(NamedTuple):
     @property
     def size(self) -> tuple[int, ...]:
         return self.stages[-1].size if self.stages else self.source.shape[:3]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.size, *self.source.shape[3:])
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The result's, with its voxel size and origin."""
+        axes = list(self.source.axes)
+        for stage in self.stages:
+            axes[:3] = (axis.resampled(*stage.placement(at)) for at, axis in enumerate(axes[:3]))
+        return tuple(axes)
 
     def boxes(self, last: Box) -> list[Box]:
         """The box of the input, and then of each stage's result."""
@@ -77,9 +92,22 @@ class Pipeline(NamedTuple):
         total = counts[0] * stored.itemsize
         total += counts[0] * working.itemsize * (self.source.fortran + (stored != working))
         total += (sum(counts[1:]) + 2 * counts[-1]) * max(working.itemsize, 4)
+        haloed = [n for n, stage in zip(counts, self.stages, strict=False) if isinstance(stage, Haloed)]
+        total += 2 * sum(haloed) * max(working.itemsize, 4)  # their results have the halo too
         if not self.all_in_c:
             total += max(counts) * _SCRATCH_PER_VALUE
         return total + self.source.scratch_bytes(counts[0] * stored.itemsize)
+
+
+def try_out(stage: Stage, dtype: DType) -> tuple[DType, bool]:
+    """The dtype that a stage gives, and whether it has a C kernel, from computing its first voxel."""
+    voxel = (range(1),) * 3
+    shape = [len(stage.needs(axis, range(1))) for axis in range(3)]
+    if math.prod(shape) > _MAX_INPUTS_PER_VOXEL:
+        raise ValueError(f"one voxel of the result would read {'x'.join(map(str, shape))}: use two steps")
+    with profile() as recorded:
+        result = stage.compute(from_numpy(np.zeros((*shape, 1), dtype)), voxel)
+    return result.dtype, all(kernel.backend == "cpu" for kernel in recorded.kernels)
 
 
 def _transposed(block: Array) -> Array:
@@ -87,11 +115,12 @@ def _transposed(block: Array) -> Array:
     return transpose(from_numpy(block)).numpy()
 
 
-def block_sides(pipeline: Pipeline, budget: int) -> tuple[int, ...] | None:
+def block_sides(pipeline: Pipeline, budget: int, grain: Sequence[int] = (1, 1, 1)) -> tuple[int, ...] | None:
     """The sides of the blocks to cut the result into, or None if not even one voxel fits.
 
     They are slabs across the axis that changes slowest in the file, and are cut further only if one
     slice is too large. Blocks of a Zarr array cover whole chunks if they can, so each is decoded once.
+    If they can, they are also multiples of `grain`.
     """
     source, size = pipeline.source, pipeline.size
     least = source.chunks or (0, 0, _TILE if source.fortran else 0)
@@ -103,7 +132,9 @@ def block_sides(pipeline: Pipeline, budget: int) -> tuple[int, ...] | None:
         for part, out, n in zip(pipeline.boxes(voxel)[0], size, source.shape, strict=False)
     ]
     units = [min(max(unit, 2 * span - 2, 1), n) for unit, span, n in zip(units, spans, size, strict=True)]
-    attempts = ((min(budget, _PREFERRED_BYTES), units), (budget, units), (budget, [1, 1, 1]))
+    grains = [ceil_div(unit, side) * side for unit, side in zip(units, grain, strict=True)]
+    attempts = [(most, each) for each in (grains, units) for most in (min(budget, _PREFERRED_BYTES), budget)]
+    attempts.append((budget, [1, 1, 1]))
     return next(filter(None, (_largest(pipeline, *attempt) for attempt in attempts)), None)
 
 

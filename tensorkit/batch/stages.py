@@ -11,6 +11,7 @@ from tensorkit.geometry import window
 from tensorkit.ops.resample import resize3d_block, resize3d_inputs
 
 Box: TypeAlias = tuple[range, ...]  # a range of each axis
+Write: TypeAlias = Callable[[Box, Array], None]  # puts a block in its place in a store
 
 
 def slices(box: Sequence[range], within: Box | None = None) -> tuple[slice, ...]:
@@ -44,6 +45,9 @@ class Stage(Protocol):
 
     def needs(self, axis: int, outputs: range) -> range: ...
 
+    def placement(self, axis: int) -> tuple[float, float]:
+        """In inputs: how far apart the outputs are, and where the first one's centre is."""
+
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         """`block` has what `needs` named, channels last and perhaps a batch axis first."""
 
@@ -73,6 +77,10 @@ class Windowed(NamedTuple):
         covered, side = self._covered(axis, outputs), self.axes[axis].size
         return range(min(max(covered.start, 0), side), min(max(covered.stop, 0), side))
 
+    def placement(self, axis: int) -> tuple[float, float]:
+        covered = self._covered(axis, range(1))
+        return self.axes[axis].stride, (covered[0] + covered[-1]) / 2
+
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         pads = []
         for axis, part in enumerate(outputs):
@@ -95,6 +103,9 @@ class Haloed(NamedTuple):
         start = max(outputs.start - radius, 0) // period * period
         return range(start, min(outputs.stop + radius, self.size[axis]))
 
+    def placement(self, axis: int) -> tuple[float, float]:
+        return 1, 0
+
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         starts = [part.start - self.needs(axis, part).start for axis, part in enumerate(outputs)]
         inner = [range(start, start + len(part)) for start, part in zip(starts, outputs, strict=True)]
@@ -109,6 +120,10 @@ class Resized(NamedTuple):
 
     def needs(self, axis: int, outputs: range) -> range:
         return resize3d_inputs(self.sides[axis], self.size[axis], outputs, self.method, self.antialias)
+
+    def placement(self, axis: int) -> tuple[float, float]:
+        stride = self.sides[axis] / self.size[axis]
+        return stride, (stride - 1) / 2
 
     def compute(self, block: Array | Tensor, outputs: Box) -> Array:
         return resize3d_block(block, self.sides, self.size, outputs, self.method, self.antialias).numpy()

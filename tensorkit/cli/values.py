@@ -96,6 +96,16 @@ def sigma(text: str) -> float:
     return float(value)
 
 
+def sigmas(text: str) -> tuple[float, ...]:
+    """(depth, height, width), from one number or three."""
+    word = normalized(text).strip("()[]")
+    parts = word.split(",") if word.count(",") == 2 and "x" not in word else _split_sides(word)
+    lengths = [float(length) for length in map(_length, parts) if length is not None]
+    if len(lengths) != len(parts) or len(parts) not in (1, 3):
+        raise _wrong(text, "a number of voxels such as 1.5, or 0.5x2x2")
+    return tuple(lengths * 3)[:3]
+
+
 def angle(text: str) -> tuple[float, str]:
     """The degrees, and a note if the number looks like radians."""
     match = re.fullmatch(r"(.*?) ?(?:([\xb0\xba\u02da]|deg|degrees?)|(rad|radians?))?", normalized(text))

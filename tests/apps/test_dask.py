@@ -7,6 +7,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import camera_exif, command, encoded, noise, tree
 
@@ -159,6 +160,17 @@ def test_a_worker_killed_midway_changes_no_voxel(client, tmp_path):
     batch.process_volume(source, tmp_path / "out.npy", [batch.AvgPool(2)], **options)
     assert was_killed()
     assert_array_equal(np.load(tmp_path / "out.npy"), tk.avg_pool3d(volume, 2, 2, "valid"))
+
+
+@pytest.mark.slow
+def test_a_pyramid_from_a_tiff_on_a_cluster(client, tmp_path):
+    tifffile.imwrite(
+        source := tmp_path / "in.tif", noise((6, 2, 40, 40), "u2"), imagej=True, compression="zlib"
+    )
+    options = {"steps": [batch.Blur3d(0.5)], "levels": 3, "max_memory": "200K"}
+    batch.process_volume(source, tmp_path / "here.zarr", jobs=1, **options)
+    batch.process_volume(source, tmp_path / "there.zarr", scheduler=client, **options)
+    assert tree(tmp_path / "there.zarr") == tree(tmp_path / "here.zarr")
 
 
 @pytest.mark.slow

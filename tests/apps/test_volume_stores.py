@@ -19,6 +19,7 @@ from pictures import command, noise, tree
 
 from tensorkit.batch import AvgPool, MaxPool, Resize3d, UsageError, process_volume
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* does not keep the")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links or signals")
 
 
@@ -59,13 +60,17 @@ def test_channels_and_time_are_never_mixed(names, kind):
 
 
 @pytest.mark.parametrize(("names", "window"), [("cyx", "1x2x2"), ("yxc", "2x2x1"), ("tcyx", "1x2x2")])
-def test_with_two_spatial_axes_a_step_must_leave_the_third(capsys, names, window):
+def test_with_two_spatial_axes_steps_leave_the_third(capsys, names, window):
     zarr.create_array("in.zarr", data=(values := noise([4] * len(names))), dimension_names=list(names))
-    for step in ("--avg-pool=2", "--resize=50%"):
-        assert command("volume", "in.zarr", "out.npy", step) == 2
-        assert f"a window such as {window}" in capsys.readouterr().err
-    assert command("volume", "in.zarr", "out.npy", "--max-pool", window) == 0
-    assert_array_equal(np.load("out.npy"), halved(values, names))
+    for spelling in (window, "1x2x2", "2"):
+        assert command("volume", "in.zarr", "out.npy", "--max-pool", spelling) == 0
+        assert_array_equal(np.load("out.npy"), halved(values, names))
+    stored_size = "x".join("2" if side == "2" else "4" for side in window.split("x"))
+    for size in (stored_size, "1x2x2", "50%"):
+        assert command("volume", "in.zarr", "out.npy", "--resize", size) == 0
+        assert np.load("out.npy").shape == halved(values, names).shape
+    assert command("volume", "in.zarr", "out.npy", "--avg-pool=3x2x2") == 2
+    assert "never mix times or channels: write 1x2x2" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -279,10 +284,11 @@ def test_notes_on_what_may_not_be_meant():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("slices/0.tif", "is a TIFF image or stack"), ("slices", "such as TIFF slices"), ("in.npz", "unzip it")],
+    [("a.png", "is a PNG image"), ("slices", "such as TIFF slices"), ("in.npz", "unzip it")],
 )
 def test_other_kinds_of_volume_are_refused_by_name(name, message):
     os.mkdir("slices")
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     tifffile.imwrite("slices/0.tif", noise((2, 8, 8)))
     np.savez("in.npz", noise((2, 8, 8)))
     with pytest.raises(UsageError, match=message):

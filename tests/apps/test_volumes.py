@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from pictures import command, command_line, noise, tree
 
 import tensorkit as tk
-from tensorkit.batch import AvgPool, MaxPool, Resize3d, process_volume
+from tensorkit.batch import AvgPool, Blur3d, MaxPool, Resize3d, process_volume
 
 pytestmark = pytest.mark.filterwarnings("ignore:the last .* fill no window")
 
@@ -33,6 +33,8 @@ def on_the_whole(volume, steps):
     for step in steps:
         if isinstance(step, Resize3d):
             x = tk.image.resize3d(x, step.size, step.method, antialias=step.antialias)
+        elif isinstance(step, Blur3d):
+            x = tk.image.gaussian_blur3d(x, step.sigma)
         else:
             pool = tk.avg_pool3d if isinstance(step, AvgPool) else tk.max_pool3d
             x = pool(x, step.size, step.strides or step.size, step.pad)
@@ -48,6 +50,7 @@ STEPS = st.one_of(
         st.builds(pool, triples(1, 4), strides=st.none() | triples(1, 3), pad=st.just("same"))
         for pool in (AvgPool, MaxPool)
     ),
+    st.builds(Blur3d, st.tuples(*[st.sampled_from([0, 0.4, 1])] * 3)),
     st.builds(
         Resize3d,
         size=triples(4, 20),
@@ -94,6 +97,7 @@ def test_blocks_give_the_bits_of_the_whole(sides, channels, dtype, order, steps,
         ),
         ("--resize 50x9x7 --method nearest", [Resize3d(size=(50, 9, 7), method="nearest")]),
         ("--resize 31x20x25 --antialias", [Resize3d(size=(31, 20, 25), antialias=True)]),
+        ("--blur 0.5x1x0,7 --max-pool 2", [Blur3d((0.5, 1, 0.7)), MaxPool(2)]),
         ("", []),
     ],
 )
@@ -147,7 +151,7 @@ def test_dtypes_that_tensors_lack_are_kept(dtype):
         pytest.param(">f8", "F", marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.parametrize("step", [AvgPool(2), MaxPool(3, strides=1), Resize3d(1.3)], ids=repr)
+@pytest.mark.parametrize("step", [AvgPool(2), MaxPool(3, strides=1), Resize3d(1.3), Blur3d(0.6)], ids=repr)
 def test_arrays_stay_within_the_budget(dtype, order, step):
     np.save("in.npy", np.ones((30, 70, 80), dtype, order))
     process_volume("in.npy", "out.npy", [step])  # loads the kernels' modules, which are not data
@@ -175,7 +179,7 @@ def test_a_remainder_is_reported(capsys):
         ("group.zarr/0 group.zarr", 2, "would overwrite the input"),
         ("in.npy group.zarr", 2, "is not replaced"),
         ("in.npy papers.zarr", 2, "is not replaced"),
-        ("in.npy out.tif", 2, "must end in"),
+        ("in.npy out.png", 2, "must end in"),
         ("group.zarr out.npy", 2, "name an array in it"),
         ("papers.zarr out.npy", 2, "not a Zarr array"),
         ("missing.npy out.npy", 2, "no such file"),
@@ -183,6 +187,14 @@ def test_a_remainder_is_reported(capsys):
         ("objects.npy out.npy", 2, "a volume of object"),
         ("in.npy out.npy --avg-pool 9", 2, "does not fit"),
         ("in.npy out.npy --avg-pool 2x2", 2, "expected 2 or 1x2x2"),
+        ("in.npy out.npy --blur=-1", 2, "sigma must"),
+        ("in.npy out.npy --blur 1x2", 2, "or 0.5x2x2"),
+        ("in.npy out.npy --axes tzyx", 2, "names 4 axes, and it has 3"),
+        ("in.npy out.npy --axes zzx", 2, "none twice"),
+        ("in.npy out.tif --levels 2", 2, "must end in .zarr"),
+        ("in.npy out.zarr --levels 5", 2, "at most 4"),
+        ("in.npy out.tif --voxel-size 1x2um", 2, "one number above 0, or 3"),
+        ("in.npy out.tif --voxel-size 2s", 2, "such as 2x0.5x0.5um"),
         ("in.npy out.npy --resize 0%", 2, "above 0"),
         ("in.npy out.npy --max-memory lots", 2, "such as 256M"),
         ("in.zarr out.npy --max-memory 256", 2, "must be at least 13K"),

@@ -5,7 +5,7 @@
 
 Each input must be accepted, or refused with a clear error, within a cap on time and memory. The work is
 done by a child process inside a temporary folder, so that a crash or a hang still shows its input.
-It needs NumPy and tensorkit, and for the parsers of those names `zarr` and `safetensors`.
+It needs NumPy and tensorkit, and for the parsers of those formats `zarr`, `tifffile` and `safetensors`.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from pathlib import Path
 MEMORY_CAP = 2 << 30
 SECONDS_PER_INPUT = 10
 PARSERS = {}
+VOLUME_OUTPUTS = ["out.npy", "out.zarr", "out.tif", "out.ome.tif"]
 
 PIECES = [
     *"0123456789xX%.,_-+eE:*()[]'\" \t\n\0/\\=",
@@ -144,6 +145,23 @@ def _footprint():
     )
 
 
+@fuzzer("axes")
+def _axes():
+    from tensorkit.batch.stores import axes
+    from tensorkit.cli import values
+
+    seeds = [
+        "TZCYX",
+        "z, y, x",
+        "depth height width",
+        "2x0.5x0.5um",
+        "(2, 0.5, 0.5)",
+        "1 mm x 0,3 \xb5m x 3nm",
+        "1.5",
+    ]
+    return value_fuzzer(seeds, axes.axis_letters, axes.voxel_size, values.sigmas)
+
+
 @fuzzer("number")
 def _number():
     from tensorkit.cli import values
@@ -167,6 +185,7 @@ def _command_line():
         "batch in -o out -j 2 --erode 3x5 --resize 50% --expand",
         "batch 'my in' -o \"out\" \u2013\u2013fit=99 --format jpg --quality 9 --max-pixels 5 MP",
         "volume in out.npy --avg-pool 1x2x2 --stride 2 --resize 50 % --max-memory 1 GB --pad same",
+        "volume in out.zarr --blur 1 x 2 x 2 --levels 3 --axes tzyx --voxel-size 2 x 1 x 1 um --zarr-format 2",
         "align a b -o c --model rigid",
     ]
     pieces = [piece for piece in PIECES if piece not in ("/", "\0")] + ['" -o', "--", "\u201c", "\u201d"]
@@ -336,6 +355,101 @@ def _zarr():
         put(name, text)
         run_volume(os.path.dirname(name).replace("ome.zarr", "ome.zarr/0"), output, step)
         put(name, originals[name])
+
+    return make, attempt
+
+
+@fuzzer("ome-zarr")
+def _ome_zarr():
+    import numpy as np
+
+    from tensorkit import batch
+
+    np.save("in.npy", np.arange(2 * 4**3, dtype="u2").reshape(2, 4, 4, 4))
+    documents = {}
+    for version, name in ((2, "v2.zarr/.zattrs"), (3, "v3.zarr/zarr.json")):
+        options = {"axes": "czyx", "voxel_size": "2x1x1um", "levels": 2, "zarr_format": version}
+        batch.process_volume("in.npy", os.path.dirname(name), **options)
+        documents[name] = json.loads(Path(name).read_text())
+    channel = {"label": "a", "color": "FF0000", "window": {"start": 0, "end": 9}}
+    documents["v2.zarr/.zattrs"]["omero"] = {"channels": [channel, dict(channel)]}
+    values = [
+        *NUMBERS,
+        None,
+        "",
+        "x",
+        "t",
+        "c",
+        "s",
+        "1",
+        ".",
+        "..",
+        "/",
+        "time",
+        "space",
+        "scale",
+        "\0<&",
+        "\udcff",
+    ]
+    values += ["parsec", "second", [], {}, [[]], [1, 1, 1, 1], 1e-29, 1e29, list("tzyx")]
+
+    def make(rng):
+        name = rng.choice(list(documents))
+        text = json.dumps(mutated_json(rng, documents[name], values)).encode()
+        return name, text, rng.choice(VOLUME_OUTPUTS), rng.randrange(4)
+
+    def attempt(case):
+        name, text, output, step = case
+        put(name, text)
+        run_volume(os.path.dirname(name), output, step)
+
+    return make, attempt
+
+
+@fuzzer("tiff-stack")
+def _tiff_stack():
+    import file_fuzzing
+    import numpy as np
+    import tifffile
+
+    data = np.arange(2 * 2 * 16 * 16, dtype="u2").reshape(2, 2, 16, 16)
+    imagej = {"axes": "ZCYX", "unit": "um", "spacing": 2, "xorigin": 3, "finterval": 1, "Labels": [*"abab"]}
+    ome = {"axes": "TCYX", "PhysicalSizeX": 2, "TimeIncrement": 3, "Plane": {"PositionX": [1] * 4}}
+    ome["Channel"] = {"Name": ["a", "b"], "Color": [255, -1]}
+    stacks = []
+    for options in (
+        {"imagej": True, "metadata": imagej, "resolution": (2, 2)},
+        {"imagej": True, "metadata": imagej, "truncate": True, "byteorder": ">"},
+        {"imagej": True, "metadata": imagej, "compression": "lzw", "rowsperstrip": 5},
+        {"ome": True, "metadata": ome, "tile": (16, 16), "compression": "zlib", "bigtiff": True},
+        {"ome": True, "metadata": ome},
+        {"metadata": ome},
+        {"metadata": None, "resolution": (9, 9), "resolutionunit": 3},
+    ):
+        tifffile.imwrite(out := io.BytesIO(), data, photometric="minisblack", **options)
+        stacks.append(out.getvalue())
+    words = [b"0", b"-1", b"1", b"3", b"9", b"nan", b"inf", b"x", b"", b"nm", b"XYZ", b"1e99", b"99999"]
+
+    def change_value(stack, rng):
+        """Of the description, and with the same length, so that every offset stays right."""
+        found = rng.choice(
+            list(re.finditer(rb'(?<=[a-z]=)[\w.]+|(?<==")[^"]+|(?<=": )[\w"]+', stack)) or [None]
+        )
+        new = found and rng.choice(words)[: len(found[0])].ljust(len(found[0]))
+        return stack[: found.start()] + new + stack[found.end() :] if found else stack
+
+    def make(rng):
+        stack = rng.choice(stacks)
+        for _ in range(rng.choice([1, 1, 2, 3])):
+            stack = rng.choice(
+                [change_value, file_fuzzing.change_directory] * 3 + [file_fuzzing.change_bytes]
+            )(stack, rng)
+        return stack, rng.choice(VOLUME_OUTPUTS), rng.randrange(4)
+
+    def attempt(case):
+        stack, output, step = case
+        put("in.tif", stack)
+        run_volume("in.tif", output, step)
 
     return make, attempt
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit.batch.outcomes import UsageError, shown
 from tensorkit.batch.stages import Box, slices, tiles
+from tensorkit.batch.stores import ome_zarr
+from tensorkit.batch.stores.axes import Description
+from tensorkit.batch.stores.errors import damage
 from tensorkit.batch.workers import SharedSetting
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.system.extras import install_command, require
@@ -26,6 +29,7 @@ _BOOKKEEPING_BYTES = 4096  # Zarr's objects for each chunk of one read
 _READS_PER_BLOCK = 4
 _SMALL_READ_BYTES = 64 << 10
 _INDEX_BYTES = 16  # for each chunk of a shard
+_DAMAGED = "its Zarr metadata is damaged or not supported"
 
 _concurrency = SharedSetting()
 
@@ -34,11 +38,11 @@ class Zarr(NamedTuple):
     path: str
     shape: tuple[int, ...]
     dtype: DType
+    description: Description
     chunks: tuple[int, ...]  # the unit of decoding: the inner ones, if it is sharded
     shards: tuple[int, ...] | None
     version: int
     attributes: dict[str, Any]
-    names: tuple[str | None, ...] | None
     fill_value: Any
 
     def read(self, box: Box, order: Sequence[int]) -> Array:
@@ -52,7 +56,7 @@ class Zarr(NamedTuple):
         buffer_type = library().core.buffer.default_buffer_prototype().nd_buffer
         with (
             _concurrency.held(lambda: library().config.set({"async.concurrency": CHUNKS_AT_ONCE})),
-            _damage(self.path, "a chunk is damaged"),
+            damage(self.path, "a chunk is damaged"),
         ):
             for piece in tiles(box, self._piece_sides(box, block.nbytes)):
                 out = buffer_type.from_numpy_array(as_stored[slices(piece, box)])
@@ -98,22 +102,10 @@ def is_group(node: Any) -> bool:
     return hasattr(node, "array_keys")
 
 
-@contextmanager
-def _damage(path: str, cause: str) -> Iterator[None]:
-    """Name the array in errors, of which each codec and each field of the metadata has its own kind."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno):
-            raise
-        detail = f"it lacks {error}" if type(error) is KeyError else str(error) or type(error).__name__
-        raise ValueError(f"{path}: {cause}: {detail}") from error
-
-
 def open_node(path: str) -> Any:
     """The array or group at `path`."""
     zarr = library()
-    with _damage(path, "its Zarr metadata is damaged or not supported"):
+    with damage(path, _DAMAGED):
         # A LocalStore, as a plain string could be taken for a URL.
         store = zarr.storage.LocalStore(os.path.abspath(path), read_only=True)
         document = _json(path, "zarr.json")
@@ -134,47 +126,73 @@ def _json(folder: str, name: str) -> Any:
 
 
 def open_zarr(path: str) -> Zarr:
+    """An array, or the largest level of an OME-Zarr image."""
     node = open_node(path)
-    if is_group(node):
-        inner = [name for name in sorted(os.listdir(path)) if is_zarr(os.path.join(path, name))]
-        listed = ", ".join(shown(os.path.join(path, name)) for name in inner[:5]) or "none at its top"
-        raise UsageError(f"{shown(path)} is a Zarr group, as OME-Zarr is: name an array in it ({listed})")
-    with _damage(path, "its Zarr metadata is damaged or not supported"):
+    if not is_group(node):
+        return _array(path, node)
+    inner = [name for name in sorted(os.listdir(path)) if is_zarr(os.path.join(path, name))]
+    with damage(path, _DAMAGED):
+        ome = ome_zarr.metadata(attributes := dict(node.attrs))
+        is_series = "bioformats2raw.layout" in ome and "plate" not in ome and "0" in inner
+        levels = ome_zarr.level_paths(attributes) if "multiscales" in ome else None
+    if levels:
+        if not is_zarr(first := os.path.join(path, levels[0])):
+            raise ValueError(f"{path}: its largest level, {shown(levels[0])}, is missing")
+        array = _array(first, open_node(first))
+        with damage(path, _DAMAGED):
+            description = ome_zarr.description(attributes, levels[0], array.shape)
+        others = [name for name in inner if name not in {level.partition("/")[0] for level in levels}]
+        notes = [f"only the image is read, and not its {shown(', '.join(others))}"] if others else []
+        return array._replace(
+            description=description._replace(is_image=True, notes=(*description.notes, *notes))
+        )
+    if is_series and not os.path.islink(first := os.path.join(path, "0")):
+        array = open_zarr(first)
+        if (count := sum(map(str.isdecimal, inner))) > 1:
+            note = f"it holds {count} images, and only the first is read: name another as {shown(path)}/1"
+            return array._replace(
+                description=array.description._replace(notes=(*array.description.notes, note))
+            )
+        return array
+    listed = ", ".join(shown(os.path.join(path, name)) for name in inner[:5]) or "none at its top"
+    raise UsageError(
+        f"{shown(path)} is a Zarr group, not one image: name an array in it, or an image ({listed})"
+    )
+
+
+def _array(path: str, node: Any) -> Zarr:
+    with damage(path, _DAMAGED):
         shape, chunks, shards = (_sides(sides) for sides in (node.shape, node.chunks, node.shards or ()))
         if len(chunks) != len(shape) or min((*chunks, *shards), default=1) < 1:
             raise ValueError(f"chunks of {chunks} do not fit the shape {shape}")
         if any(getattr(codec, "codec_id", "") == "pickle" for codec in (*node.filters, *node.compressors)):
             raise ValueError("the pickle codec would run code from the file")
-        version, attributes = node.metadata.zarr_format, dict(node.attrs)
-        names = _axis_names(path, node)
-        described = shape, node.dtype, chunks, shards or None, version, attributes, names, node.fill_value
-        return Zarr(os.path.abspath(path), *described)
+        stored = shards or None, node.metadata.zarr_format, dict(node.attrs), node.fill_value
+        return Zarr(os.path.abspath(path), shape, node.dtype, _description(path, node), chunks, *stored)
 
 
 def _sides(sides: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, sides))
 
 
-def _axis_names(path: str, array: Any) -> tuple[str | None, ...] | None:
+def _description(path: str, array: Any) -> Description:
     """From the array's metadata, from xarray's attribute, or from the OME-Zarr group that holds it."""
     names = getattr(array.metadata, "dimension_names", None)
     if not any(names or ()):
-        names = array.attrs.get(NAMES_ATTRIBUTE) or _ome_axes(path, array.ndim) or names
-    if names is None:
-        return None
+        names = array.attrs.get(NAMES_ATTRIBUTE)
+    level = _as_level(path, array.shape)
+    if level and (not names or list(names) == [axis.name for axis in level.axes]):
+        return level
+    names = names or (None,) * array.ndim
     if len(names) != array.ndim or not all(name is None or isinstance(name, str) for name in names):
         raise ValueError(f"{names!r} are not the names of {array.ndim} axes")
-    return tuple(names)
+    return Description.of_names(names)
 
 
-def _ome_axes(path: str, rank: int) -> list[str] | None:
+def _as_level(path: str, shape: tuple[int, ...]) -> Description | None:
     parent, name = os.path.split(os.path.abspath(path))
     # A group of another kind, or a damaged one, says nothing about this array.
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         attributes = _json(parent, "zarr.json").get("attributes") or _json(parent, ".zattrs")
-        for image in attributes.get("ome", attributes)["multiscales"]:
-            if any(dataset["path"] == name for dataset in image["datasets"]):
-                axes = image.get("axes", "tczyx")  # fixed before version 0.3, and bare names in it
-                names = [axis if isinstance(axis, str) else axis["name"] for axis in axes]
-                return names if len(names) == rank else None
+        return ome_zarr.description(attributes, name, shape)
     return None

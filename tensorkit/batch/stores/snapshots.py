@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Sequence
 
-from tensorkit.batch import zarr_input
-from tensorkit.batch.zarr_output import FOLDER_SETTINGS
+from tensorkit.batch.stores import zarr_input
+from tensorkit.batch.stores.zarr_output import FOLDER_SETTINGS
 
 
 class Snapshot:
@@ -15,11 +16,16 @@ class Snapshot:
     def __init__(self, path: str) -> None:
         self._name, self._path = path, os.path.abspath(path)
         self._headers = self._stamp_headers()
+        self._roots = [self._path]
         self._files: int | None = None
         self.stored_bytes = 0
 
-    def add_chunks(self) -> None:
-        """For a store that has proved to be a volume: any other folder may be huge."""
+    def add_chunks(self, files: Sequence[str] = ()) -> None:
+        """For a store that has proved to be a volume: any other folder may be huge.
+
+        `files` are those that it spans, if they lie beside it.
+        """
+        self._roots = list({self._path, *files})
         self._files, self.stored_bytes = self._stamp_files()
 
     def check(self, chunks_too: bool = False) -> None:
@@ -40,7 +46,7 @@ class Snapshot:
     def _stamp_files(self) -> tuple[int, int]:
         """A checksum of every file's stamp, and their total size."""
         checksum = size = 0
-        waiting, linked = [self._path], set()
+        waiting, linked = list(self._roots), set()
         while waiting:
             path = waiting.pop()
             try:

@@ -11,13 +11,15 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorkit.batch.stages import Box
+from tensorkit.batch.stages import Box, Write
+from tensorkit.batch.stores.axes import Description
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.system.atomic import atomic_file
 
@@ -25,11 +27,14 @@ _MAX_HEADER_BYTES = 1 << 16  # NumPy would read as much as a damaged header clai
 
 
 class Npy(NamedTuple):
+    """An array that lies in a file as it would in memory. Most uncompressed TIFF stacks do too."""
+
     path: str
     shape: tuple[int, ...]
     dtype: DType
     fortran: bool
     start: int  # of the data
+    description: Description = Description(())
 
     def runs(self, box: Box) -> tuple[Iterator[int], int]:
         """Where in the file a box's contiguous runs start, and the bytes in each."""
@@ -49,6 +54,13 @@ class Npy(NamedTuple):
                 if file.readinto(run.data) != length:
                     raise ValueError(f"{self.path}: the file is truncated")
         return block
+
+    def write(self, file: BinaryIO, box: Box, block: Array) -> None:
+        starts, length = self.runs(box)
+        stored = np.ascontiguousarray(block.T if self.fortran else block, self.dtype)
+        for start, run in zip(starts, _rows(stored, length), strict=True):
+            file.seek(start)
+            file.write(run.data)
 
 
 def _rows(contiguous: Array, length: int) -> Array:
@@ -71,23 +83,13 @@ def open_npy(path: str) -> Npy:
             file.seek(whole)
             if file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX):
                 warnings.warn(f"{path} holds several arrays, and only the first is read", stacklevel=4)
-    return Npy(os.path.abspath(path), tuple(map(int, shape)), dtype, fortran, start)
+    unnamed = Description.of_names([None] * len(shape))
+    return Npy(os.path.abspath(path), tuple(map(int, shape)), dtype, fortran, start, unnamed)
 
 
 @contextmanager
-def npy_writer(
-    path: str, shape: tuple[int, ...], dtype: DType, fortran: bool
-) -> Iterator[Callable[[Box, Array], None]]:
+def npy_writer(path: str, shape: tuple[int, ...], dtype: DType, fortran: bool) -> Iterator[Write]:
     with atomic_file(path) as file:
         header = {"descr": dtype.str, "fortran_order": fortran, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        layout = Npy(path, shape, dtype, fortran, file.tell())
-
-        def write(box: Box, block: Array) -> None:
-            starts, length = layout.runs(box)
-            stored = np.ascontiguousarray(block.T if fortran else block)
-            for start, run in zip(starts, _rows(stored, length), strict=True):
-                file.seek(start)
-                file.write(run.data)
-
-        yield write
+        yield partial(Npy(path, shape, dtype, fortran, file.tell()).write, file)
