@@ -162,6 +162,8 @@ def _segment_sides(page: Any) -> tuple[int, ...]:
 
 def open_tiff(path: str) -> Tiff | Npy:
     tifffile = library()
+    with damage(path, _DAMAGED):
+        is_whole = _has_every_directory(path)
     with damage(path, _DAMAGED), _quiet(), tifffile.TiffFile(os.path.abspath(path)) as tiff:
         if not tiff.series:
             raise ValueError("it has no pages")
@@ -169,7 +171,6 @@ def open_tiff(path: str) -> Tiff | Npy:
         page, shape, codes = series.keyframe, tuple(map(int, series.shape)), series.axes
         if page.dtype is None or not math.prod(shape):
             raise ValueError("it has no pixels, or none of a known type")
-        _check_metadata(path)
         if tiff.is_imagej and series.kind not in ("imagej", "ome", "shaped", "mmstack"):
             raise ValueError("the file is truncated: it lacks planes that its ImageJ header counts")
         if tiff.is_ome and series.kind in ("generic", "uniform") and "BinaryOnly" not in tiff.ome_metadata:
@@ -183,8 +184,8 @@ def open_tiff(path: str) -> Tiff | Npy:
         description = tiff_metadata.described(tiff, series, _axes(codes), shape)
         description = description._replace(notes=tuple(_notes(tiff, series, others)))
         is_one_run = pages is series and _is_raw(page) and not series.is_multifile and series.dataoffset
-        if not is_one_run or series.kind in ("generic", "uniform"):
-            _check_last_link(tiff)
+        if not is_whole and (not is_one_run or series.kind in ("generic", "uniform")):
+            raise ValueError("the file is truncated: its last page links to one that is missing")
         if is_one_run:
             return _raw(page, shape, series.dataoffset)._replace(description=description)
         return _paged(tiff, pages, page, shape, description)
@@ -202,22 +203,24 @@ def _is_alike(page: Any, other: Any) -> bool:
     return bool((page.shaped, page.dtype) == (other.shaped, other.dtype))
 
 
-def _check_metadata(path: str) -> None:
-    """OME-XML comes last in a file. If it is cut, tifffile sees a plain stack, with channels as depth."""
+def _has_every_directory(path: str) -> bool:
+    """tifffile takes a link that leads out of the file for the end, and may follow a loop for ever."""
     with open(path, "rb") as file:
         raw = exif.Directories(file)
         for tag, entry in raw.listed(raw.first):
+            # OME-XML comes last in a file. Without it the stack would seem plain, with channels as depth.
             if tag == _DESCRIPTION and entry.data_at + entry.size > raw.size:
                 raise ValueError("the file is truncated: its description is cut short")
-
-
-def _check_last_link(tiff: Any) -> None:
-    """tifffile takes a link that leads out of the file, or a directory that is cut, for the end."""
-    file, at = tiff.filehandle, tiff.pages.next_page_offset
-    file.seek(at or 0)
-    link = file.read(tiff.tiff.offsetsize)
-    if not at or (any(link) and not tiff.is_scanimage):
-        raise ValueError("the file is truncated: its last page links to one that is missing")
+        at, seen = raw.first, set()
+        while at:
+            if at in seen:
+                raise ValueError("its pages link to each other in a loop")
+            seen.add(at)
+            try:
+                at = 0 if raw.link(at) == raw.size else raw.next(at)  # the last link may be omitted
+            except ValueError:
+                return False
+    return True
 
 
 def _axes(codes: str) -> list[Axis]:
