@@ -30,14 +30,14 @@ def process_volume(
     output: PathLike,
     steps: Sequence[VolumeStep | Blur] = (),
     *,
-    axes: str | None = None,
-    voxel_size: str | float | Sequence[float] | None = None,
-    levels: int | None = None,
-    zarr_format: Literal[2, 3] | None = None,
     max_memory: int | str = "1G",
     jobs: int | None = None,
     scheduler: Any = None,
     progress: Callable[[int, int], None] | None = None,
+    axes: str | None = None,
+    voxel_size: str | float | Sequence[float] | None = None,
+    levels: int | None = None,
+    zarr_format: Literal[2, 3] | None = None,
 ) -> tuple[int, ...]:
     """Pool, resize, blur or convert a volume on disk, one block at a time.
 
@@ -54,17 +54,17 @@ def process_volume(
             an OME-Zarr image is replaced only if this function wrote it.
         steps: `AvgPool`, `MaxPool`, `Resize3d`, and `Blur3d` or `Blur` steps, applied in order. With none,
             it converts.
+        max_memory: The most data held at once, in bytes or as in "256M": by the whole job, or on a
+            cluster by each task.
+        jobs: How many blocks to work on at once. The default is one for each core.
+        scheduler: A Dask scheduler's address or a `distributed.Client`, to run on a cluster.
+        progress: Called after each block with the number of blocks done and their total.
         axes: The input's axes in their stored order, such as "tzcyx", in place of the file's own names.
         voxel_size: The input's voxel size, in place of the file's own: numbers with depth first, or text
             with a unit, such as "2x0.5x0.5um".
         levels: Write an OME-Zarr pyramid of this many levels, the full-size one included. Each further
             one halves y and x by the rounded mean, and z too if that leaves the voxels nearer to cubes.
         zarr_format: 2, for OME-Zarr 0.4, or 3, for 0.5. The default is a Zarr input's own, or else 3.
-        max_memory: The most data held at once, in bytes or as in "256M": by the whole job, or on a
-            cluster by each task.
-        jobs: How many blocks to work on at once. The default is one for each core.
-        scheduler: A Dask scheduler's address or a `distributed.Client`, to run on a cluster.
-        progress: Called after each block with the number of blocks done and their total.
 
     Returns:
         The shape of the result, or of its largest level.

@@ -11,6 +11,7 @@ import tensorkit as tk
 
 # Strings that are not a choice among a few options.
 FREE_TEXT = {"backend", "cause", "device", "equation", "max_memory", "message", "name", "op", "path"}
+FREE_TEXT |= {"axes", "voxel_size", "moving_axes", "fixed_axes", "moving_voxel_size", "fixed_voxel_size"}
 FREE_TEXT |= {"inputs", "names", "notes", "save", "scheduler", "source", "target", "wrt"}
 
 

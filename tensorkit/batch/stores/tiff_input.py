@@ -137,7 +137,7 @@ def software(path: str) -> str:
 
 def _dtype(page: Any) -> DType:
     """NumPy has two types for 64-bit integers, and Zarr does not know tifffile's."""
-    return np.dtype(page.dtype.str)
+    return np.dtype(str(page.dtype.str))
 
 
 def _is_raw(page: Any) -> bool:

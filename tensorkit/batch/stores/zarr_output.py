@@ -24,6 +24,8 @@ from tensorkit.system.partials import partial_name
 Item = TypeVar("Item")
 
 FOLDER_SETTINGS = (".DS_Store", "Thumbs.db", "desktop.ini")  # a file manager's, in any folder that it shows
+# With its shuffle, it makes 16-bit images smaller than Zarr's default does, and several times sooner.
+_BLOSC = {"cname": "zstd", "clevel": 1}
 
 
 def check_replaceable(path: str) -> None:
@@ -152,14 +154,11 @@ def _options(array: Zarr) -> dict[str, Any]:
         options["dimension_names"] = names
     if any(names) and (array.version == 2 or zarr_input.NAMES_ATTRIBUTE in array.attributes):
         options["attributes"][zarr_input.NAMES_ATTRIBUTE] = names
-    if array.version == 2 and array.description.is_image:  # OME-Zarr 0.4 nests its chunks
-        options["chunk_key_encoding"] = {"name": "v2", "separator": "/"}
-        options["compressors"] = {
-            "id": "blosc",
-            "cname": "zstd",
-            "clevel": 3,
-            "shuffle": 1,
-        }  # as its readers know
+    if array.description.is_image and array.version == 2:
+        options["chunk_key_encoding"] = {"name": "v2", "separator": "/"}  # as OME-Zarr 0.4 asks
+        options["compressors"] = {"id": "blosc", **_BLOSC, "shuffle": 1}
+    elif array.description.is_image:
+        options["compressors"] = zarr_input.library().codecs.BloscCodec(**_BLOSC, shuffle="shuffle")
     if array.fill_value is None:  # then a chunk that is left out has no defined values
         return {**options, "fill_value": None, "config": {"write_empty_chunks": True}}
     return {**options, "fill_value": np.asarray(array.fill_value).astype(array.dtype)[()]}
