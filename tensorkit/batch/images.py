@@ -19,12 +19,14 @@ from tensorkit.batch.steps import Step, apply_steps
 from tensorkit.core import checks
 from tensorkit.core.runtime import empty_cache
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
-from tensorkit.io.model import Format
+from tensorkit.io.model import AnimationError, Format, Warn
+from tensorkit.io.reading import warn_once
 from tensorkit.system import extras
 from tensorkit.system.atomic import PathLike, atomic_file
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FILES_PER_CLEARING = 128
+_SOME_FORMATS_CODECS = ("pillow_heif", "PIL")  # without which the rest of a job can go on
 
 
 def process_images(
@@ -49,8 +51,10 @@ def process_images(
         inputs: Files and folders, or one of either. Folders are walked.
         output: The folder for the results, which mirrors the inputs' trees.
         steps: Applied in order. Each is one of this module's, such as `Resize`, or any function from an
-            HWC tensor to one with the same channels.
-        format: "jpeg", "png", "tiff" or "webp". With None each file keeps its format.
+            HWC tensor to an image. If it changes the number of channels, 1 to 4 are grey, grey and alpha,
+            RGB and RGBA.
+        format: "jpeg", "png", "tiff" or "webp". With None each file keeps its format. HEIC, AVIF, BMP
+            and GIF cannot, and are then passed over in a folder and fail if they are named.
         quality: From 1 to 100, for JPEG and WebP, as in `io.write_image`.
         allow_loss: Whether to convert what the format cannot hold, as in `io.write_image`.
         skip_existing: Whether to skip the inputs whose outputs exist.
@@ -136,31 +140,42 @@ class _Recipe:
         if file.failure:
             return Outcome(file.source, file.target, "failed", file.failure)
         source, target = (os.path.join(self.folder, path) for path in (file.source, file.target))
-        notes: list[str] = []
+        notes = [file.note] if file.note else []
         try:
-            pages = _Processed(read_pages(source, max_pixels=self.max_pixels, warn=notes.append), self)
+            read = read_pages(source, max_pixels=self.max_pixels, warn=notes.append)
+            pages = _Processed(read, self, warn_once(source, notes.append))
             options: dict[str, Any] = {"quality": self.quality, "allow_loss": self.allow_loss}
             with atomic_file(target) as stream, self.core:
                 write_pages(stream, pages, format=file.format, warn=notes.append, **options)
-        except ImportError:
-            raise
+        except ImportError as error:
+            if error.name not in _SOME_FORMATS_CODECS:
+                raise
+            return _unread(file, " ".join(["it", *str(error).split()[1:]]))  # less the function's name
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _DISK_FULL:
                 raise
+            if isinstance(error.__cause__, AnimationError) and file.is_optional:
+                return _unread(file, "it is an animation, which is not supported")
             return Outcome(file.source, file.target, "failed", cause_of(error, source))
         finally:
             _trim_caches()
         return Outcome(file.source, file.target, "written", notes=tuple(notes))
 
 
+def _unread(file: File, cause: str) -> Outcome:
+    if file.is_optional:
+        return Outcome(file.source, None, "passed over", notes=(f"passed over, as {cause}",))
+    return Outcome(file.source, file.target, "failed", cause)
+
+
 class _Processed(Iterator[Page]):
     """Like `map`, but it passes on how many pages are left."""
 
-    def __init__(self, pages: Iterator[Page], recipe: _Recipe) -> None:
-        self._pages, self._recipe = pages, recipe
+    def __init__(self, pages: Iterator[Page], recipe: _Recipe, warn: Warn) -> None:
+        self._pages, self._recipe, self._warn = pages, recipe, warn
 
     def __next__(self) -> Page:
-        return apply_steps(next(self._pages), self._recipe.steps, self._recipe.max_pixels)
+        return apply_steps(next(self._pages), self._recipe.steps, self._recipe.max_pixels, self._warn)
 
     def __length_hint__(self) -> int:
         return operator.length_hint(self._pages)

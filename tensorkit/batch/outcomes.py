@@ -32,7 +32,8 @@ class Outcome(NamedTuple):
     Attributes:
         source: The input's path.
         target: The output's path, or None if the file has none.
-        status: "written", "skipped" (its output existed), "passed over" (not an image) or "failed".
+        status: "written", "skipped" (its output existed), "passed over" (not an image, or of a kind that
+            a note names) or "failed".
         cause: Why it failed, or "".
         notes: Remarks for the user, such as metadata that was left out.
     """

@@ -20,14 +20,15 @@ from typing import NamedTuple
 
 from tensorkit.batch.outcomes import Outcome, UsageError, cause_of, shown
 from tensorkit.batch.walking import AlreadyFollowedError, is_inside, walk
-from tensorkit.io import detect_format, format_for_name
+from tensorkit.io import FORMATS, detect_format, format_for_name
+from tensorkit.io.formats import NOT_AN_IMAGE, READ_ONLY_EXTENSIONS
 from tensorkit.io.model import Format
 from tensorkit.system.partials import PARTIAL_SUFFIX, remove_abandoned
 
 _EXTENSIONS = {"jpeg": ".jpg", "png": ".png", "tiff": ".tif", "webp": ".webp"}
 # Many raw files start as a TIFF does, with a thumbnail for a first page.
 _RAW = re.compile(r"\.(3fr|arw|cr2|cr3|dng|erf|iiq|nef|nrw|orf|pef|raf|rw2|sr2|srw)")
-_OTHER_IMAGES = re.compile(r"\.(avif|bmp|exr|gif|heic|heif|jp2|jxl|pbm|pgm|ppm|psd|tga)")
+_OTHER_IMAGES = re.compile(r"\.(exr|jp2|jxl|pbm|pgm|ppm|psd|tga)")
 
 
 class File(NamedTuple):
@@ -35,6 +36,8 @@ class File(NamedTuple):
     target: str
     format: Format  # of the output
     failure: str = ""  # why its folder could not be made
+    is_optional: bool = False  # found in a folder, and in a format that is only read
+    note: str = ""  # on its output's name
 
 
 class Plan:
@@ -48,14 +51,16 @@ class Plan:
         self._db = sqlite3.connect("")
         try:
             self._db.execute(
-                "CREATE TABLE files (input, source, identity, target, real, folded, format, status, words)"
+                "CREATE TABLE files "
+                "(input, source, identity, target, real, folded, status, format, words, spare, optional)"
             )
             for number, path in enumerate(inputs):
                 for source, name, error in walk(path, output):
-                    self._add(number, source, name, error)
+                    self._add(number, source, name, error, is_named=source == path)
             self._db.execute("CREATE INDEX by_identity ON files (identity)")
             self._db.execute("CREATE INDEX by_name ON files (folded)")
             self._drop_repeats()
+            self._use_spare_names()
             self._check_clashes()
             self._check_targets()
             self.total: int = self._db.execute("SELECT count(*) FROM files").fetchone()[0]
@@ -78,11 +83,13 @@ class Plan:
 
     def files(self) -> Iterator[File]:
         """Their folders are made here, so that a worker that does not share this disk fails to write."""
-        query = "SELECT source, target, format FROM files WHERE status = '' ORDER BY input, source"
+        query = "SELECT source, target, format, optional, words FROM files WHERE status = ''"
         prepare = functools.lru_cache(1024)(self._prepare_folder)
-        for source, target, format in self._db.execute(query):
+        for source, target, format, optional, note in self._db.execute(f"{query} ORDER BY input, source"):
             path = os.fsdecode(target)
-            yield File(os.fsdecode(source), path, format, prepare(os.path.dirname(path)))
+            yield File(
+                os.fsdecode(source), path, format, prepare(os.path.dirname(path)), bool(optional), note
+            )
 
     def _prepare_folder(self, folder: str) -> str:
         """Make a folder for outputs. Gives the cause of a failure that concerns its files alone."""
@@ -109,8 +116,8 @@ class Plan:
                 f"the output is a folder, in which files keep their names: got {shown(self._output)}"
             )
 
-    def _add(self, number: int, source: str, name: str, error: OSError | None) -> None:
-        identity = target = real = folded = format = None
+    def _add(self, number: int, source: str, name: str, error: OSError | None, *, is_named: bool) -> None:
+        identity = format = spare = None
         try:
             if error:
                 raise error
@@ -125,13 +132,33 @@ class Plan:
             # What cannot be opened might be an image, unless it is a dead link that has no image's name.
             dead = isinstance(failure, FileNotFoundError) and not format_for_name(source)
             status, words = ("passed over", "") if dead else ("failed", cause_of(failure, source))
+        is_read_only = format is not None and format not in FORMATS
+        if format and is_read_only and not self._format:
+            words = f"{format.upper()} cannot be written: choose a format (--format) to convert it to"
+            status, words = ("failed", words) if is_named else ("passed over", f"passed over, as {words}")
+            format = None
+        place: tuple[bytes | str | None, ...] = None, None, None, status
         if format:
             format = self._format or format
-            path = os.path.join(self._output, _renamed(name, format) if self._format else name)
-            target, real, folded = map(os.fsencode, (path, self._real(path), _folded(self._real(path))))
-            status = "skipped" if self._skip_existing and os.path.exists(path) else ""
-        row = number, os.fsencode(source), identity, target, real, folded, format, status, words
-        self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            place = self._place(_renamed(name, format, is_read_only) if self._format else name)
+            spare = os.fsencode(name + _EXTENSIONS[format]) if is_read_only else None
+        row = (
+            number,
+            os.fsencode(source),
+            identity,
+            *place,
+            format,
+            words,
+            spare,
+            is_read_only and not is_named,
+        )
+        self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def _place(self, name: str) -> tuple[bytes | str, ...]:
+        """The target, real, folded and status of a file with this name under the output."""
+        path = os.path.join(self._output, name)
+        status = "skipped" if self._skip_existing and os.path.exists(path) else ""
+        return *map(os.fsencode, (path, self._real(path), _folded(self._real(path)))), status
 
     def _real(self, path: str) -> str:
         if os.path.islink(path):
@@ -146,16 +173,35 @@ class Plan:
             "(SELECT min(rowid) FROM files GROUP BY identity, real)"
         )
 
+    def _use_spare_names(self) -> None:
+        """Phones save a.heic beside a.jpg. The one that cannot keep its format gives way, as a.heic.jpg."""
+        self._db.execute(
+            "CREATE TABLE crowded AS SELECT rowid AS id, spare FROM files a WHERE spare NOT NULL AND EXISTS "
+            "(SELECT 1 FROM files b WHERE b.folded = a.folded AND b.rowid != a.rowid)"
+        )
+        change = "UPDATE files SET target = ?, real = ?, folded = ?, status = ?, words = ? WHERE rowid = ?"
+        note = "its output keeps the old extension before the new one, as another input has the same stem"
+        for row, spare in self._db.execute("SELECT id, spare FROM crowded"):
+            self._db.execute(change, [*self._place(os.fsdecode(spare)), note, row])
+
     def _check_clashes(self) -> None:
+        """A file whose spare name is taken too fails alone. Any other clash stops the job."""
         query = (
-            "SELECT a.source, b.source, a.target, a.real = b.real FROM files a JOIN files b "
-            "ON a.folded = b.folded AND a.rowid < b.rowid"
+            "SELECT a.source, b.source, a.target, a.real = b.real, "
+            "CASE WHEN b.spare NOT NULL THEN b.rowid WHEN a.spare NOT NULL THEN a.rowid END "
+            "FROM files a JOIN files b ON a.folded = b.folded AND a.rowid < b.rowid"
         )
         same_here = functools.cache(_same_on_disk)
-        for one, other, target, same in self._db.execute(query):
+        losers = {}
+        for one, other, target, same, loser in self._db.execute(query):
             if same or same_here(nearest_existing(self._output)):
                 first, second = sorted((_name(one), _name(other)))
-                raise UsageError(f"{first} and {second} would both be written to {_name(target)}")
+                clash = f"{first} and {second} would both be written to {_name(target)}"
+                if loser is None:
+                    raise UsageError(clash)
+                losers[loser] = clash
+        change = "UPDATE files SET real = NULL, status = 'failed', words = ? WHERE rowid = ?"
+        self._db.executemany(change, ((clash, row) for row, clash in losers.items()))
 
     def _check_targets(self) -> None:
         check_folder = functools.lru_cache(64)(self._check_folder)
@@ -202,11 +248,9 @@ def _kind(source: str, found: os.stat_result) -> tuple[str | None, str, str]:
     if name.startswith("._"):  # what macOS leaves beside each file on a foreign disk
         return None, "passed over", ""
     if format_for_name(name):
-        return (
-            None,
-            "failed",
-            "it is not a JPEG, PNG, TIFF or WebP image" if found.st_size else "the file is empty",
-        )
+        return None, "failed", NOT_AN_IMAGE if found.st_size else "the file is empty"
+    if extension in READ_ONLY_EXTENSIONS:  # reading it will say what is wrong
+        return READ_ONLY_EXTENSIONS[extension], "", ""
     other = _RAW.fullmatch(extension) or _OTHER_IMAGES.fullmatch(extension)
     return None, "passed over", f"passed over, as {extension} images are not supported" if other else ""
 
@@ -220,10 +264,12 @@ def _identity(path: str, found: os.stat_result) -> bytes:
     )
 
 
-def _renamed(name: str, format: str) -> str:
+def _renamed(name: str, format: str, is_read_only: bool) -> str:
     if format_for_name(name) == format:
         return name
-    return (os.path.splitext(name)[0] if format_for_name(name) else name) + _EXTENSIONS[format]
+    stem, extension = os.path.splitext(name)
+    is_known = format_for_name(name) or (is_read_only and extension.lower() in READ_ONLY_EXTENSIONS)
+    return (stem if is_known else name) + _EXTENSIONS[format]
 
 
 def _folded(path: str) -> str:

@@ -10,13 +10,23 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from tensorkit.batch.color_steps import Grey, Strip, Threshold
 from tensorkit.batch.outcomes import usage_errors
+from tensorkit.batch.working import WorkingPage, tensor_of
 from tensorkit.core import checks
-from tensorkit.core.dtypes import SUPPORTED, Array, DType
 from tensorkit.core.tensor import Tensor, TensorLike, from_numpy
-from tensorkit.image import closing, dilate, erode, gaussian_blur, opening, resize, rotate
+from tensorkit.image import (
+    closing,
+    dilate,
+    erode,
+    gaussian_blur,
+    median_filter,
+    opening,
+    resize,
+    rotate,
+)
 from tensorkit.io import Metadata, Page, color, updating
-from tensorkit.io.model import is_past_limit
+from tensorkit.io.model import Warn, is_past_limit
 
 Step: TypeAlias = Callable[[Tensor], TensorLike]
 
@@ -214,36 +224,64 @@ class Closing(_Morphology):
         return closing(image, self.footprint)
 
 
-_BUILT_IN = (Resize, Rotate, Blur, _Morphology)
+@dataclass(frozen=True)
+class Median:
+    """A step that applies `image.median_filter`: specks go, and edges stay sharp.
+
+    Args:
+        size: The window's side, or (height, width). Each is odd.
+
+    >>> tk.batch.Median(3)(np.uint8([[1, 1, 9, 1, 5, 5]])).tolist()
+    [[1, 1, 1, 5, 5, 5]]
+    """
+
+    size: int | tuple[int, int] = 3
+
+    def __post_init__(self) -> None:
+        _validate(self)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        return median_filter(image, self.size)
 
 
-def apply_steps(page: Page, steps: Sequence[Step], max_pixels: int | None) -> Page:
+# Steps that leave each pixel where it is, or whose moving of it shows in the size, which the writer compares.
+_STATIONARY = (Resize, Blur, _Morphology, Median)
+
+
+def apply_steps(
+    page: Page, steps: Sequence[Step], max_pixels: int | None, warn: Warn = lambda note: None
+) -> Page:
     """Run the steps on a page. They get CMYK inverted, and color premultiplied by any alpha, in floats."""
-    if not steps:
+    if any(isinstance(step, Strip) for step in steps):
+        page = Page(page.pixels, updating.stripped(page.metadata))
+    if not (steps := [step for step in steps if not isinstance(step, Strip)]):
         return page
-    pixels, metadata = page
-    at, ink, white = color.coverage_channel(page), metadata.color == "cmyk", color.white(page)
-    if ink:
-        pixels = _ink_inverted(pixels, white)
-    if at:
-        working = _premultiplied(pixels, at, white)
-    else:
-        working = pixels if pixels.dtype in SUPPORTED else pixels.astype(np.float64)
-    image = from_numpy(working)
-    channels = pixels.shape[2]
+    work = WorkingPage(page)
     for step in steps:
-        if isinstance(step, Resize | Rotate):
-            _check_result(*step._size(*image.shape[:2]), channels, max_pixels, step)
-        result = step(image)
-        image = result if isinstance(result, Tensor) else from_numpy(np.asarray(result))
-        if image.shape[2:] != pixels.shape[2:]:
-            raise ValueError(f"a step must give an HWC image of {channels} channels, got {image.shape}")
-        _check_result(image.shape[0], image.shape[1], channels, max_pixels, step)
-        metadata = _metadata_after(step, metadata)
-    out = _rounded(_straight(image.numpy(), at, white) if at else image.numpy(), pixels.dtype)
-    if metadata._bits and (ink or all(isinstance(step, _BUILT_IN) for step in steps)):
-        out = np.minimum(out, int(white))  # bicubic overshoots
-    return Page(_ink_inverted(out, white) if ink else out, metadata)
+        if not isinstance(step, Grey | Threshold):
+            _apply(step, work, max_pixels)
+            continue
+        if work.metadata.color == "cmyk":
+            work = WorkingPage(color.to_rgb(work.page()))
+        if work.metadata.color == "rgb":
+            work.set_grey(Grey()(work.image))
+        if isinstance(step, Threshold):
+            work = WorkingPage(step._on_page(work.page(), warn))
+    return work.page()
+
+
+def _apply(step: Step, work: WorkingPage, max_pixels: int | None) -> None:
+    height, width, channels = work.image.shape
+    if isinstance(step, Resize | Rotate):
+        _check_result(*step._size(height, width), channels, max_pixels, step)
+    image = tensor_of(step(work.image))
+    if image.ndim not in (2, 3) or not image.size:
+        raise ValueError(f"a step must give an HW or HWC image that is not empty, got shape {image.shape}")
+    image = image if image.ndim == 3 else image[..., None]
+    _check_result(image.shape[0], image.shape[1], image.shape[2], max_pixels, step)
+    work.set_image(image)
+    work.metadata = _metadata_after(step, work.metadata)
+    work.may_pass_white |= not isinstance(step, (Rotate, *_STATIONARY))
 
 
 def _check_result(height: int, width: int, channels: int, max_pixels: int | None, step: Step) -> None:
@@ -255,39 +293,4 @@ def _check_result(height: int, width: int, channels: int, max_pixels: int | None
 def _metadata_after(step: Step, metadata: Metadata) -> Metadata:
     if isinstance(step, Rotate) and step._angle() % 180 == 90 and metadata.dpi:
         metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
-    # A resize shows in the size, which the writer compares.
-    return metadata if isinstance(step, Resize | Blur | _Morphology) else updating.moved(metadata)
-
-
-def _ink_inverted(pixels: Array, white: float) -> Array:
-    is_exact = pixels.dtype.kind == "f" or (pixels.dtype.kind == "u" and pixels.itemsize < 8)
-    out = int(white) - pixels if is_exact else ~pixels
-    out[..., 4:] = pixels[..., 4:]
-    return out
-
-
-def _premultiplied(pixels: Array, at: int, white: float) -> Array:
-    out = pixels.astype(np.promote_types(pixels.dtype, np.float32))
-    cover = out[..., at] / white
-    for channel in range(at):  # NumPy is slow at broadcasting along a short last axis
-        out[..., channel] *= cover
-    return out
-
-
-def _straight(pixels: Array, at: int, white: float) -> Array:
-    out = pixels.astype(np.promote_types(pixels.dtype, np.float32))
-    alpha = out[..., at]
-    gain = white / np.where(alpha > 1e-12, alpha, np.inf)
-    for channel in range(at):
-        out[..., channel] *= gain
-    np.clip(alpha, 0, white, out=alpha)
-    return out
-
-
-def _rounded(pixels: Array, dtype: DType) -> Array:
-    if pixels.dtype == dtype or dtype.kind == "f":
-        return pixels.astype(dtype, copy=False)
-    whole: Array = np.rint(pixels, dtype=np.promote_types(pixels.dtype, np.promote_types(dtype, np.float32)))
-    limits = np.iinfo(dtype)
-    top = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
-    return np.fmin(np.fmax(whole, limits.min, out=whole), top, out=whole).astype(dtype)
+    return metadata if isinstance(step, _STATIONARY) else updating.moved(metadata)

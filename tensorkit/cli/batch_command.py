@@ -22,19 +22,21 @@ from tensorkit.cli.options import (
 from tensorkit.cli.terminal import Terminal
 from tensorkit.image import disk
 
-ABOUT = "apply steps to JPEG, PNG, TIFF and WebP files"
+ABOUT = "apply steps to JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP and GIF files"
 USAGE = "IN... -o OUT [steps]"
 EXAMPLES = """examples:
   tensorkit batch photos -o small --resize 50% --rotate 7 --dilate 3
   tensorkit batch photos extra.png -o web --fit 1600 --format webp --quality 85
   tensorkit batch scans -o clean --rotate 90 --expand --closing disk:2
+  tensorkit batch scans -o text --median 3 --threshold otsu --format png
+  tensorkit batch phone -o share --strip --format jpeg
   tensorkit batch photos -o small --resize 800x --skip-existing
   tensorkit batch /data/in -o /data/out --blur 2 --scheduler tcp://head:8786
 
 exit status: 0 if all went well, 1 if a file failed, 2 for a usage error."""
 NUMERIC_FLAGS = {
     *("--resize", "--fit", "--rotate", "--blur", "--dilate", "--erode", "--opening", "--closing"),
-    *("--quality", "--max-pixels"),
+    *("--median", "--threshold", "--quality", "--max-pixels"),
 }
 
 _NAMED_PER_NOTE = 3  # a note that is true of every photo from one phone would bury the rest
@@ -72,6 +74,16 @@ def _morphology(step: Callable[[Any], Any], text: str) -> MakeStep:
     return noting(note, lambda args: step(shape if isinstance(shape, tuple) else disk(shape)))
 
 
+def _median(text: str) -> MakeStep:
+    size, note = values.odd_window(text)
+    return noting(note, lambda args: batch.Median(size))
+
+
+def _threshold(text: str) -> MakeStep:
+    level, fraction, note = values.threshold(text)
+    return noting(note, lambda args: batch.Threshold(level, fraction=fraction))
+
+
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "inputs", nargs="+", metavar="IN", help="image files, folders to walk, or patterns like *.png"
@@ -86,6 +98,22 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     step("--erode", "SHAPE", partial(_morphology, batch.Erode), "grow dark areas")
     step("--opening", "SHAPE", partial(_morphology, batch.Opening), "remove small bright details")
     step("--closing", "SHAPE", partial(_morphology, batch.Closing), "fill small dark details")
+    step("--median", "SIZE", _median, "remove specks and keep edges: an odd size such as 3 or 5x3")
+    step(
+        "--threshold",
+        "LEVEL",
+        _threshold,
+        "black and white, at a level such as 128, at 50%% of white, or otsu",
+    )
+    switch = partial(
+        command.add_argument_group("steps without a value").add_argument, dest="steps", action="append_const"
+    )
+    switch("--grey", "--gray", const=lambda args: batch.Grey(), help="make colors grey; transparency stays")
+    switch(
+        "--strip",
+        const=lambda args: batch.Strip(),
+        help="drop metadata, GPS included; keep the color profile",
+    )
     add = command.add_argument
     add(
         "--method",
@@ -94,7 +122,11 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         help="of resizing (default bilinear, antialiased); nearest is also used for --rotate",
     )
     add("--expand", action="store_true", help="make rotated images large enough to lose no corner")
-    add("--format", **one_of(*io.FORMATS), help="convert (default: each file keeps its own)")
+    add(
+        "--format",
+        **one_of(*io.FORMATS),
+        help="convert (default: each file keeps its own; HEIC, AVIF, BMP and GIF need this)",
+    )
     add_file_options(add)
     add(
         "--skip-existing",
@@ -134,6 +166,6 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
                 terminal.say(f"note: and for {count - _NAMED_PER_NOTE:,} more: {note}")
     if not args.quiet:
         print(f"{report}, in {time.perf_counter() - started:.1f} s")
-    if report.total == report.passed_over:
+    if report.total == report.passed_over and not report.notes:
         terminal.say("note: no images were found")
     return 1 if report.failed else 0

@@ -32,12 +32,18 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         lines, can_run = describe(paths.only_match(args.model))
         print(*lines, sep="\n")
         return 0 if can_run else 1
+    show_config()
+    for extra in ("batch", "heic"):
+        _show_extra(extra)
+    return 0
+
+
+def _show_extra(extra: str) -> None:
     from importlib import metadata
 
-    show_config()
-    print("batch extra:")
+    print(f"{extra} extra:")
     missing = False
-    for requirement in extras.EXTRAS["batch"]:
+    for requirement in extras.EXTRAS[extra]:
         package = requirement.partition(">")[0]
         try:
             print(f"  {package}: {metadata.version(package)}")
@@ -45,5 +51,4 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             print(f"  {package}: not installed")
             missing = True
     if missing:
-        print(f"  install with: {extras.install_command(*extras.EXTRAS['batch'])}")
-    return 0
+        print(f"  install with: {extras.install_command(*extras.EXTRAS[extra])}")

@@ -12,6 +12,8 @@ from tensorkit.batch.spelling import SpellingError, normalized, number
 
 _PIXEL_UNIT = r" ?(?:px|pixels?|voxels?)$"
 _PIXEL_COUNT = re.compile(r"(.*?) ?(?:(k)(?:ilo)?|(m)(?:ega|illion)?|(g)(?:iga)?)? ?(?:p|px|pix|pixels?)?")
+# A Windows batch file needs the sign doubled, and its lines get pasted at a prompt.
+_PERCENTAGE = r"(.*?) ?(?:%%?|percent|pct)"
 _LARGEST_LIKELY_FACTOR = 10  # "4x" may well mean four times, and "64x" hardly does
 _RADIAN_TOLERANCE = 0.005
 
@@ -147,11 +149,38 @@ def footprint(text: str) -> tuple[float | tuple[int, int], str]:
     return (height, width), one_pixel if width == height == 1 else ""
 
 
+def odd_window(text: str) -> tuple[tuple[int, int], str]:
+    """A median's (height, width), from text that has the width first; and a note."""
+    expected = "an odd size such as 3 or 5x3"
+    width, height = (sides(text, (1, 2), expected) * 2)[:2]
+    if not width % 2 or not height % 2:
+        raise _wrong(text, expected)
+    one_pixel = f"--median {text} is one pixel and changes nothing: it is a size, and 3 is a radius of 1"
+    return (height, width), one_pixel if width == height == 1 else ""
+
+
+def threshold(text: str) -> tuple[float | None, float | None, str]:
+    """A level or a fraction of white, or neither for Otsu's; and a note."""
+    word, expected = normalized(text), "a level such as 128, a percentage such as 50%, or otsu"
+    if word in ("otsu", "otsu's", "otsus", "auto"):
+        return None, None, ""
+    percentage = re.fullmatch(_PERCENTAGE, word)
+    if (value := number(percentage[1] if percentage else word)) is None:
+        raise _wrong(text, expected)
+    if percentage:
+        if not 0 <= value <= 100:
+            raise _wrong(text, "a percentage from 0 to 100")
+        return None, float(value / 100), ""
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", word):
+        raise SpellingError(f"{word!r} has two meanings: write {value}000 or {value}")
+    note = f"--threshold {text} is a level, which suits float images: for any depth, write {_percent(value)}"
+    return float(value), None, note if 0 < value < 1 else ""
+
+
 def _scale(text: str, expected: str) -> Size | None:
     """A percentage, a fraction, or a factor such as "0.5x" that cannot be a number of pixels."""
     word = normalized(text)
-    # A Windows batch file needs the sign doubled, and its lines get pasted at a prompt.
-    if match := re.fullmatch(r"(.*?) ?(?:%%?|percent|pct)", word):
+    if match := re.fullmatch(_PERCENTAGE, word):
         if (percentage := number(match[1])) is None:
             raise _wrong(text, expected)
         note = f"--resize {text} keeps under a hundredth of each side: did you mean {_percent(percentage)}?"

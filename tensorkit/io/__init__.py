@@ -1,4 +1,7 @@
-"""Reading and writing JPEG, PNG, TIFF and WebP files. Needs the `batch` extra."""
+"""Reading and writing JPEG, PNG, TIFF and WebP files, and reading HEIC, AVIF, BMP and GIF.
+
+Needs the `batch` extra, and for HEIC the `heic` extra.
+"""
 
 from tensorkit.io.formats import FORMATS, detect_format, format_for_name
 from tensorkit.io.model import MAX_PIXELS, ImageError, Metadata, Page

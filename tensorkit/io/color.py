@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
 from tensorkit.core.dtypes import Array, DType, saturate
+from tensorkit.io import profiles, updating
 from tensorkit.io.model import COLOR_CHANNELS, Metadata, Page, RefusedError, library
 
-_PROFILE_SPACES = {"gray": b"GRAY", "cmyk": b"CMYK"}
 _RELATIVE_COLORIMETRIC, _BLACK_POINT_COMPENSATION = 1, 0x2000
 _ALPHA_OVERSHOOT = 0.25  # sharp filters ring past 0 and 1
 _D50 = np.array([0.96422, 1, 0.82521], np.float32)
@@ -59,6 +58,20 @@ def coverage_channel(page: Page) -> int | None:
     return at if float(alpha.min()) >= -slack and float(alpha.max()) <= top + slack else None
 
 
+def unpremultiply(pixels: Array, at: int, white: float) -> None:
+    """Divide the colors by the alpha in channel `at`, in place."""
+    cover = pixels[..., at : at + 1] / white
+    with np.errstate(all="ignore"):
+        straight = pixels[..., :at] / np.where(cover > 0, cover, 1)
+        pixels[..., :at] = straight if pixels.dtype.kind == "f" else np.minimum(np.rint(straight), white)
+
+
+def palette(entries: bytes, entry_bytes: int, *, may_be_gray: bool) -> Array:
+    """[256, 3] from the first three bytes of each entry, or [256, 1] if all are grey. The rest are black."""
+    table = np.frombuffer(entries.ljust(256 * entry_bytes, b"\0"), np.uint8).reshape(256, -1)[:, :3]
+    return table[:, :1] if may_be_gray and (table == table[:, :1]).all() else table
+
+
 def lab_to_rgb(lab: Array, *, is_signed: bool) -> Array:
     """TIFF's 8- or 16-bit CIE L*a*b*, under D50, as sRGB of the same dtype."""
     top, middle = full_scale(lab.dtype), 1 << (8 * lab.itemsize - 1)
@@ -80,25 +93,18 @@ def to_depth(pixels: Array, dtype: DType) -> Array:
     return saturate(pixels * np.float32(full_scale(dtype) / full_scale(pixels.dtype)), dtype)
 
 
-@functools.cache
-def srgb_profile() -> bytes:
-    profile: bytes = library("imagecodecs").cms_profile("srgb")
-    # Little CMS stamps it with the time, which would make equal images into different files.
-    return profile[:24] + b"\x07\xd0\0\x01\0\x01" + bytes(6) + profile[36:]
-
-
 def _has_own_profile(metadata: Metadata) -> bool:
-    return (metadata.icc_profile or b"")[16:20] == _PROFILE_SPACES[metadata.color or ""]
+    return (metadata.icc_profile or b"")[16:20] == profiles.SPACES[metadata.color or ""]
 
 
 def rgb_metadata(metadata: Metadata) -> Metadata:
     """What `to_rgb` makes of a grey or CMYK page's metadata."""
     profile = metadata.icc_profile
     if _has_own_profile(metadata):
-        profile = srgb_profile()
+        profile = profiles.srgb()
     elif profile and (metadata.color == "cmyk" or profile[16:20] != b"RGB "):
         profile = None
-    return replace(metadata, color="rgb", icc_profile=profile, _bits=None)
+    return replace(updating.recolored(metadata, "rgb", profile), _bits=None)
 
 
 def to_rgb(page: Page) -> Page:
@@ -121,7 +127,7 @@ def _through_profile(colors: Array, metadata: Metadata) -> Array:
         rgb: Array = library("imagecodecs").cms_transform(
             np.ascontiguousarray(exact[..., 0] if metadata.color == "gray" else exact),
             metadata.icc_profile,
-            srgb_profile(),
+            profiles.srgb(),
             colorspace=metadata.color,
             outcolorspace="rgb",
             intent=_RELATIVE_COLORIMETRIC,

@@ -29,6 +29,9 @@ _THUMBNAIL_PARTS = ((513, 514), (273, 279))  # the tags of its offset and length
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
 _UNITS_PER_INCH = {INCH: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}  # then cm, mm and micrometres
 _POSITIONS = (37396, 41486, 41487, 41492)  # the subject's area and location, and the focal plane's resolution
+# Bits, photometric, samples, tone curve, white, primaries and YCbCr; then components, color space and gamma.
+_CHANNELS, _INNER_CHANNELS = (258, 262, 277, 301, 318, 319, 529, 530, 531, 532), (37121, 40961, 42240)
+_COLOR_SPACE, _UNCALIBRATED, _INTEROPERABILITY_INDEX = 40961, 0xFFFF, 1
 _BIGTIFF_VERSION = 43
 _MAX_LONG = 2**32 - 1
 _FLOATS = {11: "<f", 12: "<d"}
@@ -246,6 +249,25 @@ def without_positions(exif: bytes) -> bytes:
         block = Directories(buffer)
         block.remove(block.integer(block.entries(block.first)[EXIF]), _POSITIONS)
     return buffer.getvalue()
+
+
+def without_channels(exif: bytes) -> bytes:
+    buffer = io.BytesIO(exif)
+    with suppress(ValueError, KeyError):
+        block = Directories(buffer)
+        block.remove(block.first, _CHANNELS)
+        block.remove(block.integer(block.entries(block.first)[EXIF]), _INNER_CHANNELS)
+    return buffer.getvalue()
+
+
+def is_adobe_rgb(exif: bytes | None) -> bool:
+    """Whether the block marks a DCF option file."""
+    with suppress(ValueError, KeyError):
+        block = Directories(io.BytesIO(exif or b""))
+        inner = block.entries(block.integer(block.entries(block.first)[EXIF]))
+        index = block.entries(block.integer(inner[INTEROPERABILITY]))[_INTEROPERABILITY_INDEX]
+        return block.integer(inner[_COLOR_SPACE]) == _UNCALIBRATED and block.read(index.data_at, 3) == b"R03"
+    return False
 
 
 def without_orientation(exif: bytes | None) -> tuple[bytes | None, int]:

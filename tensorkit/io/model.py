@@ -23,6 +23,7 @@ WHITE_IS_ZERO_DISPLAY = "white is zero"  # a key
 EXTENDED_XMP = "the extended XMP"  # a label
 
 Format: TypeAlias = Literal["jpeg", "png", "tiff", "webp"]
+ReadFormat: TypeAlias = Literal["jpeg", "png", "tiff", "webp", "avif", "bmp", "gif", "heic"]
 Color: TypeAlias = Literal["gray", "rgb", "cmyk"]
 Subsampling: TypeAlias = Literal["444", "422", "420"]
 Dpi: TypeAlias = tuple[float, float]
@@ -75,9 +76,9 @@ class Metadata:
         exif: The EXIF block, from its TIFF header on.
         xmp: The XMP packet's bytes.
         dpi: Dots per inch, (horizontal, vertical).
-        format: The source file's format: "jpeg", "png", "tiff" or "webp".
-        lossless: Whether a WebP is written without loss when no quality is given. False from a JPEG
-            or a lossy WebP.
+        format: The source file's format: "jpeg", "png", "tiff", "webp", "avif", "bmp", "gif" or "heic".
+        lossless: Whether a WebP is written without loss when no quality is given. False from a JPEG,
+            a HEIC, an AVIF or a lossy WebP.
         subsampling: A color JPEG's chroma subsampling: "444", "422" or "420". None writes "420".
     """
 
@@ -87,7 +88,7 @@ class Metadata:
     exif: bytes | None = field(default=None, repr=False)
     xmp: bytes | None = field(default=None, repr=False)
     dpi: tuple[float, float] | None = None
-    format: Format | None = None
+    format: ReadFormat | None = None
     lossless: bool = True
     subsampling: Subsampling | None = None
     _native: tuple[Native, ...] = field(default=(), repr=False)
@@ -121,6 +122,7 @@ class Stored(NamedTuple):
     metadata: Metadata
     decode: Callable[[], Array]
     block: tuple[int, int] | None = None  # (height, width) of a tile or volume that is decoded at once
+    turned: int = 0  # an orientation that `decode` has applied, and that overrules the EXIF's
 
 
 def library(name: str) -> Any:
@@ -148,6 +150,17 @@ def file_errors(op: str, path: PathLike, doing: str) -> Iterator[None]:
 
 class RefusedError(ValueError):
     """A cause that is already in words for the user."""
+
+
+class AnimationError(RefusedError):
+    """Reading it would keep one frame of several."""
+
+    def __init__(self, frames: int) -> None:
+        super().__init__(frames)
+
+    def __str__(self) -> str:
+        count = f" of {self.args[0]} frames" if self.args[0] else ""
+        return f"it is an animation{count}, which is not supported"
 
 
 def is_past_limit(height: int, width: int, channels: int, max_pixels: int | None) -> bool:

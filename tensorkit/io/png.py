@@ -9,7 +9,17 @@ from typing import BinaryIO
 
 from tensorkit.core.dtypes import Array
 from tensorkit.io import exif
-from tensorkit.io.model import Metadata, Native, Page, RefusedError, Stored, Warn, library, truncated
+from tensorkit.io.model import (
+    AnimationError,
+    Metadata,
+    Native,
+    Page,
+    RefusedError,
+    Stored,
+    Warn,
+    library,
+    truncated,
+)
 
 MAX_SIDE = 1_000_000  # libpng's limit
 
@@ -26,7 +36,7 @@ _FIELDS = {
 }
 _THUMBNAIL_TEXT = b"exif:thumbnail:"
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
-_COLOR_CHUNK_BYTES = {b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"cICP": 4, b"mDCV": 24, b"cLLI": 8}
+COLOR_CHUNK_BYTES = {b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"cICP": 4, b"mDCV": 24, b"cLLI": 8}
 _HEADER_BYTES = 13
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 
@@ -86,7 +96,9 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
         raise ValueError("it has no whole header")
     width, height, _, kind = struct.unpack_from(">IIBB", named[b"IHDR"])
     if b"acTL" in named and (frames := sum(name == b"fcTL" for name, _ in chunks)) > 1:
-        raise RefusedError(f"it is an animation of {frames} frames, which is not supported")
+        raise AnimationError(frames)
+    if b"acTL" in named and b"fdAT" in named:
+        warn("only its still image is read, not the one frame of its animation")
     fields = {"exif": named[b"eXIf"]} if named.get(b"eXIf") else {}
     native = []
     for name, body in chunks:
@@ -102,7 +114,7 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
                 warn(f"the damaged {name.decode()} chunk is left out: {error}")
         elif name in _TEXT and not field and not keyword.startswith(_THUMBNAIL_TEXT):
             native.append(Native("the text", name, body))
-        elif len(body) == _COLOR_CHUNK_BYTES.get(name) and body is named[name]:
+        elif len(body) == COLOR_CHUNK_BYTES.get(name) and body is named[name]:
             native.append(Native("" if b"sRGB" in named else f"the {name.decode()} chunk", name, body))
     across, down, unit = struct.unpack_from(">IIB", named.get(b"pHYs", b"").ljust(9, b"\0"))
     alpha = bool(kind & 4) or b"tRNS" in named

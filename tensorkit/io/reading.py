@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.tensor import Tensor, from_numpy
-from tensorkit.io import color, exif, jpeg, png, tiff, updating, webp
-from tensorkit.io.formats import format_of_bytes
+from tensorkit.io import bmp, color, exif, gif, heif, jpeg, png, tiff, updating, webp
+from tensorkit.io.formats import HEAD_BYTES, NOT_AN_IMAGE, format_of_bytes
 from tensorkit.io.model import (
     MAX_PIXELS,
     Metadata,
@@ -26,19 +26,28 @@ from tensorkit.io.model import (
 )
 from tensorkit.system.atomic import PathLike
 
-_READERS = {"jpeg": jpeg.read, "png": png.read, "tiff": tiff.read, "webp": webp.read}
+_READERS = {
+    "jpeg": jpeg.read,
+    "png": png.read,
+    "tiff": tiff.read,
+    "webp": webp.read,
+    "avif": heif.read,
+    "bmp": bmp.read,
+    "gif": gif.read,
+    "heic": heif.read,
+}
 _DAMAGED = "the file is damaged"
 _WIDER = {"int8": np.int16, "uint32": np.int64, "uint64": np.int64}  # dtypes that a tensor lacks
 
 
 def read_image(path: PathLike, *, page: int | None = None, max_pixels: int | None = MAX_PIXELS) -> Tensor:
-    """Read an image file as a tensor, with its EXIF orientation applied.
+    """Read an image file as a tensor, with its orientation applied.
 
     The channels are grey or RGB, then straight alpha if the file has any transparency, then a TIFF's
     other bands. Palettes are expanded and CMYK becomes sRGB. 1-bit images give 0 and 255.
 
     Args:
-        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        path: A JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP or GIF file. Its contents decide the format.
         page: Which page, from 0, or from the end if negative. A file with several pages needs it.
         max_pixels: The most pixels that a page may have, or None for no limit.
 
@@ -69,7 +78,7 @@ def read_metadata(path: PathLike, *, page: int | None = None) -> Metadata:
     """Read an image file's metadata without decoding its pixels.
 
     Args:
-        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        path: A JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP or GIF file. Its contents decide the format.
         page: Which page, from 0, or from the end if negative. A file with several pages needs it.
 
     Returns:
@@ -86,7 +95,7 @@ def read_metadata(path: PathLike, *, page: int | None = None) -> Metadata:
     """
     with _opened("read_metadata", path, None) as pages:
         stored = _choose(pages, page)
-        metadata, _ = updating.upright(stored.metadata, stored.height, stored.width)
+        metadata, _ = updating.upright(stored)
         return color.rgb_metadata(metadata) if metadata.color == "cmyk" else metadata
 
 
@@ -99,7 +108,7 @@ def read_pages(
     first page is decoded.
 
     Args:
-        path: A JPEG, PNG, TIFF or WebP file. Its contents decide the format.
+        path: A JPEG, PNG, TIFF, WebP, HEIC, AVIF, BMP or GIF file. Its contents decide the format.
         max_pixels: The most pixels that a page may have, or None for no limit.
         warn: Called with a sentence on anything that is left out. None uses `warnings.warn`.
 
@@ -159,9 +168,9 @@ def warn_once(path: PathLike, warn: Warn | None) -> Warn:
 @contextmanager
 def _opened(op: str, path: PathLike, warn: Warn | None) -> Iterator[list[Stored]]:
     with open(os.fspath(path), "rb") as file, file_errors(op, path, _DAMAGED):
-        head = file.peek(12)[:12]
+        head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
         if not (format := format_of_bytes(head)):
-            raise RefusedError("it is not a JPEG, PNG, TIFF or WebP image" if head else "the file is empty")
+            raise RefusedError(NOT_AN_IMAGE if head else "the file is empty")
         yield _READERS[format](file, warn_once(path, warn))
 
 
@@ -189,7 +198,7 @@ def _check_size(stored: Stored, max_pixels: int | None) -> None:
 def _decode(stored: Stored) -> Page:
     pixels = stored.decode()
     pixels = pixels.reshape(stored.height, stored.width, -1)
-    metadata, orientation = updating.upright(stored.metadata, stored.height, stored.width)
+    metadata, orientation = updating.upright(stored)
     if pixels.shape[2] != stored.channels:  # a PNG's transparency chunk was invalid, and ignored
         metadata = replace(metadata, alpha=pixels.shape[2] in (2, 4))
     return Page(exif.upright(pixels, orientation), metadata)

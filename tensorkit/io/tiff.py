@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from tensorkit.core.dtypes import DType
-from tensorkit.io import exif, tiff_pages
-from tensorkit.io.color import srgb_profile
+from tensorkit.io import exif, profiles, tiff_pages
 from tensorkit.io.model import (
     COLOR_CHANNELS,
     PHOTOSHOP,
@@ -120,7 +119,7 @@ def _metadata(page: Any, raw: exif.Directories, directory: int, channels: int, w
     profile = values[_ICC].data if _ICC in values else None
     if is_lab:
         warn("its Lab colors are converted to sRGB")
-        profile = srgb_profile()
+        profile = profiles.srgb()
     native = []
     if _IPTC in values:
         native.append(Native("the IPTC data", _IPTC, values[_IPTC]))

@@ -144,10 +144,7 @@ def _interpreted(pixels: Array, page: Any, metadata: Metadata) -> Array:
     if page.photometric == WHITE_IS_ZERO and pixels.dtype.kind == "u":
         pixels[..., 0] = int(white) - pixels[..., 0] if metadata._bits else ~pixels[..., 0]
     if page.extrasamples[:1] == (PREMULTIPLIED,) and (at := color.coverage_channel(Page(pixels, metadata))):
-        cover = pixels[..., at : at + 1] / white
-        with np.errstate(all="ignore"):
-            straight = pixels[..., :at] / np.where(cover > 0, cover, 1)
-            pixels[..., :at] = straight if pixels.dtype.kind == "f" else np.minimum(np.rint(straight), white)
+        color.unpremultiply(pixels, at, white)
     return pixels
 
 

@@ -6,8 +6,19 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from tensorkit.io import exif, photoshop, xmp
-from tensorkit.io.model import EXTENDED_XMP, PHOTOSHOP, Dpi, Metadata, Native, Source, Warn
+from tensorkit.io import exif, photoshop, png, profiles, xmp
+from tensorkit.io.model import (
+    EXTENDED_XMP,
+    PHOTOSHOP,
+    WHITE_IS_ZERO_DISPLAY,
+    Color,
+    Dpi,
+    Metadata,
+    Native,
+    Source,
+    Stored,
+    Warn,
+)
 
 _WIDTHS = ("tiff:ImageWidth", "exif:ImageWidth", "exif:PixelXDimension", "exif:ExifImageWidth")
 _HEIGHTS = (
@@ -25,12 +36,18 @@ _XMP_POSITIONS = (
     r"exif:(?:Subject(?:Area|Location)|FocalPlane[XY]Resolution)|mwg-rs:Regions|MP:RegionInfo"
     r"|Iptc4xmpExt:ImageRegion|GPano:\w{1,40}Pixels|GDepth:\w{1,40}"
 )
+_XMP_CHANNELS = (
+    r"photoshop:(?:ColorMode|ICCProfile)|exif:(?:ColorSpace|ComponentsConfiguration)"
+    r"|tiff:(?:BitsPerSample|SamplesPerPixel|PhotometricInterpretation|YCbCr\w{1,40})"
+)
 _EMBEDDED_IMAGE = re.compile(rb"GDepth:Data|GImage:Data|x[ma]pGImg:image")
 
 
-def upright(metadata: Metadata, height: int, width: int) -> tuple[Metadata, int]:
-    """A file's metadata as it is once the orientation is applied, and that orientation."""
+def upright(stored: Stored) -> tuple[Metadata, int]:
+    """A file's metadata as it is once the image is upright, and the orientation that is yet to be applied."""
+    metadata = stored.metadata
     block, orientation = exif.without_orientation(metadata.exif)
+    orientation = stored.turned or orientation
     dpi = metadata.dpi or embedded_dpi(metadata)
     metadata = replace(metadata, exif=block, dpi=dpi)
     if orientation:
@@ -41,14 +58,43 @@ def upright(metadata: Metadata, height: int, width: int) -> tuple[Metadata, int]
     if orientation and _orientation(metadata):  # a damaged block's parts can overlap, so that edits misfire
         metadata = replace(metadata, exif=None)
     if metadata.exif or metadata.xmp or any(native.key == PHOTOSHOP for native in metadata._native):
-        size = (height, width) if orientation <= 1 else None
+        size = (stored.height, stored.width) if orientation <= 1 else None
         metadata = replace(metadata, _source=Source(size, dpi))
-    return metadata, orientation or 1
+    return metadata, 1 if stored.turned else orientation or 1
 
 
 def moved(metadata: Metadata) -> Metadata:
     """Record that pixels have changed places, which a writer cannot tell if the size is the same."""
     return replace(metadata, _source=Source(None, metadata._source and metadata._source.dpi))
+
+
+def recolored(metadata: Metadata, color: Color, profile: bytes | None) -> Metadata:
+    """The metadata for pixels in another color space, less all that describes the old channels."""
+    natives = (
+        n._replace(data=photoshop.without_channels(n.data)) if n.key == PHOTOSHOP else n
+        for n in metadata._native
+    )
+    return replace(
+        metadata,
+        color=color,
+        icc_profile=profile,
+        exif=metadata.exif and exif.without_channels(metadata.exif),
+        xmp=metadata.xmp and xmp.without(metadata.xmp, _XMP_CHANNELS),
+        _native=tuple(natives),
+    )
+
+
+def profile_of(metadata: Metadata) -> bytes | None:
+    """The ICC profile. A camera that is set to Adobe RGB embeds none, and says so only in its EXIF."""
+    is_adobe = not metadata.icc_profile and metadata.color == "rgb" and exif.is_adobe_rgb(metadata.exif)
+    return profiles.adobe_rgb() if is_adobe else metadata.icc_profile
+
+
+def stripped(metadata: Metadata) -> Metadata:
+    """Only what decides how the pixels look: their color space and their size on paper."""
+    kept = (*png.COLOR_CHUNK_BYTES, WHITE_IS_ZERO_DISPLAY)
+    natives = tuple(native for native in metadata._native if native.key in kept)
+    return replace(metadata, icc_profile=profile_of(metadata), exif=None, xmp=None, _native=natives)
 
 
 def for_pixels(metadata: Metadata, height: int, width: int, warn: Warn) -> Metadata:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from tensorkit.io import exif
-from tensorkit.io.model import Metadata, Page, RefusedError, Stored, Warn, library, truncated
+from tensorkit.io.model import AnimationError, Metadata, Page, Stored, Warn, library, truncated
 
 MAX_SIDE = 16383
 DEFAULT_QUALITY = 90
@@ -41,7 +41,7 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
     found = list(_chunks(data))
     chunks = dict(reversed(found))  # libwebp takes the first of a repeated chunk
     if (frames := sum(name == b"ANMF" for name, _ in found)) > 1:
-        raise RefusedError(f"it is an animation of {frames} frames, which is not supported")
+        raise AnimationError(frames)
     if not frames and (b"VP8L" in chunks) == (b"VP8 " in chunks):
         raise ValueError("it does not have exactly one image")
     header = chunks.get(b"VP8X", b"")

@@ -12,7 +12,8 @@ from typing import Any
 EXTRAS: dict[str, tuple[str, ...]] = {
     "safetensors": ("safetensors>=0.7",),
     "einops": ("einops>=0.7",),
-    "batch": ("dask", "distributed", "imagecodecs", "simplejpeg", "tifffile", "tqdm", "zarr>=3"),
+    "heic": ("pillow-heif>=1",),
+    "batch": ("dask", "distributed", "imagecodecs", "pillow", "simplejpeg", "tifffile", "tqdm", "zarr>=3"),
 }
 
 

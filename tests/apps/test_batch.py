@@ -288,7 +288,7 @@ def test_a_note_that_repeats_is_counted(capsys):
     put({f"in/{i}.gif": b"GIF89a" for i in range(10)})
     assert command("batch", "in", "-o", "out") == 0
     lines = capsys.readouterr().err.splitlines()
-    assert len(lines) == 5 and "for 7 more" in lines[3] and "no images" in lines[4]
+    assert len(lines) == 4 and "for 7 more" in lines[3] and "--format" in lines[3]
 
 
 def test_files_run_at_once_and_share_the_cores():

@@ -12,7 +12,7 @@ def test_mutated_files_are_rewritten_or_clearly_refused(tmp_path, name):
 
 
 def test_a_slip_in_a_parser_fails_the_run_and_leaves_the_input(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorkit.io.png._COLOR_CHUNK_BYTES", None)
+    monkeypatch.setattr("tensorkit.io.png.COLOR_CHUNK_BYTES", None)
     with pytest.raises(ImageError):
         file_fuzzing.fuzz("png", 0, tmp_path / "input.bin", lambda count: True)
     assert (tmp_path / "input.bin").exists()
