@@ -15,7 +15,7 @@ datas = [(str(FOLDER), "tensorkit/backends/opencl/kernels")]
 # The packages that read and write files come along if they are installed.
 hiddenimports += filter(find_spec, ["pillow_heif", "simplejpeg", "tifffile", "tqdm"])
 if find_spec("PIL"):
-    hiddenimports.append("PIL.BmpImagePlugin")
+    hiddenimports += ["PIL.BmpImagePlugin", "PIL.GifImagePlugin"]
 if find_spec("safetensors"):
     hiddenimports.append("safetensors.numpy")
 if find_spec("imagecodecs"):  # it imports each codec by name too

@@ -1,7 +1,4 @@
-"""BMP. Pillow decodes palette indices and their run lengths, and imagecodecs colors under any bit masks.
-
-Each gets the pixels under a new header of one kind, as neither reads every kind that Windows and OS/2 wrote.
-"""
+"""BMP. Pillow decodes palette indices and their run lengths. Other pixels are stored as plain numbers."""
 
 from __future__ import annotations
 
@@ -16,14 +13,15 @@ from tensorkit.core.plan import ceil_div
 from tensorkit.io import color, exif
 from tensorkit.io.model import Metadata, RefusedError, Stored, Warn, library, truncated
 
-_FILE_HEADER, _CORE_HEADER, _INFO_HEADER, _V4_HEADER, _V5_HEADER = 14, 12, 40, 108, 124
+_FILE_HEADER, _CORE_HEADER, _INFO_HEADER, _V5_HEADER = 14, 12, 40, 124
 _OS2_HEADERS = (16, 64)
-HEADER_SIZES = (_CORE_HEADER, _INFO_HEADER, 52, 56, _V4_HEADER, _V5_HEADER, *_OS2_HEADERS)
+HEADER_SIZES = (_CORE_HEADER, _INFO_HEADER, 52, 56, 108, _V5_HEADER, *_OS2_HEADERS)
 
 _PLAIN, _RLE8, _RLE4, _MASKS, _ALPHA_MASKS = 0, 1, 2, 3, 6
 _DEPTHS = {_PLAIN: (1, 4, 8, 16, 24, 32), _RLE8: (8,), _RLE4: (4,), _MASKS: (16, 32), _ALPHA_MASKS: (16, 32)}
 _PLAIN_MASKS = {16: (0x7C00, 0x3E0, 0x1F), 32: (0xFF0000, 0xFF00, 0xFF)}
 _END_OF_ROW, _END_OF_IMAGE, _SKIP_255_ROWS = b"\0\0", b"\0\1", b"\0\2\0\xff"
+_MOST_SKIPPED_ROWS = 2**20
 _CENTIMETRE = 3  # as a TIFF unit
 
 
@@ -32,12 +30,6 @@ class _Layout(NamedTuple):
     height: int  # negative if the top row is first
     bits: int
     compression: int
-
-    def file(self, rows: bytes, masks: tuple[int, ...] = (0, 0, 0, 0), palette: bytes = b"") -> bytes:
-        start = _FILE_HEADER + _V4_HEADER + len(palette)
-        head = struct.pack("<2sI4xI", b"BM", (start + len(rows)) % 2**32, start)
-        info = struct.pack("<IiiHHI20x4I", _V4_HEADER, *self[:2], 1, *self[2:], *masks)
-        return b"".join([head, info.ljust(_V4_HEADER, b"\0"), palette, rows])
 
 
 def read(file: BinaryIO, warn: Warn) -> list[Stored]:
@@ -89,7 +81,7 @@ def _masks(data: bytes, size: int, layout: _Layout) -> tuple[int, ...]:
     at = _FILE_HEADER + _INFO_HEADER
     *colors, alpha = struct.unpack("<4I", data[at : at + 16].ljust(16, b"\0"))
     has_alpha = layout.compression == _ALPHA_MASKS or (size >= 56 and size not in _OS2_HEADERS)
-    if layout.compression == _PLAIN:
+    if layout.compression not in (_MASKS, _ALPHA_MASKS):
         colors = list(_PLAIN_MASKS.get(layout.bits, (0, 0, 0)))
         has_alpha &= layout.bits == 32 and alpha == 0xFF000000
     return (*colors, alpha if has_alpha else 0)
@@ -97,7 +89,12 @@ def _masks(data: bytes, size: int, layout: _Layout) -> tuple[int, ...]:
 
 def _rows(rest: bytes, layout: _Layout, length: int) -> bytes:
     if layout.compression in (_RLE8, _RLE4):
-        return rest[: length or None]
+        runs = rest[: length or None]
+        if len(runs) < length or not runs.endswith(_END_OF_IMAGE):
+            return runs
+        # The end may come early, which leaves the rest in the first color. Pillow takes that for damage.
+        skips = ceil_div(min(abs(layout.height), _MOST_SKIPPED_ROWS), 255)
+        return runs[:-2] + _END_OF_ROW + _SKIP_255_ROWS * skips
     row = layout.width * layout.bits
     size = 4 * ceil_div(row, 32) * abs(layout.height)
     if len(rest) < size - (-ceil_div(row, 8) % 4):  # the last row may lack its padding
@@ -106,11 +103,12 @@ def _rows(rest: bytes, layout: _Layout, length: int) -> bytes:
 
 
 def _indices(rows: bytes, layout: _Layout) -> Array:
-    if layout.compression != _PLAIN and rows.endswith(_END_OF_IMAGE):
-        # The end may come early, which leaves the rest in the first color. Pillow takes that for damage.
-        rows = rows[:-2] + _END_OF_ROW + _SKIP_255_ROWS * ceil_div(abs(layout.height), 255) + b"\1\0" * 2
+    """Pillow gets them under a new header, as it does not read every kind that Windows and OS/2 wrote."""
     # With a grey palette Pillow would ignore the depth. Opening it by the class leaves the pixel limit to us.
-    stream = layout.file(rows, palette=b"\1\0\0\0" * 2**layout.bits)
+    palette = b"\1\0\0\0" * 2**layout.bits
+    start = _FILE_HEADER + _INFO_HEADER + len(palette)
+    header = struct.pack("<2s8xIIiiHHI20x", b"BM", start, _INFO_HEADER, *layout[:2], 1, *layout[2:])
+    stream = b"".join([header, palette, rows])
     try:
         return np.asarray(library("PIL.BmpImagePlugin").BmpImageFile(io.BytesIO(stream)))
     except ValueError as error:
@@ -118,12 +116,23 @@ def _indices(rows: bytes, layout: _Layout) -> Array:
 
 
 def _colors(rows: bytes, layout: _Layout, masks: tuple[int, ...], warn: Warn) -> Array:
-    stream = layout._replace(compression=_PLAIN if layout.bits == 24 else _MASKS).file(rows, masks)
-    pixels: Array = library("imagecodecs").bmp_decode(stream)
+    height = abs(layout.height)
+    table = np.frombuffer(rows, np.uint8).reshape(height, -1)[:: -1 if layout.height > 0 else 1]
+    samples = table[:, : layout.width * layout.bits // 8].reshape(height, layout.width, -1)
+    if layout.bits == 24:
+        return samples[..., ::-1].copy()
+    words = samples.view(f"<u{layout.bits // 8}")[..., 0]
+    dtype = np.uint8 if max(mask.bit_count() for mask in masks) <= 8 else np.uint16
+    pixels = np.zeros((height, layout.width, 3 + bool(masks[3])), dtype)
+    for channel, mask in enumerate(masks):
+        if mask:
+            lowest = mask & -mask
+            if mask >> layout.bits or (mask + lowest) & mask or mask // lowest >= 2**16:
+                raise ValueError("its bit masks are invalid")
+            shades = np.rint(np.linspace(0, np.iinfo(dtype).max, mask // lowest + 1)).astype(dtype)
+            pixels[..., channel] = shades[(words & mask) // lowest]
     if masks[3] and not pixels[..., 3].any():  # declared and never filled in
-        pixels[..., 3] = 255
+        pixels[..., 3] = np.iinfo(dtype).max
     if (layout.bits, layout.compression, masks[3]) == (32, _PLAIN, 0) and len(set(rows[3::4])) > 1:
-        warn(
-            "each pixel's fourth byte is left out: it is marked unused, but may be meant as alpha"
-        )
+        warn("each pixel's fourth byte is left out: it is marked unused, but may be meant as alpha")
     return pixels

@@ -1,7 +1,8 @@
-"""GIF. giflib does the pixels; the blocks around them hold the palette and the metadata."""
+"""GIF. Pillow does the pixels; the blocks around them hold the palette and the metadata."""
 
 from __future__ import annotations
 
+import io
 import struct
 from typing import BinaryIO
 
@@ -89,7 +90,10 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
         screen = b"GIF89a" + struct.pack("<HH3B", width, height, _HAS_PALETTE | 7, 0, 0) + _GRAYS
         place = struct.pack("<4HB", 0, 0, width, height, flags & _INTERLACED)
         stream = screen + _IMAGE + place + frame[codes_at:] + _END
-        indices = library("imagecodecs").gif_decode(stream, asrgb=False).reshape(height, width)
+        try:
+            indices = np.asarray(library("PIL.GifImagePlugin").GifImageFile(io.BytesIO(stream)))
+        except OSError as error:
+            raise ValueError("its compressed pixels break off or are invalid") from error
         margins = (top, size[0] - top - height), (left, size[1] - left - width), (0, 0)
         return np.pad(table[indices], margins)
 

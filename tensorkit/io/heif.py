@@ -50,7 +50,9 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
 
     # A crop or a grid can make a small image of large ones.
     largest = max(map(_coded_size, container.items.values()), key=lambda size: size[0] * size[1])
-    return [Stored(image.size[0], image.size[1], image.channels, metadata, decode, largest, _orientation(main))]
+    return [
+        Stored(image.size[0], image.size[1], image.channels, metadata, decode, largest, _orientation(main))
+    ]
 
 
 class _Avif:

@@ -6,6 +6,8 @@ from tensorkit.io import ImageError
 
 @pytest.mark.parametrize("name", file_fuzzing.PARSERS)
 def test_mutated_files_are_rewritten_or_clearly_refused(tmp_path, name):
+    if name == "heic":
+        pytest.importorskip("pillow_heif")
     outcomes = file_fuzzing.fuzz(name, 0, tmp_path / "input.bin", lambda count: count < 60)
     assert outcomes["rewritten"]
     assert outcomes["refused"] or name in ("exif", "photoshop", "xmp")  # bad metadata costs no pixels

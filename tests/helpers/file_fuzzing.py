@@ -4,7 +4,7 @@
     python tests/helpers/file_fuzzing.py --parser tiff --seconds 600 --seed 1
 
 A run fails on a crash, a hang, a MemoryError or an unclear error, and then leaves the input in `--folder`.
-It needs tensorkit, NumPy, imagecodecs, simplejpeg and tifffile.
+It needs tensorkit, NumPy, imagecodecs, Pillow, pillow-heif, simplejpeg and tifffile.
 """
 
 import argparse
@@ -26,13 +26,18 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import other_formats
 import tifffile
+from pictures import encoded
 
 import tensorkit as tk
-from tensorkit.io import FORMATS, ImageError, Page, read_metadata, read_pages, write_pages
+from tensorkit.batch import Grey, Strip
+from tensorkit.batch.steps import apply_steps
+from tensorkit.io import FORMATS, ImageError, Page, profiles, read_metadata, read_pages, write_pages
 from tensorkit.io.model import RefusedError
 
 MAX_PIXELS = 2**20
+STEPS = [[], [], [Grey()], [Strip()]]  # these two parse metadata too
 EDGES = [
     0,
     1,
@@ -215,6 +220,57 @@ def tiffs():
     yield bare_tiff({256: 24, 257: 20, 258: 8, 259: 6, 262: 6, 277: 3, 513: 8, 514: len(old)}, old)
 
 
+def avifs():
+    yield encoded(RGB, "avif", exif=exif_block("<"), xmp=XMP, icc_profile=profiles.adobe_rgb(), speed=10)
+    yield encoded(np.dstack([RGB, GRAY]), "avif", speed=10)
+    yield imagecodecs.avif_encode(GRAY.astype(np.uint16), bitspersample=10, transfer=16, speed=10)
+    yield other_formats.cropped_avif(RGB, 20, 10, -2, 1)
+
+
+def heics():
+    yield other_formats.heic(
+        RGB, exif=b"Exif\0\0" + exif_block(">"), xmp=XMP, icc_profile=profiles.adobe_rgb()
+    )
+    yield other_formats.heic(
+        np.dstack([RGB, GRAY]) * np.uint16(257), color_primaries=9, transfer_characteristics=18
+    )
+    yield other_formats.heic(np.zeros((70, 100, 3), np.uint8), GRAY, tile_size=64, thumbnails=[16])
+
+
+def bmps():
+    palette, rows = RGB[0, :16].tolist(), RGB.tobytes()[:96]
+    for size, bits in [(12, 1), (16, 4), (40, 8), (64, 24), (108, 16), (40, 32)]:
+        yield other_formats.bmp(6, 4, bits, rows, size=size, palette=palette)
+    for bits, compression in [(8, 1), (4, 2)]:
+        runs = b"\2\1\0\4\1\2\3\4\0\0\0\2\1\1\3\5\0\1"
+        yield other_formats.bmp(6, 4, bits, runs, compression=compression, palette=palette)
+    masks = (0x3FF00000, 0xFFC00, 0x3FF, 0xC0000000)
+    yield other_formats.bmp(6, -4, 32, rows, size=124, compression=3, masks=masks, profile=b"profile")
+
+
+def gifs():
+    yield other_formats.gif_with(GRAY // 64, transparency=1, comment=b"comment", interlace=False)
+    yield other_formats.gif_with(RGB // 128, profile=b"profile", xmp=XMP)
+
+
+def change_field(data, rng):
+    """Overwrite a number in the headers, so that all offsets stay right."""
+    size = rng.choice([1, 1, 2, 4])
+    at = rng.randrange(min(len(data), rng.choice([64, 512, 2048])) + 1)
+    number = rng.choice([*EDGES, *range(40), len(data)]) % 256**size
+    return data[:at] + number.to_bytes(size, rng.choice(["little", "big"])) + data[at + size :]
+
+
+def change_boxes(data, rng):
+    """Rename a box, a reference or an item's kind, or change a field."""
+    names = rb"clap|irot|imir|ispe|colr|nclx|pixi|auxC|auxl|dimg|thmb|cdsc"
+    names += rb"|grid|iden|av01|hvc1|Exif|mime|idat|iref|moov|mdat"
+    if rng.random() < 0.7 or not (places := [found.start() for found in re.finditer(names, data)]):
+        return change_field(data, rng)
+    at = rng.choice(places)
+    return data[:at] + rng.choice(names.split(b"|")) + data[at + 4 :]
+
+
 def change_bytes(data, rng):
     at = rng.randrange(len(data) + 1)
     span = rng.choice([1, 1, 2, 4, 8, 64, 512])
@@ -318,7 +374,11 @@ def in_png(packet):
 
 # By name: the valid inputs, the change that knows their structure, and what makes a file of one.
 PARSERS = {
+    "avif": (avifs, change_boxes, bytes),
+    "bmp": (bmps, change_field, bytes),
     "exif": (lambda: map(exif_block, "<>"), change_directory, lambda data: png_with(chunk(b"eXIf", data))),
+    "gif": (gifs, change_field, bytes),
+    "heic": (heics, change_boxes, bytes),
     "jpeg": (jpegs, change_segments, bytes),
     "photoshop": (lambda: [RESOURCES], change_resources, in_jpeg),
     "png": (pngs, functools.partial(change_chunks, is_png=True), bytes),
@@ -339,16 +399,19 @@ def is_clear(error):
     return error.cause.startswith("the file is damaged: ") and (is_worded or not is_ours)
 
 
-def read_and_rewrite(path, format):
+def read_and_rewrite(path, format, steps=()):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", category=RuntimeWarning, module="tensorkit")
         try:
             pages = [page for page, _ in zip(read_pages(path, max_pixels=MAX_PIXELS), range(8), strict=False)]
             read_metadata(path, page=0)
+            pages = [apply_steps(page, steps, None) for page in pages]
             write_pages(
                 out := io.BytesIO(), pages if format == "tiff" else pages[:1], format=format, allow_loss=True
             )
+        except RefusedError:  # by a step
+            return "refused"
         except ImageError as error:
             if not is_clear(error):
                 raise
@@ -373,7 +436,7 @@ def fuzz(name, seed, path, more, each_seconds=None):
         path.write_bytes(wrap(data))
         if each_seconds:  # a thread of C, which also ends a hang inside a codec
             faulthandler.dump_traceback_later(each_seconds, exit=True)
-        outcomes[read_and_rewrite(path, rng.choice(FORMATS))] += 1
+        outcomes[read_and_rewrite(path, rng.choice(FORMATS), rng.choice(STEPS))] += 1
     if each_seconds:
         faulthandler.cancel_dump_traceback_later()
     path.unlink()

@@ -141,7 +141,10 @@ def _footprint():
     from tensorkit.cli import values
 
     return value_fuzzer(
-        ["3", "5x3", "disk:4", "Disc (2,5)", "1x2x2", "(1, 2, 2)"], values.footprint, values.window
+        ["3", "5x3", "disk:4", "Disc (2,5)", "1x2x2", "(1, 2, 2)"],
+        values.footprint,
+        values.window,
+        values.odd_window,
     )
 
 
@@ -160,6 +163,13 @@ def _axes():
         "1.5",
     ]
     return value_fuzzer(seeds, axes.axis_letters, axes.voxel_size, values.sigmas)
+
+
+@fuzzer("threshold")
+def _threshold():
+    from tensorkit.cli import values
+
+    return value_fuzzer(["128", "-500", "0,5", "30.000", "12,5 %", "50%%", "1e4", "Otsu"], values.threshold)
 
 
 @fuzzer("number")
@@ -183,6 +193,7 @@ def _command_line():
     lines = [
         "batch in -o out --resize 80 x 60 --rotate -7,5 --method nearest --dilate disk:2 --blur 1.5",
         "batch in -o out -j 2 --erode 3x5 --resize 50% --expand",
+        "batch in -o out --gray --median 5 x 3 --threshold 50 % --strip --threshold -7,5",
         "batch 'my in' -o \"out\" \u2013\u2013fit=99 --format jpg --quality 9 --max-pixels 5 MP",
         "volume in out.npy --avg-pool 1x2x2 --stride 2 --resize 50 % --max-memory 1 GB --pad same",
         "volume in out.zarr --blur 1 x 2 x 2 --levels 3 --axes zyx --voxel-size 2x1x1 um --zarr-format 2",
