@@ -29,9 +29,9 @@ _THUMBNAIL_PARTS = ((513, 514), (273, 279))  # the tags of its offset and length
 _X_RESOLUTION, _Y_RESOLUTION, _RESOLUTION_UNIT = 282, 283, 296
 _UNITS_PER_INCH = {INCH: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}  # then cm, mm and micrometres
 _POSITIONS = (37396, 41486, 41487, 41492)  # the subject's area and location, and the focal plane's resolution
-# Bits, photometric, samples, tone curve, white, primaries and YCbCr; then components, color space and gamma.
-_CHANNELS, _INNER_CHANNELS = (258, 262, 277, 301, 318, 319, 529, 530, 531, 532), (37121, 40961, 42240)
+_CHANNELS = (258, 262, 277, 318, 319, 530)  # bits, photometric, samples, white, primaries and subsampling
 _COLOR_SPACE, _UNCALIBRATED, _INTEROPERABILITY_INDEX = 40961, 0xFFFF, 1
+_MAKE = 271
 _BIGTIFF_VERSION = 43
 _MAX_LONG = 2**32 - 1
 _FLOATS = {11: "<f", 12: "<d"}
@@ -253,11 +253,35 @@ def without_positions(exif: bytes) -> bytes:
 
 def without_channels(exif: bytes) -> bytes:
     buffer = io.BytesIO(exif)
-    with suppress(ValueError, KeyError):
+    with suppress(ValueError):
         block = Directories(buffer)
         block.remove(block.first, _CHANNELS)
-        block.remove(block.integer(block.entries(block.first)[EXIF]), _INNER_CHANNELS)
     return buffer.getvalue()
+
+
+def without_previews(exif: bytes) -> bytes:
+    """The block up to the end of the main image's directories and their values."""
+
+    def end(directory: int, depth: int) -> int:
+        entries = block.entries(directory)
+        below = [entries[tag] for tag in (EXIF, GPS, INTEROPERABILITY) if tag in entries and depth < 2]
+        ends = [entry.data_at + entry.size for entry in entries.values()]
+        return max([block.link(directory) + block.word, *ends, *(end(block.integer(e), depth + 1) for e in below)])
+
+    buffer = io.BytesIO(exif)
+    with suppress(ValueError):
+        block = Directories(buffer)
+        if (size := end(block.first, 0)) < block.size:
+            block.put(block.link(block.first), block.word, 0)
+            return buffer.getvalue()[:size]
+    return exif
+
+
+def maker(exif: bytes | None) -> bytes:
+    with suppress(ValueError, KeyError):
+        block = Directories(io.BytesIO(exif or b""))
+        return block.value(block.entries(block.first)[_MAKE]).data.rstrip(b"\0 ")
+    return b""
 
 
 def is_adobe_rgb(exif: bytes | None) -> bool:

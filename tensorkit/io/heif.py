@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tensorkit.core.dtypes import Array
 from tensorkit.io import color, exif, profiles
 from tensorkit.io.boxes import Container, Fields, Item
+from tensorkit.io.jpeg import MAX_EXIF
 from tensorkit.io.model import Metadata, Page, RefusedError, Stored, Warn, library
 from tensorkit.system.extras import require
 
@@ -27,16 +29,20 @@ def read(file: BinaryIO, warn: Warn) -> list[Stored]:
     coded_id = _first_coded(container)
     coded = container.items[coded_id]
     _note_others(container, warn)
+    block = _exif(_description(container, b"Exif", b"", len(data)))
+    if block and len(block) > MAX_EXIF and (trimmed := exif.without_previews(block)) != block:
+        block = trimmed  # Xiaomi's would not fit a JPEG
+        warn("the large previews at the end of its EXIF are left out")
     if coded.kind == b"av01":
         image: _Avif | _Heic = _Avif(data, main, coded, _has_alpha(container, {container.primary, coded_id}))
     else:
-        image = _Heic(data)
+        image = _Heic(_without_nclx(data, coded) if exif.maker(block) == b"SONY" else data)
     is_gray = image.channels < 3
     metadata = Metadata(
         color="gray" if is_gray else "rgb",
         alpha=image.channels in (2, 4),
         icc_profile=_profile(main if main.get(b"colr") else coded, is_gray, warn),
-        exif=_exif(_description(container, b"Exif", b"", len(data))),
+        exif=block,
         xmp=_description(container, b"mime", _XMP, len(data)).rstrip(b"\0") or None,
         format="avif" if coded.kind == b"av01" else "heic",
         lossless=False,
@@ -97,7 +103,15 @@ class _Heic:
         return pixels
 
 
-def _in_words(call: Any) -> Any:
+def _without_nclx(data: bytes, coded: Item) -> bytes:
+    """Sony's cameras mark full-range samples as limited in this box. Without it libheif goes by the stream."""
+    box = coded.get(b"colr")
+    if box is None or box.rest[:4] != b"nclx":
+        return data
+    return data.replace(b"colr" + box.rest, b"free" + box.rest)
+
+
+def _in_words(call: Callable[[], Any]) -> Any:
     """pillow-heif gives libheif's reasons in several kinds of error, and over several lines."""
     try:
         return call()

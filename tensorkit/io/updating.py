@@ -37,7 +37,7 @@ _XMP_POSITIONS = (
     r"|Iptc4xmpExt:ImageRegion|GPano:\w{1,40}Pixels|GDepth:\w{1,40}"
 )
 _XMP_CHANNELS = (
-    r"photoshop:(?:ColorMode|ICCProfile)|exif:(?:ColorSpace|ComponentsConfiguration)"
+    r"photoshop:(?:ColorMode|ICCProfile)"
     r"|tiff:(?:BitsPerSample|SamplesPerPixel|PhotometricInterpretation|YCbCr\w{1,40})"
 )
 _EMBEDDED_IMAGE = re.compile(rb"GDepth:Data|GImage:Data|x[ma]pGImg:image")

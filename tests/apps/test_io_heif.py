@@ -116,6 +116,21 @@ def test_an_avif_is_cropped_before_it_is_turned(read):
     assert_array_equal(read(part).pixels, read(whole).pixels[18:38, 12:22])
 
 
+def test_sonys_wrong_range_is_overruled_by_the_stream(read):
+    (exif := Image.Exif())[271] = "SONY"
+    data = heic(PHOTO, exif=exif.tobytes(), color_primaries=1, transfer_characteristics=13, full_range_flag=1)
+    flag = data.index(b"nclx") + 10
+    assert data[flag] == 0x80
+    assert_like(read(data[:flag] + b"\0" + data[flag + 1 :]).pixels, PHOTO)
+
+
+@pytest.mark.filterwarnings("ignore:.*large previews")
+def test_an_exif_with_a_large_preview_still_fits_a_jpeg(read, tmp_path):
+    page = read(heic(PHOTO, exif=camera_exif(1) + b"\xff\xd8" * 90_000))
+    tk.io.write_pages(tmp_path / "a.jpg", [page])
+    assert opened(tmp_path / "a.jpg").getexif().get_ifd(0x8825)[2] == (1, 2, 3) and "previews" in read.notes[0]
+
+
 def as_srgb(color, profile):
     image = Image.new("RGB", (1, 1), color)
     return ImageCms.profileToProfile(image, io.BytesIO(profile), io.BytesIO(SRGB)).getpixel((0, 0))

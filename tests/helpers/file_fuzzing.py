@@ -234,6 +234,8 @@ def heics():
     yield other_formats.heic(
         np.dstack([RGB, GRAY]) * np.uint16(257), color_primaries=9, transfer_characteristics=18
     )
+    sony = b"II*\0\x08\0\0\0" + directory("<", [(271, 2, 4, int.from_bytes(b"SONY", "little"))])
+    yield other_formats.heic(GRAY, exif=b"Exif\0\0" + sony + bytes(70_000))
     yield other_formats.heic(np.zeros((70, 100, 3), np.uint8), GRAY, tile_size=64, thumbnails=[16])
 
 
