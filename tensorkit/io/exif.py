@@ -266,7 +266,9 @@ def without_previews(exif: bytes) -> bytes:
         entries = block.entries(directory)
         below = [entries[tag] for tag in (EXIF, GPS, INTEROPERABILITY) if tag in entries and depth < 2]
         ends = [entry.data_at + entry.size for entry in entries.values()]
-        return max([block.link(directory) + block.word, *ends, *(end(block.integer(e), depth + 1) for e in below)])
+        return max(
+            [block.link(directory) + block.word, *ends, *(end(block.integer(e), depth + 1) for e in below)]
+        )
 
     buffer = io.BytesIO(exif)
     with suppress(ValueError):

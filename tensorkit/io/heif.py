@@ -104,9 +104,9 @@ class _Heic:
 
 
 def _without_nclx(data: bytes, coded: Item) -> bytes:
-    """Sony's cameras mark full-range samples as limited in this box. Without it libheif goes by the stream."""
+    """Sony's cameras mark full-range samples as limited here. Without it libheif goes by the stream."""
     box = coded.get(b"colr")
-    if box is None or box.rest[:4] != b"nclx":
+    if box is None or bytes(box.rest[:4]) != b"nclx":
         return data
     return data.replace(b"colr" + box.rest, b"free" + box.rest)
 

@@ -73,6 +73,7 @@ def recolored(metadata: Metadata, color: Color, profile: bytes | None) -> Metada
     natives = (
         n._replace(data=photoshop.without_channels(n.data)) if n.key == PHOTOSHOP else n
         for n in metadata._native
+        if n.key != WHITE_IS_ZERO_DISPLAY
     )
     return replace(
         metadata,

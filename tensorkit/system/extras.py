@@ -12,7 +12,7 @@ from typing import Any
 EXTRAS: dict[str, tuple[str, ...]] = {
     "safetensors": ("safetensors>=0.7",),
     "einops": ("einops>=0.7",),
-    "heic": ("pillow-heif>=1",),
+    "heic": ("pillow-heif>=1.9",),
     "batch": ("dask", "distributed", "imagecodecs", "pillow", "simplejpeg", "tifffile", "tqdm", "zarr>=3"),
 }
 

@@ -128,7 +128,9 @@ def test_sonys_wrong_range_is_overruled_by_the_stream(read):
 def test_an_exif_with_a_large_preview_still_fits_a_jpeg(read, tmp_path):
     page = read(heic(PHOTO, exif=camera_exif(1) + b"\xff\xd8" * 90_000))
     tk.io.write_pages(tmp_path / "a.jpg", [page])
-    assert opened(tmp_path / "a.jpg").getexif().get_ifd(0x8825)[2] == (1, 2, 3) and "previews" in read.notes[0]
+    assert (
+        opened(tmp_path / "a.jpg").getexif().get_ifd(0x8825)[2] == (1, 2, 3) and "previews" in read.notes[0]
+    )
 
 
 def as_srgb(color, profile):
