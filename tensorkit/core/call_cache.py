@@ -65,7 +65,7 @@ def bytes_in(value: Any, seen: set[int]) -> int:
         return 0
     seen.add(id(value))
     if isinstance(value, np.ndarray):
-        return value.nbytes if value.base is None else bytes_in(value.base, seen)
+        return bytes_in(value.base, seen) if isinstance(value.base, np.ndarray) else value.nbytes
     if isinstance(value, bytes):
         return len(value)
     if isinstance(value, Branch):

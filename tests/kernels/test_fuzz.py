@@ -10,6 +10,7 @@ from support import TARGETS
 
 from tensorkit.backends.cpu import instruction_set
 from tensorkit.core import registry
+from tensorkit.geometry import epilogue
 
 C_TARGETS = [target for target in TARGETS if target.startswith("cpu")]
 CALLS = int(os.environ.get("TENSORKIT_FUZZ_CALLS", 12))
@@ -32,7 +33,9 @@ def test_each_kernel_refuses_a_call_or_agrees_with_numpy(fuzzer):
     faults = [fault for name in fuzzer.names() for fault in fuzzer.fuzz(name, C_TARGETS, CALLS)]
     assert not faults, "\n".join(faults)
     assert fuzzer.counts["refused"] > CALLS
-    assert [name for name, backend in registry.binders if backend == "cpu" and not fuzzer.valid[name]] == []
+    missed = {name for name, backend in registry.binders if backend == "cpu" and not fuzzer.valid[name]}
+    # `run_kernel` cannot call these. The compiler does, and test_fused.py and test_epilogue.py draw their calls.
+    assert missed == {"Fused", epilogue.CONVOLUTION, epilogue.PRODUCT, epilogue.SEPARABLE}
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def test_a_kernels_working_memory_is_reused_and_given_back():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 def test_a_child_forked_while_another_thread_traces_does_not_wait_for_it():
     run_python("""
-        import threading
+        import tensorkit as tk
         from tensorkit.graph import compiled
         compiled._WAIT_SECONDS = 1000
         started, done = threading.Event(), threading.Event()
