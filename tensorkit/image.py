@@ -29,7 +29,7 @@ from tensorkit.ops.warp.matrices import (
 from tensorkit.ops.warp.orientation import flip_left_right, rotate_with_offset
 from tensorkit.ops.warp.sampling import grid, sample, transform3d
 from tensorkit.ops.warp.transform import transform
-from tensorkit.registration.search import Registration, register
+from tensorkit.registration.search import Registration, register, register3d
 
 __all__ = [
     "Registration",
@@ -64,6 +64,7 @@ __all__ = [
     "opening",
     "opening3d",
     "register",
+    "register3d",
     "resize",
     "resize3d",
     "resize_bilinear",

@@ -1,4 +1,4 @@
-"""The families of warps that `register` searches, as small steps away from the identity.
+"""The families of warps that are searched, as small steps away from the identity.
 
 Steps act on normalised coordinates, which run from about -1 to 1 across the compared region. There
 a unit of any parameter moves the corners about equally far, which raw matrix entries do not.
@@ -6,56 +6,50 @@ a unit of any parameter moves the corners about equally far, which raw matrix en
 
 from __future__ import annotations
 
-import math
+import functools
+import itertools
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from tensorkit.core.dtypes import Array
 
-Model: TypeAlias = Literal["translation", "rigid", "affine", "homography"]
-MODELS: tuple[Model, ...] = get_args(Model)
+Model: TypeAlias = Literal["translation", "rigid", "similarity", "affine", "homography"]
+Model3d: TypeAlias = Literal["translation", "rigid", "similarity", "affine"]
+MODELS: dict[int, tuple[Model, ...]] = {2: get_args(Model), 3: get_args(Model3d)}
 
-# Each parameter's place in the flattened 3x3 matrix. The rigid model's angle also has a mirror entry.
-_ENTRIES = {
-    "translation": (2, 5),
-    "rigid": (2, 5, 3),
-    "affine": (2, 5, 0, 1, 3, 4),
-    "homography": (2, 5, 0, 1, 3, 4, 6, 7),
-}
+_HALVINGS, _TAYLOR_TERMS = 4, 10
 
 
-def step_matrix(model: str, step: Array) -> Array:
-    if model == "rigid":
-        cos, sin = math.cos(step[2]), math.sin(step[2])
-        return np.array([[cos, -sin, step[0]], [sin, cos, step[1]], [0, 0, 1]])
-    matrix = np.eye(3)
-    matrix.flat[list(_ENTRIES[model])] += step
-    return matrix
+@functools.cache
+def generators(model: str, rank: int) -> Array:
+    """The derivative of `step_matrix` at 0 for each parameter: `[parameters, rank + 1, rank + 1]`."""
+    unit = np.eye((rank + 1) ** 2).reshape((rank + 1,) * 4)  # unit[i, j] has a 1 in row i and column j
+    axes = range(rank)
+    turns = [unit[j, i] - unit[i, j] for i, j in itertools.combinations(axes, 2)]
+    linear = [unit[i, j] for i in axes for j in axes]
+    others = {
+        "translation": [],
+        "rigid": turns,
+        "similarity": [*turns, sum(unit[i, i] for i in axes)],
+        "affine": linear,
+        "homography": [*linear, *unit[rank, :rank]],
+    }
+    return np.array([*unit[:rank, rank], *others[model]])
 
 
-def step_derivatives(model: str, step: Array | None = None) -> Array:
-    """The derivative of `step_matrix` for each parameter, [parameters, 3, 3]. By default at 0."""
-    derivatives = np.eye(9)[list(_ENTRIES[model])].reshape(-1, 3, 3)
-    if model == "rigid":
-        angle = 0 if step is None else step[2]
-        derivatives[2, :2, :2] = [[-math.sin(angle), -math.cos(angle)], [math.cos(angle), -math.sin(angle)]]
-    return derivatives
+def step_matrix(model: str, rank: int, step: Array) -> Array:
+    """The matrix exponential, which stays within the family."""
+    small = np.einsum("p,pij->ij", step, generators(model, rank)) / 2**_HALVINGS
+    matrix = identity = np.eye(rank + 1)
+    for order in range(_TAYLOR_TERMS, 0, -1):
+        matrix = identity + small @ matrix / order
+    return np.linalg.matrix_power(matrix, 2**_HALVINGS)
 
 
-def flows(model: str) -> Array:
-    """How each parameter moves the point (u, v), as polynomials.
-
-    Entry [parameter, axis, i, j] is the coefficient of `v**i * u**j` in the motion along that axis.
-    """
-    rows = step_derivatives(model)
-    flow = np.zeros((len(rows), 2, 3, 3))
-    for column, (i, j) in enumerate([(0, 1), (1, 0), (0, 0)]):
-        flow[:, :, i, j] += rows[:, :2, column]
-        flow[:, 0, i, j + 1] -= rows[:, 2, column]  # the division by the third coordinate
-        flow[:, 1, i + 1, j] -= rows[:, 2, column]
+def flows(model: str, points: Array) -> Array:
+    """How each parameter moves each of `[count, rank]` points: `[count, rank, parameters]`."""
+    matrices = generators(model, points.shape[1])
+    change = np.einsum("pij,nj->nip", matrices[..., :-1], points) + matrices[..., -1].T
+    flow: Array = change[:, :-1] - points[..., None] * change[:, -1:]  # the division by the last coordinate
     return flow
-
-
-def scale_and_shift(scale_x: float, scale_y: float, x: float, y: float) -> Array:
-    return np.array([[scale_x, 0, x], [0, scale_y, y], [0, 0, 1]])

@@ -1,144 +1,199 @@
-"""The region that two images are compared over.
+"""The points at which two images are compared.
 
-The region is the largest rectangle of the fixed image whose pixels all land inside the moving one.
-So a loss sees two ordinary images, and no pixel from outside. It stays put while the warp moves a
-little, which keeps a loss from falling merely because the overlap shrinks.
+They are a lattice over the part of the fixed image that lands inside the moving one. It stays put while the
+warp moves a little, which keeps a loss from falling merely because the overlap shrinks. Sums over the lattice
+are first pooled into a few hundred cells, within which a step's motion is taken to be the same.
 """
 
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor, wrap
-from tensorkit.ops.arguments import viewed
-from tensorkit.ops.matmul import matmul
-from tensorkit.ops.warp.transform import transform
-from tensorkit.registration.models import scale_and_shift, step_matrix
-from tensorkit.registration.pyramid import Level
+from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.reduce import reductions
+from tensorkit.registration import models, planes
+from tensorkit.registration.pyramid import Level, Picture, side_of
 
-_LEAST_SHARE = 0.1  # of the smaller image
 _LEAST_SIDE = 4
-_CANDIDATE_ROWS = 48  # tried as the rectangle's top and bottom
-MOMENT_POWERS = 5  # 0 to 4: the product of two quadratics
+_LEAST_POINTS = 150
+_DENSE_POINTS = 20_000  # above this, every other pixel of a smoothed image says as much
+_MOST_POINTS = 1 << 17
+_CELLS = {2: 576, 3: 1728}
 
 
 class SearchError(Exception):
     """The search cannot go on. The message says why."""
 
 
-def _inside(level: Level, warp: Array, margin: float) -> Array:
-    """Four rows (a, b, c): a fixed pixel lands inside the moving image if each `a x + b y + c >= 0`."""
-    x, y, k = level.local(warp)
-    bottom, right = (side - 1 - margin for side in level.moving.grey.shape)
-    return np.array([x - margin * k, right * k - x, y - margin * k, bottom * k - y])
+def margins(picture: Picture) -> Array:
+    """Near an edge the smoothing has mixed in what is not there."""
+    margin: Array = np.clip((picture.last + 1) // 10, 1, 3)
+    return margin
 
 
-def _largest_rectangle(sides: Array, height: int, width: int, margin: int) -> tuple[int, int, int, int]:
-    """(left, top, right, bottom), inclusive. The overlap is convex, so only the corners can leave it."""
-    ys = np.linspace(margin, height - 1 - margin, _CANDIDATE_ROWS).round()
-    a, rest = sides[:, :1], sides[:, 1:2] * ys + sides[:, 2:]
-    bounds = -rest / np.where(np.abs(a) < 1e-12, 1e-12, a)
-    lefts = np.ceil(np.where(a > -1e-12, bounds, 0).max(0).clip(margin, width))
-    rights = np.floor(np.where(a > -1e-12, width, bounds).min(0).clip(-1, width - 1 - margin))
-    left, right = np.maximum(lefts[:, None], lefts), np.minimum(rights[:, None], rights)
-    areas = (right - left + 1).clip(0) * (ys - ys[:, None] + 1).clip(0)
-    i, j = np.unravel_index(areas.argmax(), areas.shape)
-    return int(left[i, j]), int(ys[i]), int(right[i, j]), int(ys[j])
+def _half_spaces(level: Level, warp: Array) -> Array:
+    """A fixed pixel lands inside the moving image if its product with each row is 0 or more."""
+    local, margin = level.local(warp), margins(level.moving)[:, None]
+    rows, divisor = local[:-1], local[-1]
+    return np.concatenate([rows - margin * divisor, (level.moving.last[:, None] - margin) * divisor - rows])
+
+
+def inside(
+    level: Level, warp: Array, to_level: Array, shape: Sequence[int], sides: Sequence[int] = ()
+) -> Tensor:
+    """1 where a lattice lands on a usable part of the moving image, and 0 elsewhere and beyond `sides`."""
+    allowed = np.zeros(shape, bool)
+    allowed[tuple(map(slice, sides))] = True
+    ends = planes.corners(np.zeros(len(shape)), np.subtract(shape[::-1], 1))
+    for *slopes, constant in _half_spaces(level, warp) @ to_level:
+        if (ends @ slopes).min() + constant < 0:
+            x, *others = (np.float32(a) * u for a, u in zip(slopes, planes.coordinates(shape), strict=True))
+            allowed &= x >= -sum(others, np.float32(constant))
+    weights = wrap(allowed.astype(FLOAT32))
+    if level.moving.usable is None:
+        return weights
+    mask = planes.warped(level.moving.usable, level.local(warp) @ to_level, shape)
+    return weights * converted(mask > 0.5, FLOAT32)
+
+
+def _bounds(picture: Picture) -> tuple[Array, Array]:
+    low, high = margins(picture), picture.last - margins(picture)
+    if picture.usable is None:
+        return low, high
+    axes = range(len(low))
+    lines = (reductions.max(picture.usable, [i for i in axes if i != axis]).numpy() for axis in axes[::-1])
+    first, last = np.transpose([np.flatnonzero(line)[[0, -1]] for line in lines])
+    return np.maximum(low, first), np.minimum(high, last)
+
+
+def _box_around(level: Level, warp: Array) -> tuple[Array, Array]:
+    local, (low, high) = level.local(warp), _bounds(level.fixed)
+    if not (np.isfinite(local).all() and np.linalg.cond(local[:-1, :-1]) < 1e6 and np.linalg.det(local)):
+        raise SearchError("the images overlap too little")
+    back, ends = np.linalg.inv(local), planes.corners(*_bounds(level.moving))
+    if (ends @ back[-1, :-1] + back[-1, -1] > 0).all():  # or the horizon crosses the image
+        seen = planes.moved(back, ends)
+        low, high = np.maximum(low, np.ceil(seen.min(0))), np.minimum(high, np.floor(seen.max(0)))
+    return low.astype(float), high.astype(float)
+
+
+def _box_within(sides: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Shrinks a box into the half-spaces, by whichever face gains the most for the pixels that it loses."""
+    slopes = sides[:, :-1]
+    while (high > low).all():
+        excess = -np.minimum(slopes * low, slopes * high).sum(1) - sides[:, -1]
+        if excess.max() <= 0:
+            break
+        slope = slopes[excess.argmax()]
+        axis = np.argmax(np.abs(slope) * (high - low))
+        length = np.ceil(min(excess.max() / max(abs(slope[axis]), 1e-9), (high - low)[axis] / 32))
+        (low if slope[axis] > 0 else high)[axis] += math.copysign(length, slope[axis])
+    return low, high
+
+
+def _rounded_up(n: int) -> int:
+    """To one of a few sizes, for which the kernels are already bound."""
+    return n + -n % (1 << max(n.bit_length() - 3, 0))
 
 
 class Overlap:
-    """A rectangle of one level's fixed image. Warps are 3x3, and take the full fixed image to the moving."""
+    """A lattice on one level's fixed image. With `is_crop` it is every pixel of a box wholly inside."""
 
-    def __init__(self, level: Level, warp: Array) -> None:
-        self.level = level
-        # Near an edge the smoothing has mixed in what is not there.
-        self.margin = min(max(level.side // 16, 2), 4)
-        height, width = level.fixed.grey.shape
-        left, top, right, bottom = _largest_rectangle(
-            _inside(level, warp, self.margin), height, width, self.margin
-        )
-        self.left, self.top, self.shape = left, top, (bottom - top + 1, right - left + 1)
-        smaller = min(
-            (p.grey.shape[0] - 2 * self.margin) * (p.grey.shape[1] - 2 * self.margin) for p in level
-        )
-        if min(self.shape) < _LEAST_SIDE or self.area < _LEAST_SHARE * smaller:
+    def __init__(self, level: Level, warp: Array, is_crop: bool = False) -> None:
+        self.level, self.start, self.rank = level, warp, level.rank
+        low, high = _box_around(level, warp)
+        if is_crop:
+            low, high = _box_within(_half_spaces(level, warp), low, high)
+        if (high - low + 1).min() < _LEAST_SIDE:
             raise SearchError("the images overlap too little")
-        self.corners = np.array([[left, right, left, right], [top, top, bottom, bottom], [1, 1, 1, 1]])
-        (across, _, _), (_, down, _), _ = level.fixed.to_full
-        x, y, _ = level.fixed.to_full @ self.corners.mean(1)
-        unit = max(self.shape[0] * down, self.shape[1] * across) / 2
-        self.from_normal = scale_and_shift(unit, unit, x, y)
-        self.to_normal = np.linalg.inv(self.from_normal)
-        self.pixels_per_unit = np.array([unit / across, unit / down])
-        self._normal_corners = self.to_normal @ level.fixed.to_full @ self.corners
-        v, u = (
-            (np.arange(n) - (n - 1) / 2) / per
-            for n, per in zip(self.shape, self.pixels_per_unit[::-1], strict=True)
-        )
-        self._row_powers = wrap(np.ascontiguousarray(np.vander(v, MOMENT_POWERS, increasing=True).T, FLOAT32))
-        self._column_powers = np.vander(u, MOMENT_POWERS, increasing=True)
+        self.strides = np.ones(self.rank, int)
+        while not is_crop and (count := np.prod((high - low) // self.strides + 1)) > _DENSE_POINTS:
+            finest = np.argmin(
+                self.strides * level.fixed.pixel * np.where(high - low > 16 * self.strides, 1, np.inf)
+            )
+            if self.strides[finest] > 1 and count <= _MOST_POINTS:
+                break
+            self.strides[finest] += 1
+        self.sides = sides = tuple(map(int, (high - low) // self.strides + 1))[::-1]
+        self.shape = sides if is_crop else tuple(map(_rounded_up, sides))
+        self.to_level = planes.scale_and_shift(self.strides, low)
+        self.weights = inside(level, warp, self.to_level, self.shape, sides)
+        if level.fixed.usable is not None:
+            self.weights = self.weights * self.fixed(level.fixed.usable)
+        self.count = float(reductions.sum(self.weights).item())
+        if self.count < _LEAST_POINTS:
+            raise SearchError("the images overlap too little")
+        self.corners = planes.moved(level.fixed.to_world, planes.corners(low, high))
+        self._unit = float(((high - low + 1) * level.fixed.pixel).max()) / 2
+        self._from_normal = planes.scale_and_shift(self._unit, self.corners.mean(0))
+        self._to_normal = np.linalg.inv(self._from_normal)
 
     @property
-    def area(self) -> int:
-        return self.shape[0] * self.shape[1]
+    def area(self) -> float:
+        """In this level's pixels."""
+        return self.count * int(self.strides.prod())
 
-    def holds(self, warp: Array) -> bool:
-        """Whether the rectangle still lands inside the moving image."""
-        return bool((_inside(self.level, warp, self.margin - 1) @ self.corners >= 0).all())
+    def fixed(self, plane: Tensor, shift: Array | None = None) -> Tensor:
+        """A plane of the fixed image, on the lattice."""
+        matrix = self.to_level if shift is None else planes.scale_and_shift(1, shift) @ self.to_level
+        return planes.warped(plane, matrix, self.shape)
 
-    def distortion(self, warp: Array, start: Array) -> float:
-        """The most that `warp` stretches or squeezes the rectangle's sides and diagonals beside `start`."""
-        lengths = []
-        for matrix in (warp, start):
-            x, y, k = matrix @ self.from_normal @ self._normal_corners
-            points = (x + 1j * y) / k
-            lengths.append(np.abs(points[:, None] - points)[np.triu_indices(4, 1)] + 1e-9)
-        return float(np.exp(np.abs(np.log(lengths[0] / lengths[1])).max()))
-
-    def distance(self, warp: Array, other: Array) -> float:
-        """The mean distance between where two warps send the rectangle's corners, in this level's pixels."""
-        a, b = (self.level.local(matrix) @ self.corners for matrix in (warp, other))
-        return float(np.hypot(*(a[:2] / a[2] - b[:2] / b[2])).mean())
-
-    def stepped(self, warp: Array, model: str, step: Array) -> Array:
-        moved: Array = warp @ self.from_normal @ step_matrix(model, step) @ self.to_normal
-        return moved
-
-    def reach(self, model: str, step: Array) -> float:
-        """How far a small step moves the corners, in this level's pixels."""
-        change = (step_matrix(model, step) - np.eye(3)) @ self._normal_corners
-        motion = change[:2] - self._normal_corners[:2] * change[2]
-        return float(np.hypot(*(motion * self.pixels_per_unit[:, None])).max())
-
-    def sampler(self, warp: Array) -> Array:
-        """The matrix from the rectangle's pixels to the level's moving image. It is linear in `warp`."""
-        matrix: Array = self.level.local(warp) @ scale_and_shift(1, 1, self.left, self.top)
-        return matrix
-
-    def sample(self, pixels: Tensor, numbers: Tensor | Array) -> Tensor:
-        return transform(pixels, numbers, "bilinear", "nearest", output_shape=self.shape)
-
-    def moving_grey(self, warp: Array) -> Tensor:
-        matrix, grey = self.sampler(warp), self.level.moving.grey
-        return viewed(
-            self.sample(viewed(grey, (*grey.shape, 1)), matrix.ravel()[:8] / matrix[2, 2]), self.shape
-        )
-
-    def crop(self, pixels: Tensor, down: int = 0, right: int = 0) -> Tensor:
-        top, left = self.top + down, self.left + right
-        return pixels[top : top + self.shape[0], left : left + self.shape[1]]
-
-    def moments(self, plane: Tensor) -> Array:
-        """Entry [i, j] is the sum of `plane * v**i * u**j`, up to the fourth powers."""
-        sums: Array = matmul(self._row_powers, plane).numpy() @ self._column_powers
-        return sums
+    def moving(self, plane: Tensor, warp: Array) -> Tensor:
+        """A plane of the moving image, on the lattice."""
+        return planes.warped(plane, self.level.local(warp) @ self.to_level, self.shape)
 
     @functools.cached_property
-    def fields(self) -> list[Tensor]:
-        """The fixed image's central differences across and down, and the image itself."""
+    def neighbours(self) -> list[tuple[Tensor, Tensor]]:
+        """The fixed image a pixel before and after each point, along each axis."""
         grey = self.level.fixed.grey
-        across, down = (self.crop(grey, i, j) - self.crop(grey, -i, -j) for i, j in ((0, 1), (1, 0)))
-        return [across, down, self.crop(grey)]
+        return [(self.fixed(grey, -step), self.fixed(grey, step)) for step in np.eye(self.rank, dtype=int)]
+
+    @functools.cached_property
+    def slopes(self) -> list[Tensor]:
+        return [(after - before) * 0.5 for before, after in self.neighbours]
+
+    @functools.cached_property
+    def cells(self) -> tuple[int, ...]:
+        side = max(side_of(self.shape) / _CELLS[self.rank] ** (1 / self.rank), 1)
+        return tuple(min(max(round(n / side), _LEAST_SIDE), n) for n in self.shape)
+
+    def pooled(self, fields: Sequence[Tensor]) -> Array:
+        """Each field's mean in each cell: `[cells, fields]`."""
+        return np.stack([planes.resized(x, self.cells).numpy().reshape(-1) for x in fields], 1).astype(float)
+
+    def _flows(self, model: str, points: Array) -> Array:
+        flows = models.flows(model, planes.moved(self._to_normal, points))
+        return flows * (self._unit / self.level.fixed.pixel)[:, None]
+
+    def cell_flows(self, model: str) -> Array:
+        """How each parameter moves each cell, in this level's pixels: `[cells, rank, parameters]`."""
+        sizes = np.divide(self.shape, self.cells)[::-1]
+        points = (np.indices(self.cells).reshape(self.rank, -1)[::-1].T + 0.5) * sizes - 0.5
+        return self._flows(model, planes.moved(self.level.fixed.to_world @ self.to_level, points))
+
+    def corner_flows(self, model: str) -> Array:
+        return self._flows(model, self.corners)
+
+    def stepped(self, warp: Array, model: str, step: Array) -> Array:
+        moved: Array = warp @ self._from_normal @ models.step_matrix(model, self.rank, step) @ self._to_normal
+        return moved
+
+    def distance(self, warp: Array, other: Array) -> float:
+        """The farthest apart that two warps send a corner, in this level's pixels."""
+        apart = planes.moved(warp, self.corners) - planes.moved(other, self.corners)
+        return float(np.linalg.norm(apart / self.level.moving.pixel, axis=1).max())
+
+    def distortion(self, warp: Array, start: Array) -> float:
+        """The most that `warp` stretches or squeezes the box's sides and diagonals beside `start`."""
+        pairs = np.triu_indices(len(self.corners), 1)
+        ours, theirs = (
+            np.linalg.norm(points[pairs[0]] - points[pairs[1]], axis=1) + 1e-30
+            for points in (planes.moved(matrix, self.corners) for matrix in (warp, start))
+        )
+        return float(np.maximum(ours / theirs, theirs / ours).max())

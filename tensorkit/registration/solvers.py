@@ -1,162 +1,109 @@
-"""Improving a warp over one overlap. Each solver yields better warps, and ends once it has settled."""
+"""Balancing a loss's pulls over one overlap, and how far that balance can be trusted."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from tensorkit.core.autodiff import value_and_grad
-from tensorkit.core.dtypes import FLOAT32, Array
-from tensorkit.core.tensor import Tensor
-from tensorkit.ops.resample import gaussian_blur
-from tensorkit.registration.models import step_derivatives
-from tensorkit.registration.overlap import Overlap, SearchError
-from tensorkit.registration.terms import GAINS, IMAGE, Terms
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-Fit = Callable[[Array], Array]  # from a warp to the step that would best improve it
+from tensorkit.core.dtypes import Array
+from tensorkit.registration.losses import Forces
+from tensorkit.registration.overlap import Overlap
+from tensorkit.registration.pyramid import side_of
 
 _LONGEST_STEP = 2.0  # pixels: about as far as a smoothed image is linear
-_DETAIL_SIGMA = 3
+_FIRST_STEP = 0.5  # for a loss whose scale is unknown
 _DAMPING = 1e-4  # holds still a parameter that the image says nothing about
-_ARMIJO = 1e-4  # the share of the predicted decrease that a step must achieve
+_LEAST_CURVATURE = 0.25  # of the expected one, so that a step is at most four times the last
+_OVERSHOOT = 0.5  # of the pull along a step: if it pulls back harder at the end, the step is shortened
+_PROBE = 0.4  # pixels
+_BLOCKS = {2: 36, 3: 64}
 
 
-def _damping(hessian: Array) -> Array:
-    damping: Array = np.eye(len(hessian)) * _DAMPING * np.trace(hessian) / len(hessian)
-    return damping
+class Balance:
+    """The pulls, as a function of a model's parameters."""
+
+    def __init__(self, overlap: Overlap, model: str, forces: Forces) -> None:
+        self.overlap, self._model, self._forces = overlap, model, forces
+        self._flows, self._corner_flows = overlap.cell_flows(model), overlap.corner_flows(model)
+        self.hessian: Array = np.einsum("cip,ciq->pq", self._flows, forces.stiffness @ self._flows)
+
+    def _slopes(self, warp: Array) -> Array:
+        """Each cell's share of the loss's gradient."""
+        slopes: Array = np.einsum("cip,ci->cp", self._flows, self._forces.pull(warp))
+        return slopes
+
+    def _reach(self, step: Array) -> float:
+        """How far a step moves the corners, in this level's pixels."""
+        return float(np.linalg.norm(self._corner_flows @ step, axis=1).max())
+
+    def steps(self, warp: Array, tolerance: float) -> Iterator[Array]:
+        """Better and better warps, until a step is under `tolerance`.
+
+        It is BFGS with Powell's damping, from the Hessian of least squares. Noise makes that one too stiff,
+        and its steps would die down far from the answer.
+        """
+        count = len(self.hessian)
+        hessian = self.hessian + np.eye(count) * (_DAMPING * np.trace(self.hessian) / count + 1e-300)
+        slope, is_first = self._slopes(warp).sum(0), True
+        if not self._forces.is_to_scale and slope.any():
+            hessian *= self._reach(np.linalg.solve(hessian, slope)) / _FIRST_STEP
+        while True:
+            step = -np.linalg.solve(hessian, slope)
+            step *= _LONGEST_STEP / max(self._reach(step), _LONGEST_STEP)
+            while self._reach(step) >= tolerance:
+                new = self._slopes(self.overlap.stepped(warp, self._model, step)).sum(0)
+                before, after = slope @ step, new @ step
+                if after < -_OVERSHOOT * before:
+                    break
+                step *= max(before / (before - after), 0.1)
+            warp = self.overlap.stepped(warp, self._model, step)
+            yield warp
+            if not self._reach(step) >= tolerance:
+                return
+            if is_first:
+                hessian *= max((after - before) / (step @ hessian @ step), _LEAST_CURVATURE)
+            hessian, slope, is_first = _updated(hessian, step, new - slope), new, False
+
+    def errors(self, warp: Array) -> Array:
+        """Motions of the corners in the fixed world, `[samples, corners, rank]`, whose squares sum to the error's.
+
+        It is a jackknife: the balance is found again without each block of the overlap in turn. That counts
+        noise and also whatever makes one part of the image disagree with another. The stiffness is measured,
+        since the slopes of noise look like detail and hold nothing in place.
+        """
+        strengths, directions = np.linalg.eigh(self.hessian)
+        detail = np.einsum("cii", self._forces.stiffness).sum() / self.overlap.rank
+        lengths = _PROBE * np.sqrt(detail / strengths.clip(1e-12 * strengths[-1]))
+        lengths = np.minimum(lengths, [_LONGEST_STEP / self._reach(step) for step in directions.T])
+        probes = (directions * lengths).T
+        warps = [warp, *(self.overlap.stepped(warp, self._model, step) for step in probes)]
+        slopes, *probed = (self._in_blocks(self._slopes(each)) for each in warps)
+        stiffness = np.stack(probed, -1) - slopes[..., None]
+        whole = stiffness.sum(0)
+        along = probes @ whole
+        if not np.linalg.eigvalsh(along + along.T)[0] > 0:  # the loss is flat or falls in some direction
+            return np.full((1, *self._corner_flows.shape[:2]), math.inf)
+        remaining = np.linalg.solve(whole, slopes.sum(0))
+        without = np.linalg.pinv(whole - stiffness) @ (slopes.sum(0) - slopes)[..., None]
+        steps = np.vstack([without[..., 0] - remaining, remaining]) @ probes
+        errors: Array = np.einsum("kip,sp->ski", self._corner_flows, steps) * self.overlap.level.fixed.pixel
+        return errors
+
+    def _in_blocks(self, slopes: Array) -> Array:
+        cells, rank = self.overlap.cells, self.overlap.rank
+        side, sums = side_of(cells) / _BLOCKS[rank] ** (1 / rank), slopes.reshape(*cells, -1)
+        for axis, n in enumerate(cells):
+            count = min(max(round(n / side), 2), n)
+            sums = np.add.reduceat(sums, np.arange(count) * n // count, axis)
+        return sums.reshape(-1, slopes.shape[1])
 
 
-def _squared_error(overlap: Overlap, model: str) -> tuple[Fit, Array]:
-    terms, (moving, fixed) = Terms(overlap, overlap.fields), overlap.level
-    jacobian, hessian = terms.jacobian(model), terms.hessian(model)
-    gain, offset = moving.scale / fixed.scale, (moving.offset - fixed.offset) / fixed.scale
-
-    def fit(warp: Array) -> Array:
-        error = overlap.moving_grey(warp) * gain + offset - overlap.fields[2]
-        return -np.linalg.solve(hessian + _damping(hessian), jacobian @ terms.inner_products(error))
-
-    return fit, hessian
-
-
-def local_mean(plane: Tensor) -> Tensor:
-    return gaussian_blur(plane, _DETAIL_SIGMA, radius=2 * _DETAIL_SIGMA)
-
-
-def detail(plane: Tensor) -> Tensor:
-    return plane - local_mean(plane)
-
-
-def _weights(overlap: Overlap, warped: Tensor, fixed: Tensor) -> Tensor:
-    """Small where the images disagree all around: burnt highlights, or a thing that only one holds."""
-    cross, own = (float(overlap.moments(plane * fixed)[0, 0]) for plane in (warped, fixed))
-    expected = fixed * (cross / max(own, 1e-30))
-    error = warped - expected
-    signal, noise = (local_mean(plane * plane) for plane in (expected, error))
-    weights = signal / (signal + noise * 4 + 1e-20)
-    return weights * weights
-
-
-def _correlation(overlap: Overlap, warp: Array, model: str, robust: bool) -> tuple[Fit, Array]:
-    """Compares what is left after taking away the local mean, under a gain that may vary smoothly."""
-    fields = [detail(field) for field in overlap.fields]
-    weights = _weights(overlap, detail(overlap.moving_grey(warp)), fields[2]) if robust else None
-    terms = Terms(overlap, fields, weights)
-    hessian, columns = terms.hessian(model), np.concatenate([terms.jacobian(model), GAINS])
-    count, normal = len(hessian), columns @ terms.gram @ columns.T
-    normal[:count, :count] += _damping(hessian)
-    inverse = np.linalg.pinv(normal, 1e-14, hermitian=True)
-
-    def fit(warp: Array) -> Array:
-        sums = terms.inner_products(detail(overlap.moving_grey(warp)))
-        if not IMAGE @ sums > 1e-6 * (IMAGE @ terms.gram @ IMAGE):
-            raise SearchError("the images are not alike")
-        step: Array = (inverse @ columns @ sums)[:count] * (IMAGE @ terms.gram @ IMAGE) / -(IMAGE @ sums)
-        return step
-
-    return fit, hessian
-
-
-def gauss_newton(
-    overlap: Overlap, warp: Array, model: str, loss: str, tolerance: float, robust: bool
-) -> Iterator[Array]:
-    """Least squares, in the inverse compositional form of Baker and Matthews.
-
-    The warped image is fitted as the fixed one plus each parameter's change to it. So the Hessian
-    depends on the fixed image alone, and is made once. `robust` needs a warp that is nearly right.
-    """
-    fit, hessian = (
-        _squared_error(overlap, model) if loss == "mse" else _correlation(overlap, warp, model, robust)
-    )
-    trust, previous = 1.0, np.zeros(len(hessian))
-    while True:
-        step = fit(warp)
-        reach = overlap.reach(model, step)
-        # A step that undoes the last one means that the model overshoots.
-        undoes = step @ hessian @ previous < 0
-        trust, previous = trust / 2 if undoes else min(1.5 * trust, 1), step
-        warp = overlap.stepped(warp, model, step * trust * _LONGEST_STEP / max(reach, _LONGEST_STEP))
-        yield warp
-        if reach < tolerance:
-            return
-
-
-def quasi_newton(overlap: Overlap, warp: Array, model: str, loss: Loss, tolerance: float) -> Iterator[Array]:
-    """BFGS with a backtracking line search, on the gradient that the tape gives.
-
-    It starts from the Hessian of least squares, which has the shape of most losses' but not the scale.
-    """
-    target = overlap.crop(overlap.level.fixed.pixels)
-
-    def measure(numbers: Tensor) -> Tensor:
-        value = loss(overlap.sample(overlap.level.moving.pixels, numbers), target)
-        if not isinstance(value, Tensor) or value.size != 1 or value.dtype.kind != "f":
-            got = (
-                f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
-            )
-            raise TypeError(f"register: loss must return a Tensor that holds one float, got {got}")
-        return value
-
-    def evaluate(point: Array) -> tuple[float, Array]:
-        matrix = overlap.sampler(overlap.stepped(warp, model, point)).ravel()
-        value, slope = value_and_grad(measure)((matrix[:8] / matrix[8]).astype(FLOAT32))
-        changes = overlap.sampler(
-            warp @ overlap.from_normal @ step_derivatives(model, point) @ overlap.to_normal
-        )
-        changes = changes.reshape(-1, 9)
-        with np.errstate(invalid="ignore"):
-            normalised = changes - changes[:, 8:] * matrix / matrix[8]  # the quotient rule
-            return value.item(), normalised[:, :8] @ slope.numpy() / matrix[8]
-
-    hessian = Terms(overlap, overlap.fields).hessian(model)
-    count = len(hessian)
-    inverse, point, scaled = np.linalg.inv(hessian + _damping(hessian)), np.zeros(count), False
-    value, slope = evaluate(point)
-    while True:
-        if not (math.isfinite(value) and (value == 0 or np.isfinite(slope).all())):
-            raise SearchError("the loss or its gradient is not finite")
-        if not np.isfinite(slope).all() or not slope.any():
-            if evaluate(point + 1 / overlap.pixels_per_unit[0])[0] == value:
-                raise SearchError("the loss does not depend on the warp")
-            return
-        step = -inverse @ slope
-        reach = overlap.reach(model, step * (1e-6 / np.abs(step).max())) * np.abs(step).max() * 1e6
-        length = min(reach, _LONGEST_STEP) if scaled else _LONGEST_STEP / 4
-        step *= length / reach
-        while length >= tolerance:
-            new_value, new_slope = evaluate(point + step)
-            if new_value <= value + _ARMIJO * (slope @ step):
-                break
-            step, length = step / 3, length / 3
-        else:
-            return
-        change = new_slope - slope
-        if np.isfinite(change).all() and (curvature := change @ step) > 0:
-            if not scaled:
-                inverse, scaled = inverse * curvature / (change @ inverse @ change), True
-            project = np.eye(count) - np.outer(step, change) / curvature
-            inverse = project @ inverse @ project.T + np.outer(step, step) / curvature
-        point, value, slope = point + step, new_value, new_slope
-        yield overlap.stepped(warp, model, point)
+def _updated(hessian: Array, step: Array, change: Array) -> Array:
+    expected = hessian @ step
+    own, found = step @ expected, step @ change
+    if found < _LEAST_CURVATURE * own:
+        change = expected + (change - expected) * (1 - _LEAST_CURVATURE) * own / (own - found)
+    updated: Array = hessian + np.outer(change, change) / (step @ change) - np.outer(expected, expected) / own
+    return updated

@@ -7,41 +7,91 @@ import math
 import numpy as np
 
 from tensorkit.core.dtypes import Array
-from tensorkit.registration.frames import middle
+from tensorkit.registration.losses import Loss
 from tensorkit.registration.overlap import Overlap
-from tensorkit.registration.terms import Terms
 
-_TILES = 4  # along each side
-_LEAST_CONDITION = 1e-4
-_LEAST_SCORE = 0.5
+LEAST_SCORE = 0.5
+_TILES, _LEAST_TILE_SIDE = 4, 16  # along each axis
 _CHANCE_SIDE = 150  # an overlap n pixels a side must score at least 1 - n / _CHANCE_SIDE
-_LEAST_TILE_SIDE = 16
+_VOXELS_PER_PIXEL = 2.5  # that say as much, after smoothing
+_FLAT = 1e-12
+
+
+def information(overlap: Overlap) -> float:
+    """The overlap's size, as that of an image."""
+    return overlap.area / _VOXELS_PER_PIXEL ** (overlap.rank - 2)
 
 
 def least_score(overlap: Overlap) -> float:
     """The score that a match needs. Over few pixels, chance alone gives a high one."""
-    return max(_LEAST_SCORE, 1 - math.sqrt(overlap.area) / _CHANCE_SIDE)
+    return max(LEAST_SCORE, 1 - math.sqrt(information(overlap)) / _CHANCE_SIDE)
 
 
-def edge_score(overlap: Overlap, warp: Array, middle_only: bool = False) -> float:
-    """How well the two images' edges agree: the correlation of their slopes, from 0 to 1.
+def keeps_signs(loss: Loss) -> bool:
+    """Whether an edge from dark to bright must be one in both images."""
+    return isinstance(loss, str) and loss != "mi"
 
-    Brightness itself would not do, since any two photos with a bright sky correlate. The sign is
-    free in each of some tiles, as a loss of the caller's may match dark with bright.
+
+def slopes(plane: Array, weights: Array) -> Array:
+    """`[rank, *sides]`, and 0 wherever a neighbour has no weight."""
+    found, allowed = np.zeros((plane.ndim, *plane.shape), plane.dtype), weights > 0
+    inner = (slice(1, -1),) * plane.ndim
+    kept = allowed[inner].copy()
+    for axis in range(plane.ndim):
+        before, after = ((*inner[:axis], part, *inner[axis + 1 :]) for part in (slice(-2), slice(2, None)))
+        found[axis][inner] = plane[after] - plane[before]
+        kept &= allowed[before] & allowed[after]
+    found[(slice(None), *inner)] *= kept
+    return found
+
+
+def levelled(slopes: Array, usual: float | None = None) -> Array:
+    """With strong edges brought down to the usual strength, so that each part counts by its area."""
+    energy = (slopes * slopes).sum(0)
+    result: Array = slopes / np.sqrt(energy + (usual or usual_energy(energy)))
+    return result
+
+
+def usual_energy(energy: Array) -> float:
+    present = energy[energy > _FLAT]
+    return float(np.median(present[:: 1 + len(present) // 2048])) if present.size else 1.0
+
+
+def _correlation(a: Array, b: Array, is_signed: bool) -> float:
+    products = (a * b).sum(0)
+    if not is_signed:  # the sign is free in each of some tiles
+        for axis, size in enumerate(products.shape):
+            tiles = max(min(_TILES, size // _LEAST_TILE_SIDE), 1)
+            products = np.add.reduceat(products, np.arange(tiles) * size // tiles, axis)
+        products = np.abs(products)
+    return float(products.sum()) / math.sqrt(float((a * a).sum()) * float((b * b).sum()) + 1e-60)
+
+
+def _parallelism(a: Array, b: Array) -> float:
+    """Whether edges run the same way, whatever their signs. Its root is on the scale of a correlation."""
+    rank, first, second = len(a), (a * a).sum(0), (b * b).sum(0)
+    agreement = float((rank * (a * b).sum(0) ** 2 - first * second).sum()) / (rank - 1)
+    return math.sqrt(
+        max(agreement, 0) / math.sqrt(float((first**2).sum()) * float((second**2).sum()) + 1e-60)
+    )
+
+
+def agreement(warped: Array, fixed: Array, weights: Array, is_signed: bool) -> float:
+    """How well two planes' edges agree: the correlation of their slopes, from 0 to 1.
+
+    Brightness itself would not do, since any two photos with a bright sky correlate. Noise in empty parts
+    lowers the levelled correlation, and a thing that only one image holds the plain one: the higher counts.
     """
-    pair = np.stack([overlap.moving_grey(warp).numpy(), overlap.fields[2].numpy()]).astype(np.float64)
-    if middle_only:
-        pair = middle(pair)
-    across, down = np.diff(pair, axis=2)[:, 1:], np.diff(pair, axis=1)[:, :, 1:]
-    products = across[0] * across[1] + down[0] * down[1]
-    for axis, size in enumerate(products.shape):
-        tiles = max(min(_TILES, size // _LEAST_TILE_SIDE), 1)
-        products = np.add.reduceat(products, np.arange(tiles) * size // tiles, axis)
-    energy = np.sqrt((across**2 + down**2).sum((1, 2)).prod())
-    return min(float(np.abs(products).sum() / energy), 1.0) if energy > 0 else 0.0
+    plain = slopes(warped, weights), slopes(fixed, weights)
+    pairs = plain, tuple(map(levelled, plain))
+    scores = [_correlation(a, b, is_signed) for a, b in pairs]
+    if not is_signed:
+        scores.append(_parallelism(*pairs[1]))
+    return min(max(*scores, 0.0), 1.0)
 
 
-def is_determined(overlap: Overlap, model: str) -> bool:
-    """Whether every motion of the model changes the image. Sliding along stripes does not."""
-    strengths = np.linalg.eigvalsh(Terms(overlap, overlap.fields).hessian(model))
-    return bool(strengths[0] > _LEAST_CONDITION * strengths[-1])
+def edge_score(overlap: Overlap, warp: Array, loss: Loss, part: tuple[slice, ...] = ()) -> float:
+    moving, fixed = overlap.level
+    found = overlap.moving(moving.grey, warp), overlap.fixed(fixed.grey), overlap.weights
+    warped, target, weights = (x.numpy()[part] for x in found)
+    return agreement(warped, target, weights, keeps_signs(loss))

@@ -1,0 +1,171 @@
+"""One descent through the levels, from one start."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkit.core.dtypes import Array
+from tensorkit.registration import verdict
+from tensorkit.registration.losses import Loss, forces
+from tensorkit.registration.overlap import Overlap, SearchError
+from tensorkit.registration.pyramid import Level
+from tensorkit.registration.solvers import Balance
+
+CONVERGED = "converged"
+# A level is done when a step moves the corners by fewer of its pixels than this.
+_FINE_TOLERANCE, _COARSE_TOLERANCE = 0.003, 0.03
+_RENEWED = 2.0  # pixels that a warp moves before its overlap is made anew
+_REWEIGHED = 0.25  # and the same, for the weights of a warp that had settled
+_MOST_RENEWALS = 5  # on one level. A search that needs more is wandering
+_MOST_DISTORTION = 2  # any two images look alike once one is stretched far enough
+_JUDGED_PIXELS = 80**2  # an overlap this large has detail that cannot agree by chance, and little noise
+_LEAST_CONDITION = 1e-5
+# Standard errors at the worst corner, in pixels of the coarser image.
+_GOOD_ERROR = 0.05  # no coarser level is asked for a better one
+_MOST_ERROR = 0.4
+
+
+@dataclass
+class Task:
+    levels: list[Level]
+    model: str
+    loss: Loss
+    limit: int  # of the steps on each level
+    to_pixels: tuple[Array, Array]  # the moving and the fixed image's pixels in a unit of its world
+    iterations: int = 0
+
+
+class _Settled(NamedTuple):
+    balance: Balance
+    warp: Array
+
+
+class Descent:
+    """`approach` goes as far as the level that can judge a match, and `finish` on from there."""
+
+    def __init__(self, task: Task, start: Array) -> None:
+        self._task, self._start, self.warp = task, start, start
+        self.score, self.least_score, self.error = 0.0, verdict.LEAST_SCORE, math.inf
+        self.failure = ""
+        self.judged = len(task.levels) - 1
+        self.seen: Overlap | None = None
+
+    @property
+    def margin(self) -> float:
+        return -1.0 if self.failure else self.score - self.least_score
+
+    @property
+    def share(self) -> float:
+        """Of the smaller image, that the overlap covers."""
+        if self.seen is None:
+            return 0.0
+        zoom = abs(np.linalg.det(self.seen.level.local(self.warp)[:-1, :-1]))
+        moving, fixed = (picture.area for picture in self.seen.level)
+        return self.seen.area * min(zoom, 1.0) / min(moving, fixed)
+
+    def approach(self, first: int = 0) -> Descent:
+        task, is_first = self._task, True
+        for at, level in list(enumerate(task.levels))[first:]:
+            before, is_last = self.warp, level is task.levels[-1]
+            try:
+                pixels = verdict.information(Overlap(level, before))
+                if is_first and task.model != "translation":
+                    # Far from the answer, more parameters would bend the image to fit.
+                    self._refine(level, "translation", 10 * _COARSE_TOLERANCE, False)
+                self._refine(
+                    level, task.model, _COARSE_TOLERANCE, not is_first and pixels > _JUDGED_PIXELS / 4
+                )
+                is_first = False
+                if is_last or pixels >= _JUDGED_PIXELS:
+                    self.judged = at
+                    self._judge()
+                    break
+            except SearchError as error:
+                self.warp = before  # fine texture, or a narrow overlap, can vanish from a coarse level
+                if (
+                    is_last
+                    or level.side**level.rank > 50 * _JUDGED_PIXELS
+                    or (at > first + 1 and not is_first)
+                ):
+                    self.failure = str(error)
+                    break
+        return self
+
+    def _judge(self) -> None:
+        self.seen = Overlap(self._task.levels[self.judged], self.warp)
+        self.score = verdict.edge_score(self.seen, self.warp, self._task.loss)
+        self.least_score = verdict.least_score(self.seen)
+
+    def finish(self) -> None:
+        """Raises a SearchError unless the warp can be believed."""
+        task = self._task
+        if self.failure:
+            raise SearchError(self.failure)
+        if self.score < self.least_score / 2:  # a hopeless search stops before the costly levels
+            raise SearchError("the images are not alike")
+        found: list[_Settled] = []
+        cause = f"the search had not settled after {task.limit} iterations"
+        for level in task.levels[self.judged :]:
+            before = self.warp
+            tolerance = _FINE_TOLERANCE if level is task.levels[-1] else _FINE_TOLERANCE * 3
+            try:
+                if balance := self._refine(level, task.model, tolerance, True):
+                    found.append(_Settled(balance, self.warp))
+            except SearchError as error:
+                self.warp, cause = before, str(error)
+                break
+        # In a blurred and noisy image, a coarser level holds the same detail with less of the noise.
+        for settled in reversed(found):
+            if (error := self._error(settled)) < self.error:
+                self.error, self.warp = error, settled.warp
+            if self.error < _GOOD_ERROR:
+                break
+        self._judge()
+        if self.score < self.least_score:
+            raise SearchError("the images are not alike")
+        if not found:
+            raise SearchError(cause)
+        if self.error > _MOST_ERROR:
+            amount = f": it is uncertain by about {2.5 * self.error:.2g} pixels" if self.error < 30 else ""
+            raise SearchError(
+                f"the images share too little detail to fix a warp of model {task.model!r}{amount}"
+            )
+
+    def _error(self, settled: _Settled) -> float:
+        strengths = np.linalg.eigvalsh(settled.balance.hessian)
+        if not strengths[0] > _LEAST_CONDITION * strengths[-1]:  # as in sliding along stripes
+            return math.inf
+        try:
+            errors = settled.balance.errors(settled.warp)
+        except SearchError:
+            return math.inf
+        if not np.isfinite(errors).all():
+            return math.inf
+        in_worlds = errors @ settled.warp[:-1, :-1].T / settled.warp[-1, -1], errors
+        pairs = zip(in_worlds, self._task.to_pixels, strict=True)
+        return min(math.sqrt(((x * factor) ** 2).sum((0, 2)).max()) for x, factor in pairs)
+
+    def _refine(self, level: Level, model: str, tolerance: float, is_near: bool) -> Balance | None:
+        """Improve the warp on one level. Gives the balance that it settled in, if it did."""
+        task = self._task
+        end = task.iterations + task.limit
+        for turn in range(_MOST_RENEWALS * (1 if is_near else 2)):
+            overlap = Overlap(level, self.warp, is_crop=callable(task.loss))
+            balance = Balance(overlap, model, forces(overlap, task.loss, is_near))
+            for self.warp in balance.steps(self.warp, tolerance):  # noqa: B020
+                task.iterations += 1
+                if not overlap.distortion(self.warp, self._start) <= _MOST_DISTORTION:
+                    raise SearchError("the search ran away")
+                if task.iterations > end:
+                    task.iterations = end
+                    return None
+                if overlap.distance(self.warp, overlap.start) > _RENEWED:
+                    break
+            else:
+                if not is_near or turn > 2 or overlap.distance(self.warp, overlap.start) < _REWEIGHED:
+                    return balance
+        return None
