@@ -2,9 +2,10 @@
 
 python benchmarks/registration_trials.py [--trials 200] [--seed 0] [--loss ncc]
 
-Each pair is two views of one of scikit-image's photos, made by scikit-image and SciPy. The error is that of the
-worst corner. It exits with 1 unless under 1% of the trials converge more than a pixel off, and 90% of those with
-enough detail converge. Whether a trial has enough is decided by how it was made, never by its result.
+Each pair is two views of one of scikit-image's photos, made by scikit-image and SciPy. The error is that of
+the worst corner. It exits with 1 unless under 1% of the trials converge more than a pixel off, and 90% of
+those with enough detail converge. Whether a trial has enough is decided by how it was made, never by its
+result.
 """
 
 from __future__ import annotations
@@ -80,7 +81,9 @@ def make_trial(rng: np.random.Generator, photos: dict[str, np.ndarray]) -> Trial
     patch = round(side * math.sqrt(covered))
     top, left = rng.integers(0, side - patch, 2)
     cover = photos["gravel" if name != "gravel" else "camera"][100:, 100:][:patch, :patch]
-    views[rng.integers(2)][top : top + patch, left : left + patch] = cover if rng.random() < 0.5 else rng.random()
+    views[rng.integers(2)][top : top + patch, left : left + patch] = (
+        cover if rng.random() < 0.5 else rng.random()
+    )
     moving, fixed = (np.uint8(np.clip(x + rng.normal(0, noise, x.shape), 0, 1) * 255 + 0.5) for x in views)
     has_detail = name in DETAILED and blur <= MILD_BLUR and noise <= MILD_NOISE
     words = f"{name} {side} {model}, blur {blur}, noise {noise}, gamma {gamma}, covered {covered}"

@@ -29,9 +29,11 @@ from tensorkit.ops.warp.matrices import (
 from tensorkit.ops.warp.orientation import flip_left_right, rotate_with_offset
 from tensorkit.ops.warp.sampling import grid, sample, transform3d
 from tensorkit.ops.warp.transform import transform
+from tensorkit.registration.dense import DenseRegistration, register_dense, register_dense3d
 from tensorkit.registration.search import Registration, register, register3d
 
 __all__ = [
+    "DenseRegistration",
     "Registration",
     "ball",
     "box_blur",
@@ -65,6 +67,8 @@ __all__ = [
     "opening3d",
     "register",
     "register3d",
+    "register_dense",
+    "register_dense3d",
     "resize",
     "resize3d",
     "resize_bilinear",

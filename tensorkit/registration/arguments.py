@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit.core.autodiff import stop_gradient
-from tensorkit.core.dtypes import BOOL, FLOAT64, Array, to_array
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, Array, to_array
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed, wrap
 from tensorkit.ops.arguments import split_axes
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import reshape
 from tensorkit.registration.losses import LOSSES
+from tensorkit.registration.planes import scale_and_shift
 from tensorkit.registration.pyramid import Input
 
 _LEAST_SIDE = {2: 32, 3: 8}
@@ -30,10 +31,14 @@ class Batch(NamedTuple):
     spacing: Array
     has_batch: bool
 
+    @property
+    def to_world(self) -> Array:
+        return scale_and_shift(self.spacing, 0 * self.spacing)
+
     def item(self, at: int) -> Input:
         pixels, mask = (x if x is None else x[at % x.shape[0]] for x in (self.pixels, self.mask))
         assert pixels is not None
-        return Input(self.name, pixels, mask, self.spacing)
+        return Input(self.name, pixels, mask, self.to_world)
 
 
 def unfollowed(values: TensorLike, caller: str) -> Tensor:
@@ -100,8 +105,9 @@ def check_loss(loss: object) -> None:
         raise ValueError(f"loss must be 'ncc', 'mse', 'mi' or a function, got {loss!r}")
 
 
-def matrices(initial: TensorLike | None, rank: int, count: int) -> list[Array | None]:
-    """A homogeneous matrix for each pair."""
+def matrices(initial: TensorLike | None, moving: Batch, fixed: Batch) -> list[Array | None]:
+    """A warp between the worlds for each pair."""
+    rank, count = len(fixed.spacing), pair_count(moving, fixed)
     if initial is None:
         return [None] * count
     numbers = to_array(initial, FLOAT64)
@@ -116,7 +122,8 @@ def matrices(initial: TensorLike | None, rank: int, count: int) -> list[Array | 
         raise ValueError(f"initial must be {wanted} per image, got {to_array(initial, FLOAT64).tolist()}")
     rest = [1] if rank == 2 else [0, 0, 0, 1]
     rows = np.broadcast_to(numbers, (count, *forms[0]))
-    return [np.append(row, rest).reshape(rank + 1, rank + 1) for row in rows]
+    found = (np.append(row, rest).reshape(rank + 1, rank + 1) for row in rows)
+    return [moving.to_world @ matrix @ np.linalg.inv(fixed.to_world) for matrix in found]
 
 
 def zoom_of(warp: Array | None) -> float:
@@ -125,3 +132,14 @@ def zoom_of(warp: Array | None) -> float:
         return 1.0
     zoom = abs(float(np.linalg.det(warp[:-1, :-1]))) ** (1 / (len(warp) - 1))
     return zoom if 1 / 64 < zoom < 64 else 1.0
+
+
+def batched(results: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """The fields of a batch's result, from those of each pair's. The first is a tensor of this shape."""
+    return (
+        wrap(np.array([result[0].numpy() for result in results], FLOAT32).reshape(len(results), *shape)),
+        np.array([result.converged for result in results], bool),
+        np.array([result.score for result in results], float),
+        np.array([result.iterations for result in results], int),
+        tuple(result.message for result in results),
+    )

@@ -84,7 +84,10 @@ class Search:
         yield [(initial, 0)]
         for at in range(self._shifted, len(self._levels)):
             try:
-                if verdict.information(Overlap(self._levels[at], initial)) >= _LEAST_SHIFTED_PIXELS:
+                if (
+                    verdict.information(Overlap(self._levels[at], initial).area, self._rank)
+                    >= _LEAST_SHIFTED_PIXELS
+                ):
                     break
             except SearchError:
                 at = self._shifted

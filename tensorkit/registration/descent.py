@@ -72,7 +72,7 @@ class Descent:
         for at, level in list(enumerate(task.levels))[first:]:
             before, is_last = self.warp, level is task.levels[-1]
             try:
-                pixels = verdict.information(Overlap(level, before))
+                pixels = verdict.information(Overlap(level, before).area, level.rank)
                 if is_first and task.model != "translation":
                     # Far from the answer, more parameters would bend the image to fit.
                     self._refine(level, "translation", 10 * _COARSE_TOLERANCE, False)
@@ -98,7 +98,7 @@ class Descent:
     def _judge(self) -> None:
         self.seen = Overlap(self._task.levels[self.judged], self.warp)
         self.score = verdict.edge_score(self.seen, self.warp, self._task.loss)
-        self.least_score = verdict.least_score(self.seen)
+        self.least_score = verdict.least_score(self.seen.area, self.seen.rank)
 
     def finish(self) -> None:
         """Raises a SearchError unless the warp can be believed."""
@@ -108,20 +108,22 @@ class Descent:
         if self.score < self.least_score / 2:  # a hopeless search stops before the costly levels
             raise SearchError("the images are not alike")
         found: list[_Settled] = []
-        cause = f"the search had not settled after {task.limit} iterations"
+        cause = vague = f"the images share too little detail to fix a warp of model {task.model!r}"
         for level in task.levels[self.judged :]:
-            before = self.warp
+            before, end = self.warp, task.iterations + task.limit
             tolerance = _FINE_TOLERANCE if level is task.levels[-1] else _FINE_TOLERANCE * 3
             try:
                 if balance := self._refine(level, task.model, tolerance, True):
                     found.append(_Settled(balance, self.warp))
+                elif task.iterations >= end:
+                    cause = f"the search had not settled after {task.limit} iterations"
             except SearchError as error:
                 self.warp, cause = before, str(error)
                 break
         # In a blurred and noisy image, a coarser level holds the same detail with less of the noise.
         for settled in reversed(found):
-            if (error := self._error(settled)) < self.error:
-                self.error, self.warp = error, settled.warp
+            if (doubt := self._error(settled)) < self.error:
+                self.error, self.warp = doubt, settled.warp
             if self.error < _GOOD_ERROR:
                 break
         self._judge()
@@ -131,9 +133,7 @@ class Descent:
             raise SearchError(cause)
         if self.error > _MOST_ERROR:
             amount = f": it is uncertain by about {2.5 * self.error:.2g} pixels" if self.error < 30 else ""
-            raise SearchError(
-                f"the images share too little detail to fix a warp of model {task.model!r}{amount}"
-            )
+            raise SearchError(vague + amount)
 
     def _error(self, settled: _Settled) -> float:
         strengths = np.linalg.eigvalsh(settled.balance.hessian)
@@ -160,8 +160,7 @@ class Descent:
                 task.iterations += 1
                 if not overlap.distortion(self.warp, self._start) <= _MOST_DISTORTION:
                     raise SearchError("the search ran away")
-                if task.iterations > end:
-                    task.iterations = end
+                if task.iterations >= end:
                     return None
                 if overlap.distance(self.warp, overlap.start) > _RENEWED:
                     break

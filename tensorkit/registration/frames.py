@@ -21,7 +21,7 @@ from tensorkit.registration.pyramid import Level, Picture
 
 _STRONG = 8  # times the usual energy of the detail in the middle of the picture
 _FLAT = 1e-10  # an energy that is only rounding, for a picture that spans about -1 to 1
-_STILL = 1.5  # pixels of the judged level: a warp that moves less may be a frame's
+_STILL = 1.0  # pixels of the judged level: a warp that moves less may be a frame's
 _SURE_SCORE = 0.98  # of the faint detail: it agrees too well to prefer another warp
 _SHADING_SCORE = 0.25  # of all the detail: below it, nothing but shading matches
 _OTHER_WARP = 0.4  # pixels of the finest level
@@ -99,5 +99,5 @@ def check(task: Task, found: Descent) -> None:
         raise SearchError("the images are alike only in their smooth shading")
     whole = Overlap(judged, warp)
     middle_score = verdict.edge_score(whole, warp, task.loss, _middle(whole.sides))
-    if is_still and max(faint_score, middle_score) < verdict.least_score(seen):
+    if is_still and max(faint_score, middle_score) < verdict.least_score(seen.area, seen.rank):
         raise SearchError(f"the images are alike only near their borders: {_ADVICE}")

@@ -42,14 +42,27 @@ class Information:
 
     def slope(self, a: Tensor, b: Tensor) -> Tensor:
         """The derivative of the information by each value of `a`, times the number of points."""
+        places, _, table = self._tables(a, b)
+        return sample(table, places, fill_mode="nearest")
+
+    def slope_and_curvature(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """A log-likelihood's curvature is the mean square of its slope, here over nearby pairs of values."""
+        places, joint, table = self._tables(a, b)
+        wide = [2 * self._sigma] * 2
+        curvature = planes.blurred(joint * table * table, wide) / (planes.blurred(joint, wide) + 1e-20)
+        return sample(table, places, fill_mode="nearest"), sample(curvature, places, fill_mode="nearest")
+
+    def _tables(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each point's place among the bins, the joint histogram, and the slope at each bin."""
         places = [
             minimum(maximum((x - low) * per_unit, 0), _BINS - 1)
             for x, (low, per_unit) in zip((a, b), self._ranges, strict=True)
         ]
         column, row = ((self._values(x) + 0.5).astype(np.int32) for x in places)
         counts = np.bincount(row * _BINS + column, minlength=_BINS**2).reshape(_BINS, _BINS)
-        joint = planes.blurred(wrap(counts.astype(FLOAT32)), [self._sigma] * 2).numpy().astype(float)
+        smooth = planes.blurred(wrap(counts.astype(FLOAT32)), [self._sigma] * 2)
+        joint = smooth.numpy().astype(float)
         by_chance = np.outer(joint.sum(1), joint.sum(0)) / joint.sum()
         gain = np.log((joint + 1e-12) / (by_chance + 1e-12) + _RARE)
         table = np.gradient(gain, axis=1) * self._ranges[0][1]
-        return sample(table.astype(FLOAT32), stack(places, -1), fill_mode="nearest")
+        return stack(places, -1), smooth, wrap(table.astype(FLOAT32))

@@ -45,7 +45,9 @@ class Forces(NamedTuple):
 def structure(overlap: Overlap, weighted: Sequence[Tensor], slopes: Sequence[Tensor]) -> Array:
     """Each cell's structure tensor."""
     rows, columns = np.triu_indices(overlap.rank)
-    entries = overlap.pooled([weighted[i] * slopes[j] for i, j in zip(rows, columns, strict=True)])
+    entries = overlap.pooled(
+        [weighted[i] * slopes[j] for i, j in zip(rows.tolist(), columns.tolist(), strict=True)]
+    )
     tensors = np.empty((len(entries), overlap.rank, overlap.rank))
     tensors[:, rows, columns] = tensors[:, columns, rows] = entries
     return tensors

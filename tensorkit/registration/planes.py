@@ -21,6 +21,12 @@ from tensorkit.ops.warp.transform import transform
 
 _RADIUS = 2.5  # of a blur, in sigmas
 
+Planes = list[Tensor]
+
+
+def total(parts: Sequence[Tensor]) -> Tensor:
+    return sum(parts[1:], parts[0])
+
 
 def blurred(x: Tensor, sigmas: Sequence[float] | Array) -> Tensor:
     blur = gaussian_blur if len(sigmas) == 2 else gaussian_blur3d

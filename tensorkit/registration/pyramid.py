@@ -32,15 +32,16 @@ class Input(NamedTuple):
     name: str
     pixels: Tensor  # with channels
     mask: Tensor | None  # bool, without
-    spacing: Array  # (x, y) or (x, y, z)
+    to_world: Array
 
     @property
     def sides(self) -> tuple[int, ...]:
         return self.pixels.shape[:-1]
 
     @property
-    def to_world(self) -> Array:
-        return planes.scale_and_shift(self.spacing, 0 * self.spacing)
+    def spacing(self) -> Array:
+        """In array order."""
+        return np.diag(self.to_world)[-2::-1]
 
 
 class Picture(NamedTuple):
@@ -59,7 +60,7 @@ class Picture(NamedTuple):
     @property
     def last(self) -> Array:
         """The position of the last pixel."""
-        return np.array(self.grey.shape[::-1]) - 1
+        return np.array([n - 1 for n in self.grey.shape[::-1]])
 
     @property
     def centre(self) -> Array:
@@ -73,7 +74,7 @@ class Picture(NamedTuple):
         grey, usable = planes.resized(self.grey, sides), self.usable
         if usable is not None:
             usable = converted(planes.resized(usable, sides) > 0.5, FLOAT32)
-        to_world = self.to_world @ _resampling(self.grey.shape, sides)
+        to_world = self.to_world @ resampling(self.grey.shape, sides)
         return self._replace(pixels=expand_dims(grey, -1), grey=grey, usable=usable, to_world=to_world)
 
 
@@ -100,15 +101,17 @@ def side_of(sides: Sequence[float] | Array) -> float:
     return float(math.prod(sides) ** (1 / len(sides)))
 
 
-def _resampling(old: Sequence[int], new: Sequence[int]) -> Array:
+def resampling(old: Sequence[int], new: Sequence[int]) -> Array:
     factors = np.divide(old, new)[::-1]
     return planes.scale_and_shift(factors, (factors - 1) / 2)
 
 
-def build(moving: Input, fixed: Input, keep_channels: bool, zoom: float = 1, ratio: float = 2) -> list[Level]:
+def build(
+    moving: Input, fixed: Input, keep_channels: bool, zoom: float = 1, coarsest: int = 0
+) -> list[Level]:
     """The levels, coarsest first. `zoom` is the known length in the moving world of a unit of the fixed."""
     rank = len(fixed.sides)
-    spacings = moving.spacing[::-1] / zoom, fixed.spacing[::-1]
+    spacings = moving.spacing / zoom, fixed.spacing
 
     def sides_at(size: float) -> list[tuple[int, ...]]:
         return [_sides(x.sides, spacing / size) for x, spacing in zip((moving, fixed), spacings, strict=True)]
@@ -118,10 +121,10 @@ def build(moving: Input, fixed: Input, keep_channels: bool, zoom: float = 1, rat
         size *= _SAME_SIZE
     sizes = [size]
     while (
-        min(map(side_of, smaller := sides_at(sizes[-1] * ratio))) >= _COARSEST_SIDE[rank]
-        and smaller != sides_at(sizes[-1] * ratio**8)  # or every axis is as thin as it may be
+        min(map(side_of, smaller := sides_at(sizes[-1] * 2))) >= (coarsest or _COARSEST_SIDE[rank])
+        and smaller != sides_at(sizes[-1] * 2**8)  # or every axis is as thin as it may be
     ):
-        sizes.append(sizes[-1] * ratio)
+        sizes.append(sizes[-1] * 2)
     pyramids = (
         _pictures(x, [spacing / size for size in sizes], keep_channels)
         for x, spacing in zip((moving, fixed), spacings, strict=True)
@@ -143,7 +146,7 @@ def _pictures(x: Input, factors: list[Array], keep_channels: bool) -> Iterator[P
     coverage = None
     if x.mask is not None:
         pixels, coverage = where(expand_dims(x.mask, -1), pixels, 0), converted(x.mask, FLOAT32)
-    smooth = []
+    smooth: list[tuple[Tensor, Tensor | None]] = []
     for factor in factors:
         sides = _sides(x.sides, factor)
         thickness = factor * x.sides / sides  # of a pixel, against the level's
@@ -153,11 +156,11 @@ def _pictures(x: Input, factors: list[Array], keep_channels: bool) -> Iterator[P
             smooth.append((planes.blurred(pixels, sigmas), None))
         else:
             coverage = planes.resized(coverage, sides)
-            smooth.append(_normalised(planes.blurred(pixels, sigmas), planes.blurred(coverage, sigmas)))  # type: ignore[arg-type]
+            smooth.append(_normalised(planes.blurred(pixels, sigmas), planes.blurred(coverage, sigmas)))
     offset, scale = _range_of(x.name, *smooth[-1])
     for pixels, usable in smooth:
         grey = (planes.channel_mean(pixels) - offset) * (1 / scale)
-        to_world = x.to_world @ _resampling(x.sides, grey.shape)
+        to_world = x.to_world @ resampling(x.sides, grey.shape)
         yield Picture(
             pixels if keep_channels else expand_dims(grey, -1), grey, usable, to_world, offset, scale
         )

@@ -114,7 +114,8 @@ def register3d(
         initial: A rough matrix to start from, in voxels as the result is: `[3, 4]` or `[4, 4]`, or a batch
             of them. Without one, the volumes' middles are tried, then any shift, then any rotation.
         max_iterations: The most steps at each resolution.
-        moving_mask: `[depth, height, width]`, perhaps with the volume's other axes: not 0 for the voxels to use.
+        moving_mask: `[depth, height, width]`, perhaps with the volume's other axes: not 0 for the voxels to
+            use.
         fixed_mask: The same, for `fixed`.
 
     Returns:
@@ -141,35 +142,21 @@ def _register(
         checks.choice(model, "model", MODELS[rank])
         arguments.check_loss(loss)
         limit = checks.integer(limit, "max_iterations", 1)
-        starts = arguments.matrices(initial, rank, arguments.pair_count(moving, fixed))
+        starts = arguments.matrices(initial, moving, fixed)
     results = []
     for at, start in enumerate(starts):
-        pair = moving.item(at), fixed.item(at)
-        to_moving, from_fixed = np.linalg.inv(pair[0].to_world), pair[1].to_world
-        start = None if start is None else pair[0].to_world @ start @ np.linalg.inv(from_fixed)
         with named_errors(caller):
-            levels = pyramid.build(*pair, callable(loss), arguments.zoom_of(start))
+            levels = pyramid.build(moving.item(at), fixed.item(at), callable(loss), arguments.zoom_of(start))
         task = Task(levels, model, loss, limit, (1 / moving.spacing, 1 / fixed.spacing))
         found, message = Search(task).run(start)
-        matrix = wrap(_numbers(to_moving @ found.warp @ from_fixed))
+        matrix = wrap(_numbers(np.linalg.solve(moving.to_world, found.warp @ fixed.to_world)))
         results.append(Registration(matrix, message == CONVERGED, found.score, task.iterations, message))
     if not (moving.has_batch or fixed.has_batch):
         return results[0]
-    return Registration(*batched(results, (8,) if rank == 2 else (3, 4)))
+    return Registration(*arguments.batched(results, (8,) if rank == 2 else (3, 4)))
 
 
 def _numbers(matrix: Array) -> Array:
     with np.errstate(all="ignore"):
         numbers: Array = matrix.ravel()[:8] / matrix[2, 2] if len(matrix) == 3 else matrix[:3]
         return (numbers + 0.0).astype(FLOAT32)
-
-
-def batched(results: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """The fields of a batch's result, from those of each pair's. The first is a tensor of this shape."""
-    return (
-        wrap(np.array([result[0].numpy() for result in results], FLOAT32).reshape(len(results), *shape)),
-        np.array([result.converged for result in results], bool),
-        np.array([result.score for result in results], float),
-        np.array([result.iterations for result in results], int),
-        tuple(result.message for result in results),
-    )

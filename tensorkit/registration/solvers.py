@@ -67,7 +67,7 @@ class Balance:
             hessian, slope, is_first = _updated(hessian, step, new - slope), new, False
 
     def errors(self, warp: Array) -> Array:
-        """Motions of the corners in the fixed world, `[samples, corners, rank]`, whose squares sum to the error's.
+        """The corners' error in the fixed world, as `[samples, corners, rank]` whose squares add up.
 
         It is a jackknife: the balance is found again without each block of the overlap in turn. That counts
         noise and also whatever makes one part of the image disagree with another. The stiffness is measured,

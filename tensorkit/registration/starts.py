@@ -195,4 +195,5 @@ def _likeness(level: Level, warp: Array, weights: Array) -> float:
     if not a.size:
         return 0.0
     a, b = a - a.mean(), b - b.mean()
-    return float((a * b).sum() / math.sqrt((a * a).sum() * (b * b).sum() + 1e-30)) * a.size**0.25
+    correlation = float((a * b).sum()) / math.sqrt((a * a).sum() * (b * b).sum() + 1e-30)
+    return correlation * math.sqrt(math.sqrt(a.size))

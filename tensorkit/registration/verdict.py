@@ -14,17 +14,18 @@ LEAST_SCORE = 0.5
 _TILES, _LEAST_TILE_SIDE = 4, 16  # along each axis
 _CHANCE_SIDE = 150  # an overlap n pixels a side must score at least 1 - n / _CHANCE_SIDE
 _VOXELS_PER_PIXEL = 2.5  # that say as much, after smoothing
+_LEAST_EVENNESS = 0.01
 _FLAT = 1e-12
 
 
-def information(overlap: Overlap) -> float:
-    """The overlap's size, as that of an image."""
-    return overlap.area / _VOXELS_PER_PIXEL ** (overlap.rank - 2)
+def information(area: float, rank: int) -> float:
+    """The pixels of an image that says as much as an overlap of this size."""
+    return area / _VOXELS_PER_PIXEL ** (rank - 2)
 
 
-def least_score(overlap: Overlap) -> float:
+def least_score(area: float, rank: int) -> float:
     """The score that a match needs. Over few pixels, chance alone gives a high one."""
-    return max(LEAST_SCORE, 1 - math.sqrt(information(overlap)) / _CHANCE_SIDE)
+    return max(LEAST_SCORE, 1 - math.sqrt(information(area, rank)) / _CHANCE_SIDE)
 
 
 def keeps_signs(loss: Loss) -> bool:
@@ -88,6 +89,13 @@ def agreement(warped: Array, fixed: Array, weights: Array, is_signed: bool) -> f
     if not is_signed:
         scores.append(_parallelism(*pairs[1]))
     return min(max(*scores, 0.0), 1.0)
+
+
+def has_edges_each_way(plane: Array, weights: Array) -> bool:
+    """Stripes have not, and can slide along themselves."""
+    found = slopes(plane, weights).reshape(plane.ndim, -1)
+    strengths = np.linalg.eigvalsh(np.einsum("in,jn->ij", found, found, dtype=float))
+    return bool(strengths[0] > max(_LEAST_EVENNESS * strengths[-1], _FLAT * plane.size))
 
 
 def edge_score(overlap: Overlap, warp: Array, loss: Loss, part: tuple[slice, ...] = ()) -> float:

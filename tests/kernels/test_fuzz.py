@@ -34,7 +34,7 @@ def test_each_kernel_refuses_a_call_or_agrees_with_numpy(fuzzer):
     assert not faults, "\n".join(faults)
     assert fuzzer.counts["refused"] > CALLS
     missed = {name for name, backend in registry.binders if backend == "cpu" and not fuzzer.valid[name]}
-    # `run_kernel` cannot call these. The compiler does, and test_fused.py and test_epilogue.py draw their calls.
+    # Only the compiler calls these, and test_fused.py and test_epilogue.py draw their calls.
     assert missed == {"Fused", epilogue.CONVOLUTION, epilogue.PRODUCT, epilogue.SEPARABLE}
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import skimage.data
-import skimage.transform
+from scenes import corner_error, corners, grey, other_modality, warped
+from scipy import ndimage
 from support import running_on
 
 import tensorkit as tk
@@ -12,33 +13,10 @@ from tensorkit import image
 PHOTOS = ["astronaut", "camera", "brick", "gravel", "immunohistochemistry"]  # all 512x512
 
 
-def corners(shape):
-    bottom, right = shape[0] - 1, shape[1] - 1
-    return np.array([(0, 0), (right, 0), (right, bottom), (0, bottom)], float)
-
-
-def projection(matrix):
-    return skimage.transform.ProjectiveTransform(image.matrix_to_3x3(matrix).numpy().astype(float))
-
-
-def corner_error(found, truth, shape):
-    assert found.converged, found.message
-    return np.hypot(
-        *(projection(found.transform)(corners(shape)) - projection(truth)(corners(shape))).T
-    ).max()
-
-
 def homography(rng, shape, distance):
     angles = rng.uniform(0, 2 * np.pi, 4)
     moved = corners(shape) + distance * np.stack([np.cos(angles), np.sin(angles)], 1)
     return image.homography_matrix(moved, corners(shape))
-
-
-def warped(x, matrix):
-    """Made by another library, rounded to bytes, and black outside."""
-    return (
-        skimage.transform.warp(x, projection(matrix), order=1, preserve_range=True).round().astype(np.uint8)
-    )
 
 
 @pytest.fixture(scope="module")
@@ -58,10 +36,11 @@ def test_recovers_a_homography_to_a_twentieth_of_a_pixel(name):
 TRUTHS = {
     "translation": [1, 0, 4.3, 0, 1, -6.1, 0, 0],
     "rigid": image.rotation_matrix(6, (70, 90)).tolist(),
+    "similarity": [1.05, 0.06, -7, -0.06, 1.05, 2, 0, 0],
     "affine": [1.04, 0.03, -4, -0.02, 0.97, 5, 0, 0],
     "homography": [1.04, 0.03, -4, -0.02, 0.97, 5, 2e-4, -1e-4],
 }
-LOSSES = {"ncc": "ncc", "mse": "mse", "function": lambda a, b: tk.mean(tk.sqrt((a - b) ** 2 + 4))}
+LOSSES = {"ncc": "ncc", "mse": "mse", "mi": "mi", "function": lambda a, b: tk.mean(tk.sqrt((a - b) ** 2 + 4))}
 
 
 @pytest.mark.parametrize("model", TRUTHS)
@@ -74,6 +53,8 @@ def test_every_model_with_every_loss(small, model, loss):
         assert g == h == 0
     if model in ("rigid", "translation"):
         np.testing.assert_allclose([a, b, a * a + b * b], [d, -c, 1], atol=1e-6)
+    if model == "similarity":
+        np.testing.assert_allclose([a, b], [d, -c], atol=1e-6)
     if model == "translation":
         assert (a, b) == (1, 0)
 
@@ -130,14 +111,14 @@ def test_finds_a_far_shift_and_a_crop():
 def test_starts_from_an_initial_guess(small):
     truth, guess = (image.rotation_matrix(degrees, (85, 75)) for degrees in (120, 116))
     fixed = warped(small, truth)
-    assert not image.register(small, fixed, "rigid").converged
+    assert not image.register(small, fixed, "rigid", initial=image.shift_matrix((0, 0))).converged
     assert corner_error(image.register(small, fixed, "rigid", initial=guess), truth, small.shape) < 0.05
 
 
 @pytest.mark.parametrize("side", [32, pytest.param(128, marks=pytest.mark.slow)])
 def test_unrelated_images_do_not_converge(side):
     photos = [image.resize(getattr(skimage.data, name)(), (side, side)).numpy() for name in PHOTOS]
-    for i, model in enumerate([*TRUTHS, "homography"]):
+    for i, model in enumerate(TRUTHS):
         found = image.register(photos[i - 1], photos[i], model)
         assert found.converged is False
         assert np.isfinite(found.transform.numpy()).all()
@@ -182,7 +163,10 @@ GREY = np.eye(32, dtype=np.float32)
     ("options", "error", "message"),
     [
         ({"model": "elastic"}, ValueError, "model must be one of"),
-        ({"loss": "mi"}, ValueError, "loss must be 'ncc', 'mse' or a function"),
+        ({"loss": "l1"}, ValueError, "loss must be 'ncc', 'mse', 'mi' or a function"),
+        ({"moving_mask": GREY[1:]}, ValueError, r"moving_mask must have its image's shape \(32, 32\)"),
+        ({"fixed_mask": 0 * GREY}, ValueError, "fixed_mask leaves no pixel"),
+        ({"fixed": GREY * 1j}, TypeError, "fixed must be real"),
         ({"loss": lambda a, b: a - b}, TypeError, "loss must return a Tensor that holds one float"),
         ({"moving": GREY[:8]}, ValueError, "moving must be at least 32 pixels"),
         ({"fixed": np.where(GREY, np.nan, 0)}, ValueError, "fixed must be finite"),
@@ -235,3 +219,105 @@ def test_shapes_on_a_noisy_background_still_converge(rng, shift):
     assert (
         corner_error(image.register(moving, fixed, "rigid"), [1, 0, shift, 0, 1, 0, 0, 0], (128, 128)) < 0.1
     )
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_masks_leave_out_a_rim_and_whatever_it_holds(loss):
+    scene, field = texture(0), RADIUS < 0.9
+    moving, fixed = (
+        np.where(field, x, rim) for x, rim in ((scene[:128, :128], 0), (scene[3:131, 7:135], np.nan))
+    )
+    found = image.register(
+        moving, fixed, "rigid", LOSSES[loss], moving_mask=field, fixed_mask=field * np.uint8(255)
+    )
+    assert corner_error(found, [1, 0, 7, 0, 1, 3, 0, 0], field.shape) < 0.1
+
+
+def test_a_mask_chooses_between_two_motions():
+    near, far, is_left = grey("gravel")[:160, :200], grey("grass")[:160, :200], np.indices((150, 190))[1] < 70
+    moving = np.where(is_left, near[:150, :190], far[:150, :190])
+    fixed = np.where(is_left, near[4:154, 2:192], far[1:151, 8:198])
+    for mask, shift in ((is_left, (2, 4)), (~is_left, (8, 1))):
+        found = image.register(moving, fixed, "translation", fixed_mask=mask)
+        np.testing.assert_allclose(found.transform.numpy()[[2, 5]], shift, atol=0.05)
+
+
+def test_a_mask_of_scattered_dead_pixels(rng):
+    photo = grey("camera")
+    fixed, alive = warped(photo, TRUTHS["affine"]), rng.random(photo.shape) > 0.3
+    found = image.register(photo, np.where(alive, fixed, 255), "affine", fixed_mask=alive)
+    assert corner_error(found, TRUTHS["affine"], photo.shape) < 0.3
+
+
+def test_each_image_of_a_batch_has_its_mask():
+    scene = texture(0)
+    masks = np.stack([RADIUS < 0.9, FRAME > 0])
+    fixed = np.stack([scene[3:131, 7:135], scene[5:133, 1:129]]) * masks
+    found = image.register(scene[:128, :128], fixed[..., None], "translation", fixed_mask=masks)
+    np.testing.assert_allclose(found.transform.numpy()[:, [2, 5]], [[7, 3], [1, 5]], atol=0.05)
+
+
+@pytest.mark.parametrize("degrees", [5, 140])
+def test_mutual_information_matches_two_modalities(rng, degrees):
+    photo, truth = grey("astronaut"), image.rotation_matrix(degrees, (120, 135))
+    fixed = other_modality(warped(photo, truth)) + rng.normal(0, 4, photo.shape)
+    assert corner_error(image.register(photo, fixed, "rigid", "mi"), truth, photo.shape) < 0.3
+    assert not image.register(grey("camera"), fixed, "rigid", "mi").converged
+
+
+@pytest.mark.parametrize(
+    ("model", "degrees", "zoom"),
+    [("rigid", 77, 1), ("rigid", -178, 1), ("similarity", 215, 0.6), ("similarity", -60, 1.5)],
+)
+def test_any_rotation_is_found(model, degrees, zoom):
+    photo, turn = grey("camera"), image.rotation_matrix(degrees, (140, 115))
+    truth = image.compose_matrices(turn, image.scale_matrix(zoom, (128, 128)))
+    assert corner_error(image.register(photo, warped(photo, truth), model), truth, photo.shape) < 0.3
+
+
+@pytest.mark.parametrize("name", ["immunohistochemistry", "grass"])
+@pytest.mark.parametrize("off", [(0, 0), (9, -14), (-12, 6)])
+def test_tiles_that_overlap_by_a_tenth(rng, name, off):
+    photo = grey(name, 1)
+    left, right = (x + rng.normal(0, 3, x.shape) for x in (photo[:260, :260], photo[7:267, 234:494]))
+    found = image.register(left, right, "translation", initial=[1, 0, 234 + off[0], 0, 1, 7 + off[1], 0, 0])
+    assert corner_error(found, [1, 0, 234, 0, 1, 7, 0, 0], right.shape) < 0.1
+
+
+def test_an_initial_matrix_may_hold_a_large_zoom():
+    photo = grey("camera", 1)
+    truth = np.float32([4, 0, 1.5, 0, 4, 1.5, 0, 0])
+    small = photo.reshape(128, 4, 128, 4).mean((1, 3))
+    found = image.register(photo, small, "similarity", initial=np.add(truth, [0, 0, 9, 0, 0, -7, 0, 0]))
+    assert corner_error(found, truth, small.shape) < 0.3
+
+
+def test_a_pattern_that_repeats_needs_a_guess():
+    y, x = np.indices((140, 140))
+    board = np.float32(np.sin(x / 3) * np.sin(y / 3))
+    pair = board[:128, :128], board[2:130, 1:129]
+    assert "more than one place" in image.register(*pair, "translation").message
+    found = image.register(*pair, "translation", initial=image.shift_matrix((0, 0)))
+    assert corner_error(found, [1, 0, 1, 0, 1, 2, 0, 0], (128, 128)) < 0.05
+
+
+def test_detail_in_one_place_does_not_fix_the_far_corners(rng):
+    scene = np.zeros((260, 260))
+    scene[30:70, 30:70] = grey("gravel")[:40, :40] - 120
+    moving, fixed = (
+        ndimage.gaussian_filter(scene, 1.5)[at : at + 256, :256] + rng.normal(0, 2, (256, 256))
+        for at in (0, 3)
+    )
+    assert (
+        corner_error(image.register(moving, fixed, "translation"), [1, 0, 0, 0, 1, 3, 0, 0], fixed.shape)
+        < 0.3
+    )
+    assert "too little detail to fix a warp of model 'homography'" in image.register(moving, fixed).message
+
+
+def test_noise_on_stripes_or_a_ring_is_no_detail(rng):
+    stripes, ring = np.sin(np.indices((128, 128))[1] ** 1.3 / 12), np.exp(-(((RADIUS - 0.5) * 12) ** 2))
+    for scene, model in ((stripes, "translation"), (ring, "rigid")):
+        found = image.register(*(scene + rng.normal(0, 0.1, scene.shape) for _ in range(2)), model)
+        assert not found.converged
+        assert "too little detail" in found.message
