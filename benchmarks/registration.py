@@ -162,8 +162,8 @@ def stereo() -> bool:
         rows[name] = np.hypot(flow[..., 0] + disparity, flow[..., 1])[known].mean(), first
         again = statistics.median(seconds for _, seconds in later)
         print(
-            f"{name:12}{rows[name][0]:5.2f} pixels off on average, in {first:.2f} s at first and then
-            {again:.2f} s"
+            f"{name:12}{rows[name][0]:5.2f} pixels off on average, "
+            f"in {first:.2f} s at first and then {again:.2f} s"
         )
     return bool(rows["tensorkit"][0] < MOST_STEREO_ERROR and rows["tensorkit"][1] < MOST_STEREO_SECONDS)
 
