@@ -33,6 +33,12 @@ def working_dtype(stored: DType) -> DType:
     return wider
 
 
+def as_working(block: Array, path: str) -> Array:
+    if block.dtype.name == "uint64" and int(block.max()) > np.iinfo(np.int64).max:
+        raise ValueError(f"{path}: steps take uint64 values only below 2^63")
+    return block.astype(working_dtype(block.dtype), copy=False)
+
+
 class Pipeline(NamedTuple):
     """Called with a box of the result, it reads what that needs and computes it."""
 
@@ -69,9 +75,7 @@ class Pipeline(NamedTuple):
         block = self.source.read((*first, *last[3:]))
         if not self.stages:
             return block.astype(self.dtype, copy=False)
-        if block.dtype.name == "uint64" and int(block.max()) > np.iinfo(np.int64).max:
-            raise ValueError(f"{self.source.store.path}: steps take uint64 values only below 2^63")
-        block = block.astype(working_dtype(block.dtype), copy=False)
+        block = as_working(block, self.source.store.path)
         if self.source.fortran:  # the ops must add up in the order that they do on the whole array
             block = _transposed(block.T)
         block = block.reshape(*map(len, first), -1)

@@ -25,6 +25,8 @@ _ALIASES = {
     "translation": ("translate", "shift"),
     "rigid": ("euclidean",),
     "homography": ("projective", "perspective"),
+    "dense": ("deformable", "nonrigid"),
+    "mi": ("mutualinformation",),
     "jpeg": ("jpg", "jpe", "jfif"),
     "tiff": ("tif",),
 }

@@ -197,7 +197,7 @@ def _command_line():
         "batch 'my in' -o \"out\" \u2013\u2013fit=99 --format jpg --quality 9 --max-pixels 5 MP",
         "volume in out.npy --avg-pool 1x2x2 --stride 2 --resize 50 % --max-memory 1 GB --pad same",
         "volume in out.zarr --blur 1 x 2 x 2 --levels 3 --axes zyx --voxel-size 2x1x1 um --zarr-format 2",
-        "align a b -o c --model rigid",
+        "align a b -o c --model rigid --loss MI --fixed-mask m --moving-voxel-size 2 x 1 x 1 mm",
     ]
     pieces = [piece for piece in PIECES if piece not in ("/", "\0")] + ['" -o', "--", "\u201c", "\u201d"]
 

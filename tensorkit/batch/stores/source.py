@@ -29,6 +29,7 @@ _OTHER_FILES = {
     b"\x89HDF": f"an HDF5 or netCDF file, and {_SUPPORTED}",
     b"version https://git-lfs": "a Git LFS pointer: fetch its data with `git lfs pull`",
 }
+_HEAD_BYTES = 256
 _MAX_SIDE = 2**40
 
 
@@ -164,12 +165,21 @@ def located(path: str) -> str:
 def open_source(
     path: str, names: str | None = None, voxel_size: str | float | Sequence[float] | None = None
 ) -> Source:
-    """Read a volume's header. What the path holds decides its kind, and not its name."""
     with usage_errors("axes"):
         if not isinstance(names, str | None):
             raise TypeError(f'expected a string such as "tzyx", got {names!r}')
         letters = None if names is None else axes.axis_letters(names)
-    store: Store = _open_folder(path) if os.path.isdir(path) else _open_file(path)
+    source = source_of(path, open_store(path), letters)
+    with usage_errors(shown(path)):
+        return source if voxel_size is None else source.with_voxel_size(voxel_size)
+
+
+def open_store(path: str) -> Store:
+    """Read a volume's header. What the path holds decides its kind, and not its name."""
+    return _open_folder(path) if os.path.isdir(path) else _open_file(path)
+
+
+def source_of(path: str, store: Store, letters: str | None) -> Source:
     try:
         if not all(0 < side <= _MAX_SIDE for side in store.shape):
             raise ValueError("a volume must be DHW or DHWC and not empty, with sides of up to 2^40")
@@ -177,11 +187,9 @@ def open_source(
             store = store._replace(description=store.description.renamed(letters, store.shape))
         if store.description.is_image and any(axis.name is None for axis in store.description.axes):
             raise ValueError(f"its axes are {axes.listed(store.description.axes)}: name them with --axes")
-        source = Source.of(store)
+        return Source.of(store)
     except ValueError as error:
         raise UsageError(f"{shown(path)}: {error}, got shape {store.shape}") from None
-    with usage_errors(shown(path)):
-        return source if voxel_size is None else source.with_voxel_size(voxel_size)
 
 
 def _open_folder(path: str) -> Zarr:
@@ -196,7 +204,7 @@ def _open_file(path: str) -> Npy | Tiff:
     if not os.path.isfile(path):  # a pipe cannot be read out of order, and might never end
         raise UsageError(f"{shown(path)} is not a regular file")
     with open(path, "rb") as file:
-        head = file.read(max(map(len, _OTHER_FILES)))
+        head = file.read(_HEAD_BYTES)
     if (format := format_of_bytes(head)) == "tiff":
         return open_tiff(path)
     if format:
