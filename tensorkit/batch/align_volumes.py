@@ -50,7 +50,8 @@ def is_volume(path: str) -> bool:
             stack = open_tiff(path)
         except ValueError:  # reading it as an image names the damage, or copes with it
             return False
-        return any(axis.name not in ("y", "x", "s") for axis in stack.description.axes)
+        sides = zip(stack.description.axes, stack.shape, strict=True)
+        return any(n > 1 and axis.name not in ("y", "x", "s") for axis, n in sides)
     with open(path, "rb") as file:
         return file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
 
@@ -185,7 +186,7 @@ def _check_memory(moving: Source, fixed: Source, model: Model) -> None:
     if needed > host_memory():
         raise UsageError(
             f"aligning these volumes takes about {needed / 1e9:,.1f} GB of memory, and there is "
-            f"{host_memory() / 1e9:,.1f} GB: shrink them first, as with `tensorkit volume IN OUT --resize 50%`"
+            f"{host_memory() / 1e9:,.1f} GB: shrink them, as with `tensorkit volume IN OUT --resize 50%`"
         )
 
 

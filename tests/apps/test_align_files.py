@@ -40,7 +40,9 @@ def error(found, expected):
 
 def test_a_similarity_between_two_modalities(capsys):
     matrix = [1.05, -0.1, 9, 0.1, 1.05, -3, 0, 0]
-    fixed = tk.image.transform(PHOTO, matrix, "bilinear", output_shape=(120, 120), dtype="uint8").numpy()
+    fixed = tk.image.transform(
+        PHOTO[..., None], matrix, "bilinear", output_shape=(120, 120), dtype="uint8"
+    ).numpy()[..., 0]
     tk.io.write_image("moving.png", PHOTO)
     tk.io.write_image("fixed.png", 255 - fixed)
     assert (
@@ -126,6 +128,12 @@ def test_channels_of_one_slice_are_aligned_as_an_image():
     tk.io.write_image("mask.png", np.full((128, 128), 255, np.uint8))
     assert align_images("moving.tif", "fixed.tif", "out.tif", fixed_mask="mask.png").transform.shape == (8,)
     assert error(tifffile.imread("out.tif"), tifffile.imread("fixed.tif")) < 0.5
+
+
+def test_one_page_is_an_image_whatever_its_stated_shape():
+    tifffile.imwrite("moving.tif", PHOTO[None, ..., None])
+    tk.io.write_image("fixed.png", PHOTO[4:132, 3:131])
+    assert align_images("moving.tif", "fixed.png", "out.png", model="translation").converged
 
 
 def test_unrelated_volumes_give_no_output(scene, capsys):

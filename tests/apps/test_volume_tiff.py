@@ -92,6 +92,14 @@ def test_plain_pages_are_depth(writer):
     assert_array_equal(np.load("out.npy"), halved(values, "ZYX"), strict=True)
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_unnamed_axes_of_one_value_need_no_names(compression):
+    tifffile.imwrite("in.tif", values := noise((1, 6, 8, 8, 1), "u2"), compression=compression, **GRAY)
+    process_volume("in.tif", "out.npy", [MaxPool(2)])
+    assert_array_equal(np.load("out.npy"), halved(values, "QZYXQ"), strict=True)
+    assert process_volume("in.tif", "out.zarr") == (6, 8, 8)
+
+
 def test_imagej_metadata_follows_a_change_of_scale():
     stated = {
         "axes": "TZCYX",

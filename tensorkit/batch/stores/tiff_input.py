@@ -181,7 +181,7 @@ def open_tiff(path: str) -> Tiff | Npy:
             others = len(tiff.pages) - len(pages)
             if len(pages) > 1:
                 shape, codes = (len(pages), *page.shape), "I" + page.axes
-        description = tiff_metadata.described(tiff, series, _axes(codes), shape)
+        description = tiff_metadata.described(tiff, series, _axes(codes, shape), shape)
         description = description._replace(notes=tuple(_notes(tiff, series, others)))
         is_one_run = pages is series and _is_raw(page) and not series.is_multifile and series.dataoffset
         if not is_whole and (not is_one_run or series.kind in ("generic", "uniform")):
@@ -223,13 +223,16 @@ def _has_every_directory(path: str) -> bool:
     return True
 
 
-def _axes(codes: str) -> list[Axis]:
+def _axes(codes: str, shape: Sequence[int]) -> list[Axis]:
     """A plain stack of pages is depth. Of several axes that have no names, none is guessed."""
     names = library().TIFF.AXES_NAMES
-    is_depth = sum(code in _UNNAMED for code in codes) == 1 and "Z" not in codes
+    sides = list(zip(codes, shape, strict=True))
+    is_depth = sum(code in _UNNAMED and n > 1 for code, n in sides) == 1 and "Z" not in codes
     axes = []
-    for code in codes:
-        if code in _UNNAMED:
+    for code, n in sides:
+        if code in _UNNAMED and n == 1:
+            axes.append(Axis("other", "other"))
+        elif code in _UNNAMED:
             axes.append(Axis.named("z") if is_depth else Axis())
         elif code in "TZCYXS":
             axes.append(Axis.named(code.lower()))
@@ -244,6 +247,8 @@ def _notes(tiff: Any, series: Any, others: int) -> Iterator[str]:
         yield f"it holds {others + 1} images, and only the first of the largest is read"
     if tiff.is_ome and series.kind in ("generic", "uniform"):
         yield "its OME-XML is in another file, so it is read as a plain stack"
+    if tiff.is_imagej and "cf" in tiff.imagej_metadata:
+        yield "its values are read as stored, and ImageJ's calibration of them is left out"
     if page.photometric == _PALETTE:
         yield "its values are read as stored, and their color table is left out"
     elif page.photometric not in (_GRAY, _RGB) and not (
