@@ -27,8 +27,8 @@ from tensorkit.core.tensor import from_numpy
 from tensorkit.io import MAX_PIXELS, detect_format
 
 _WRITING_BYTES = 256 << 20
-# What the search takes for each voxel of either volume, beside the volumes themselves.
-_MATRIX_BYTES, _DENSE_BYTES = 40, 120
+# What the search takes at most for each voxel of either volume, beside the volumes themselves.
+_MATRIX_BYTES, _DENSE_BYTES = 60, 100
 
 
 class Input(NamedTuple):
