@@ -69,7 +69,7 @@ def align_volumes(moving: Input, fixed: Input, output: str, model: Model | None,
         raise UsageError("a homography is for images: the model of volumes is affine at most, or dense")
     model = model or ("homography" if is_flat else "rigid")
     spacings, grid = ([None, None], sources[1].axes[:3]) if is_flat else _spacings(inputs, sources)
-    _check_memory(*sources, model)
+    _check_memory(sources[0], sources[1], model)
     size = sources[1].shape[:3]
     result = np.empty((*size, *sources[0].shape[3:]), sources[0].dtype.newbyteorder("="))
     planned = _plan(result, sources[0], grid, output)
@@ -77,7 +77,7 @@ def align_volumes(moving: Input, fixed: Input, output: str, model: Model | None,
     sides = []
     for source, mask, spacing in zip(sources, masks, spacings, strict=True):
         brightness = (values if source is sources[0] else _read(source)).mean(-1, np.float32)
-        allowed = None if mask is None else _read(mask).any(-1)
+        allowed = None if mask is None else np.asarray(_read(mask).any(-1))
         if is_flat:
             brightness, allowed = brightness[0], None if allowed is None else allowed[0]
         sides.append(Side(brightness, allowed, spacing))

@@ -13,7 +13,9 @@ from collections.abc import Collection, Sequence
 from tensorkit.batch.spelling import MAX_LENGTH, normalized
 
 _CLOSING_QUOTES = {"'": "'", '"': '"', "\u2018": "\u2019", "\u201c": "\u201d"}
-_UNIT = re.compile(r"%|px|pixels|mp|megapixels|[kmgt](?:i?b)?|\xb0|deg|degrees|rad|radians")
+_UNIT = re.compile(
+    r"%|px|pixels|mp|megapixels|[kmgt](?:i?b)?|\xb0|deg|degrees|rad|radians|[nu\xb5\u03bcmc]m|microns?"
+)
 
 
 def unquoted(words: Sequence[str]) -> list[str]:

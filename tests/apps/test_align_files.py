@@ -85,7 +85,7 @@ def test_volumes_of_other_formats_units_and_axis_orders(scene, capsys):
     )
     fixed = scene[4::2, 2:42, 5:]
     np.save("fixed.npy", np.float32(fixed.T))
-    words = "--fixed-axes", "xyz", "--fixed-voxel-size", "500x500x1000nm"
+    words = "--fixed-axes", "xyz", "--fixed-voxel-size", "500x500x1000", "nm"
     assert command("align", "moving.tif", "fixed.npy", "-o", "out.zarr", *words) == 0
     np.testing.assert_allclose(printed_matrix(capsys), [1, 0, 0, 5, 0, 1, 0, 2, 0, 0, 2, 4], atol=0.1)
     group = zarr.open_group("out.zarr")
