@@ -97,7 +97,9 @@ def test_volumes_of_other_formats_units_and_axis_orders(scene, capsys):
     assert [channel["label"] for channel in group.attrs["ome"]["omero"]["channels"]] == ["a", "b"]
 
 
-@pytest.mark.parametrize("dtype", [">i2", "u4", "f8"])
+@pytest.mark.parametrize(
+    "dtype", [">i2", *(pytest.param(name, marks=pytest.mark.slow) for name in ("u4", "f8"))]
+)
 def test_a_masked_volume_keeps_its_dtype(scene, dtype):
     fixed = scene[2:42, 1:41, 3:43].copy()
     expected, fixed[:, :, :15] = fixed.copy(), scene[:40, :40, :15]

@@ -207,7 +207,8 @@ def test_a_level_outside_the_image_is_refused():
         process_volume("in.zarr", "out.npy")
 
 
-@pytest.mark.parametrize("dtype", ["u2", pytest.param("i4", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["u2", "i4"])
 def test_every_level_stays_within_the_budget(dtype):
     tifffile.imwrite("in.tif", noise((1200, 1800), "u2").astype(dtype))
     process_volume("in.tif", "out.zarr", levels=2)  # loads the modules, which are not data
