@@ -110,22 +110,6 @@ def elastic() -> Panels:
     }
 
 
-def registration() -> Panels:
-    fixed = image.resize(skimage.data.astronaut(), (SIDE, SIDE)).numpy()
-    truth = [1.05, 0.08, -9, -0.06, 1.0, 6, 3e-4, -2e-4]
-    moving = image.transform(fixed * 0.6, truth, "bilinear", "reflect", dtype="uint8").numpy()
-    found = image.register(moving, fixed)
-    if not found.converged:
-        raise SystemExit(found.message)
-    aligned = image.transform(moving, found.transform, "bilinear", dtype="uint8").numpy()
-
-    def overlaid(pixels: np.ndarray) -> np.ndarray:
-        green = (pixels[..., 1] / 0.6).clip(0, 255).astype(np.uint8)
-        return np.stack([fixed[..., 1], green, fixed[..., 1]], axis=2)
-
-    return {"fixed": fixed, "moving": moving, "overlaid before": overlaid(moving), "after": overlaid(aligned)}
-
-
 def cells() -> Panels:
     """The guide's example, which makes up its own cells."""
     rng = np.random.default_rng(0)
@@ -152,7 +136,7 @@ def main() -> None:
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "docs" / "pictures"
     strip(resizing()).convert("L").save(folder / "resizing.png", optimize=True)
     strip(cells()).quantize().save(folder / "cells.png", optimize=True)
-    for make in (morphology, warps, lens, elastic, registration):
+    for make in (morphology, warps, lens, elastic):
         strip(make()).save(folder / f"{make.__name__}.jpg", quality=88)
 
 
