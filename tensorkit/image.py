@@ -1,5 +1,7 @@
 """Ops on channels-last images."""
 
+import typing as _typing
+
 from tensorkit.ops.box_blur import box_blur
 from tensorkit.ops.boxes import (
     crop_and_resize,
@@ -29,8 +31,6 @@ from tensorkit.ops.warp.matrices import (
 from tensorkit.ops.warp.orientation import flip_left_right, rotate_with_offset
 from tensorkit.ops.warp.sampling import grid, sample, transform3d
 from tensorkit.ops.warp.transform import transform
-from tensorkit.registration.dense import DenseRegistration, register_dense, register_dense3d
-from tensorkit.registration.search import Registration, register, register3d
 
 __all__ = [
     "DenseRegistration",
@@ -85,3 +85,19 @@ __all__ = [
     "transform",
     "transform3d",
 ]
+
+if _typing.TYPE_CHECKING:
+    from tensorkit.registration.dense import DenseRegistration, register_dense, register_dense3d
+    from tensorkit.registration.search import Registration, register, register3d
+else:
+
+    def __getattr__(name: str) -> object:
+        """Registration takes longer to import than all the rest, so it waits until it is used."""
+        if name not in __all__:
+            raise AttributeError(f"module 'tensorkit.image' has no attribute {name!r}")
+        from tensorkit.registration import dense, search
+
+        return getattr(dense if "dense" in name.lower() else search, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -11,7 +11,7 @@ from tensorkit.core.tensor import Tensor
 
 Model: TypeAlias = Literal["translation", "rigid", "similarity", "affine", "homography", "dense"]
 Loss: TypeAlias = Literal["ncc", "mse", "mi"]
-Motion: TypeAlias = image.Registration | image.DenseRegistration
+Motion: TypeAlias = "image.Registration | image.DenseRegistration"
 
 
 class Side(NamedTuple):
@@ -28,7 +28,11 @@ def find(moving: Side, fixed: Side, model: Model, loss: Loss) -> Motion:
         options |= {"moving_spacing": moving.spacing, "fixed_spacing": fixed.spacing}
     if model == "dense":
         dense = image.register_dense3d if is_volume else image.register_dense
-        return dense(moving.brightness, fixed.brightness, **options)
+        found = dense(moving.brightness, fixed.brightness, **options)
+        if not found.converged:  # they may be further apart than a deformation reaches
+            start = find(moving, fixed, "similarity", loss)[0]
+            found = dense(moving.brightness, fixed.brightness, initial=start, **options)
+        return found
     options["model"] = model
     return (image.register3d if is_volume else image.register)(moving.brightness, fixed.brightness, **options)
 

@@ -68,7 +68,12 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("--axes", metavar="AXES", help="the input's, in stored order, such as tzcyx (default: the file's)")
     add("--voxel-size", metavar="SIZE", help="the input's, such as 2x0.5x0.5um (default: the file's)")
     add("--levels", type=option_type(values.count), metavar="N", help="write an OME-Zarr pyramid of N levels")
-    add("--zarr-format", type=int, choices=(2, 3), help="2 gives OME-Zarr 0.4, and 3 gives 0.5")
+    add(
+        "--zarr-format",
+        type=option_type(values.count),
+        choices=(2, 3),
+        help="2 gives OME-Zarr 0.4, and 3 gives 0.5",
+    )
     add("--max-memory", default="1G", metavar="SIZE", help="for the data held at once (default 1G)")
     add_run_options(add)
 

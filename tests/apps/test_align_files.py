@@ -78,6 +78,13 @@ def test_a_dense_field_for_an_image(capsys):
     assert error(tk.io.read_image("out.png")[5:-5, 5:-5, 1], fixed[5:-5, 5:-5]) < error(PHOTO, fixed) / 4
 
 
+def test_a_dense_field_beyond_its_own_reach():
+    tk.io.write_image("moving.png", PHOTO)
+    tk.io.write_image("fixed.png", np.rot90(PHOTO).copy())
+    assert align_images("moving.png", "fixed.png", "out.png", model="dense").converged
+    assert error(tk.io.read_image("out.png")[5:-5, 5:-5, 0], np.rot90(PHOTO)[5:-5, 5:-5]) < 1
+
+
 def test_volumes_of_other_formats_units_and_axis_orders(scene, capsys):
     stated = {"axes": "ZCYX", "unit": "um", "spacing": 0.5, "Labels": ["a", "b"] * 48}
     tifffile.imwrite(

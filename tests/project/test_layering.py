@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "geometry": {"core"},
     "backends": {"core", "geometry", "system"},
     "ops": {"core", "geometry"},
-    "registration": {"core", "ops"},
+    "registration": {"core", "graph", "ops"},
     "graph": {"core", "geometry", "system"},
     "faces": {"core", "ops", "registration", "system"},
     "models": {"core", "faces", "geometry", "graph", "ops"},
