@@ -146,6 +146,25 @@ def test_reductions(target, shape, rng):
         assert_allclose(got, wanted, 2e-6, 1e-6 * x[0].size ** 0.5)
 
 
+@pytest.mark.parametrize("length", [100, 112, 128, 250, 384, 1001, 4090])
+def test_rows_that_go_through_functions_and_meet_a_vector(target, length, rng):
+    """Most of these are taken a row at a time, and some end within a block."""
+    x, scale = rng.normal(size=(23, length)).astype("float32"), rng.random(length, "float32")
+
+    def f(xp, x, scale):
+        top = xp.max(x, -1, keepdims=True)
+        e = xp.exp(x - top)
+        y = e / xp.sum(e, -1, keepdims=True) * scale
+        return [
+            y,
+            xp.where(x > top - 1, top, y) + (scale + 1) ** top,
+            x > xp.mean(x, -1, keepdims=True) + 0.5,
+        ]
+
+    for got, wanted in zip(fused(target, lambda *xs: f(tk, *xs), x, scale), f(np, x, scale), strict=True):
+        assert_allclose(got, wanted, 1e-5)
+
+
 def test_a_long_sum_is_accurate_and_the_same_for_any_thread_count(target):
     x, before, totals = np.full(3_000_001, 0.1, "float32"), tk.get_num_threads(), set()
     try:

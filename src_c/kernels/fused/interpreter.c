@@ -3,16 +3,17 @@
  * The domain is cut into tiles of `rows` steps along one axis, times the `inner` elements of the later axes.
  * A tile goes through passes. Most kernels have one, which runs steps on its elements. With reductions, a
  * tile holds whole rows of `length` elements, and other passes reduce these, run steps on one value for each
- * row, and spread such values over their rows again. Rows that are too long for that are cut into `parts`,
- * each of which accumulates its tiles in order: so the thread count changes no bit. */
+ * row, and spread such values over their rows again. With `by_row`, nothing is spread: the elements are
+ * taken a row at a time, for which such a value is one number. Rows that are too long for a tile are cut into
+ * `parts`, each of which accumulates its tiles in order: so the thread count changes no bit. */
 #include "kernels/reduce/lines.h"
 #include "loads.h"
 
-enum { SHORT_ROW = 12 };
+enum { SHORT_ROW = 12, MOST_PREFETCHED = 16 };
 
 /* The places are the loads, the constants, `tiles` buffers of a tile's size, and `blocks` of a block's. */
 TK_PARAMS(fused_params, rank, rows, inner, length, parts, row_tiles, items, grain, stream, prefetch, outputs, loads,
-          constants, tiles, blocks, passes);
+          constants, tiles, blocks, passes, by_row);
 TK_BUFFERS(fused_buffers,
     void *out;
     TK_OPTIONAL void *buffers[TK_FUSED_BUFFERS]; /* the other outputs, and then the inputs */
@@ -41,6 +42,8 @@ typedef struct {
     float *block, *buffers;
     place *places;
     staged *held;
+    const float *sources[MOST_PREFETCHED];
+    i64 source_count;
     i64 index[64]; /* of the tile, in elements along each axis */
     double totals[1 + TK_FUSED_BUFFERS];
 } worker;
@@ -79,8 +82,9 @@ static void aim_load(worker *w, const fused_job *job, i64 k, i64 rows) {
     if (l->form == TK_ONE_VALUE) {
         *buffer = end ? value_at(x, at, l->type) : 0;
     } else if (l->form == TK_CONTIGUOUS && l->type == TK_F32 && end - begin == rows &&
-               at + tk_round_up(rows * l->inner, BLOCK) <= l->size) {
+               at + tk_round_up(rows * l->inner, BLOCK) + job->p->by_row * BLOCK <= l->size) {
         w->places[k].at = (float *)x + at;
+        if (job->p->prefetch && w->source_count < MOST_PREFETCHED) w->sources[w->source_count++] = w->places[k].at;
     } else {
         const staged wanted = {at, begin, end, rows};
         if (memcmp(&wanted, w->held + k, sizeof wanted)) stage(buffer, l, x, job->b->runs, at, begin, end, rows);
@@ -112,18 +116,33 @@ TK_NOINLINE void reduce_rows(i64 op, float *out, const float *x, i64 rows, i64 l
     fill(out + rows, 1, BLOCK);
 }
 
+static void run_by_row(worker *w, const fused_job *job, const fused_pass *pass, const results *out, i64 rows) {
+    const i64 length = job->p->length;
+    for (i64 row = 0; row < rows; row++) {
+        for (const fused_pass *s = job->b->pass_table; s < pass; s++)
+            if (s->kind == TK_SPREAD_ROWS) w->places[s->target] = (place){w->places[s->source].at + row, 0, 0};
+        run_steps(job->b->steps + pass->source, w->places, out, row * length, (row + 1) * length, w->block);
+    }
+}
+
 static void run_passes(worker *w, const fused_job *job, i64 start, i64 n) {
     const fused_params *p = job->p;
     const place *places = w->places;
     const i64 rows = p->length > 1 ? n / p->length : n;
-    results out = {job->outputs, job->b->types, start, p->stream, p->prefetch ? p->loads : 0};
+    /* A tile that is passed over several times fetches the whole of the next one, in its first pass on elements. */
+    results out = {job->outputs, job->b->types, start, p->stream, w->sources, w->source_count, rows < n ? 4 * n : AHEAD};
     for (const fused_pass *s = job->b->pass_table; s < job->b->pass_table + p->passes; s++) {
-        if (s->kind == TK_ON_ELEMENTS || s->kind == TK_ON_ROWS) {
-            out.start = s->kind == TK_ON_ROWS ? start / p->length : start;
-            run_steps(job->b->steps + s->source, places, &out, s->kind == TK_ON_ROWS ? rows : n, w->block);
+        if (s->kind == TK_ON_ELEMENTS) {
+            if (p->by_row) run_by_row(w, job, s, &out, rows);
+            else run_steps(job->b->steps + s->source, places, &out, 0, n, w->block);
+            out.source_count = 0;
+        } else if (s->kind == TK_ON_ROWS) {
+            const results of_rows = {.buffers = job->outputs, .types = job->b->types, .start = start / p->length};
+            run_steps(job->b->steps + s->source, places, &of_rows, 0, rows, w->block);
         } else if (s->kind == TK_REDUCE_ROWS) {
             reduce_rows(s->op, places[s->target].at, places[s->source].at, rows, p->length);
         } else if (s->kind == TK_SPREAD_ROWS) {
+            if (p->by_row) continue;
             for (i64 row = 0; row < rows; row++) fill(places[s->target].at + row * p->length, places[s->source].at[row], p->length);
             fill(places[s->target].at + n, 1, BLOCK);
         } else {
@@ -142,6 +161,7 @@ static void run_tiles(worker *w, const fused_job *job, i64 begin, i64 end) {
     for (i64 axis = last - 1; axis >= 0; line /= shape[axis--]) w->index[axis] = line % shape[axis];
     for (i64 tile = begin; tile < end; tile++) {
         const i64 rows = tk_min(p->rows, shape[last] - w->index[last]);
+        w->source_count = 0;
         for (i64 k = 0; k < p->loads; k++) aim_load(w, job, k, rows);
         run_passes(w, job, start, rows * p->inner);
         start += rows * p->inner;

@@ -22,7 +22,8 @@ typedef struct {
     void *const *buffers;
     const i64 *types;
     i64 start, stream;
-    i64 prefetched; /* how many of the first places to read ahead in */
+    const float *const *sources; /* the inputs that are read in place, for prefetching */
+    i64 source_count, ahead;     /* in bytes */
 } results;
 
 #define EACH_VECTOR(...) TK_UNROLL for (int j = 0; j < WIDTH; j++) { __VA_ARGS__; }
@@ -73,12 +74,13 @@ TK_INLINE const float *vectors_at(const place *p, i64 i, vf *spare) {
 
 TK_INLINE i64 stored_as(i64 type) { return type == TK_BOOL ? TK_U8 : type; }
 
-/* `block` has room for BLOCK floats. */
-TK_NOINLINE void run_steps(const fused_step *steps, const place *places, const results *out, i64 n, float *block) {
-    for (i64 i = 0; i < n; i += BLOCK) {
+/* Runs on elements [first, n) of a tile. `block` has room for BLOCK floats. */
+TK_NOINLINE void run_steps(const fused_step *steps, const place *places, const results *out, i64 first, i64 n,
+                           float *block) {
+    for (i64 i = first; i < n; i += BLOCK) {
         vf held[WIDTH];
-        for (i64 k = 0; k < out->prefetched; k++)
-            if (places[k].moves) TK_UNROLL for (int j = 0; j < BLOCK; j += 16) fetch_at(places[k].at + i, AHEAD + 4 * j);
+        for (i64 k = 0; k < out->source_count; k++)
+            TK_UNROLL for (int j = 0; j < BLOCK; j += 16) fetch_at(out->sources[k] + i, out->ahead + 4 * j);
         EACH_VECTOR(held[j] = vf_zero())
         for (const fused_step *s = steps; s->op != 2 * TK_OP_End; s++) {
             float *second = places[s->b].at + (i & places[s->b].moves);

@@ -37,9 +37,11 @@ class Assembler:
     """Passes are numbered: the even ones run on rows and the odd ones on elements.
 
     `rowwise` says which values have one number for each row, and `single` which loads have one for a tile.
+    With `by_row`, passes on elements take a row at a time.
     """
 
-    def __init__(self, g: Fused, rowwise: list[bool], single: set[int]) -> None:
+    def __init__(self, g: Fused, rowwise: list[bool], single: set[int], by_row: bool) -> None:
+        self._by_row = by_row
         self.constants: list[float] = []
         self.passes: list[_Pass] = []
         self.tiles = self.blocks = 0
@@ -104,7 +106,8 @@ class Assembler:
 
     def _in_memory(self, value: int, on_rows: bool) -> int:
         """The same, for a function that takes arrays."""
-        return self._copy("Load", value, on_rows) if value in self._single else self._operand(value, on_rows)
+        value = self._operand(value, on_rows)
+        return self._copy("Load", value, on_rows) if value in self._single else value
 
     def _copy(self, how: str, value: int, on_rows: bool) -> int:
         if (key := (how, value, on_rows)) not in self._copies:
@@ -115,6 +118,8 @@ class Assembler:
             else:
                 self._after[self._ready[value]].append((how, _Op("SUM", (value,), copy)))
                 self._ready.append(self._ready[value] + 1)
+                if self._by_row:
+                    self._single.add(copy)
         return self._copies[key]
 
     def _values_between_passes(self) -> set[int]:

@@ -20,6 +20,7 @@ _TILE = 2048  # floats, so that a few staged loads stay in the first cache
 _LONG_ROW = 512  # from here on a last axis fills tiles of its own
 _LONG_RUN = 12  # a shorter one is read element by element
 _BLOCK = 128  # the most that a step takes at a time
+_MOST_IDLE = 0.15  # of a row, in its last block, if rows are to be taken one at a time
 _THREAD_WORK = 1 << 17  # additions
 _PREFETCHED_SIZE = 1 << 18  # elements. Fewer are likely to be in a cache
 _NO_RUN = np.iinfo(INT64).min
@@ -69,7 +70,8 @@ def tiled(plan: Plan[Fused]) -> Program:
             axes += [_Axis(load.strides[k], *load.window[k]) for k in range(axis + 1)]
             runs += [] if table is None else [table]
             single |= {at} if entry.form == constant("ONE_VALUE") else set()
-    code = Assembler(g, rowwise, single)
+    by_row = has_rows and -g.row_length % _BLOCK <= g.row_length * _MOST_IDLE
+    code = Assembler(g, rowwise, single, by_row)
 
     size, rows = math.prod(g.shape), math.prod(g.shape[: len(g.shape) - g.row_axes])
     tiles = math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], tile[0])
@@ -105,6 +107,7 @@ def tiled(plan: Plan[Fused]) -> Program:
         tiles=code.tiles,
         blocks=code.blocks,
         passes=len(code.passes),
+        by_row=by_row,
     )
 
 
