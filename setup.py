@@ -88,6 +88,7 @@ class BuildKernels(build_ext):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda job: self.compile_once(*job), jobs))
         ext.extra_objects, ext.depends = objects, objects
+        ext.extra_compile_args = [] if msvc else ["-O2"]  # CFLAGS replaces Python's own, with their -O
         ext.extra_link_args = [] if msvc else openmp + pthreads
         super().build_extension(ext)
 
