@@ -2,12 +2,23 @@
 
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport signbit
 
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject *cls, Py_ssize_t items)
+    object PyObject_Call(object function, object args, void *kwargs)
+
+
+cdef enum:  # the first fields of a Call, which is a tuple. By name, each would take as long as a tiny kernel
+    CALL_RUN
+    CALL_OUTPUT
+    CALL_BACKEND
+
+
+cdef inline object field(call, Py_ssize_t at):
+    return <object>PyTuple_GET_ITEM(call, at)
 
 
 cdef inline void put(tuple items, Py_ssize_t at, value) noexcept:
@@ -27,8 +38,12 @@ cdef bint surely_same(a, b) except -1:
 
 
 @cython.binding(False)
-def find_call(dict calls, name, backend, inputs, attrs, /):
-    """The cached call and its inputs' buffers. None if there is none, or an input is no tensor."""
+def find_call(dict calls, name, backend, inputs, attrs, tuple direct, /):
+    """The cached call and its inputs' buffers. None if there is none, or an input is no tensor.
+
+    With `direct`, which core/dispatch.py describes, a call that has a backend is run, and gives its tensor.
+    """
+    cdef bint has_arrays = False
     if type(inputs) is not dict or not (attrs is None or type(attrs) is dict):
         return None
     cdef dict tensors = inputs, options = attrs
@@ -38,12 +53,17 @@ def find_call(dict calls, name, backend, inputs, attrs, /):
     put(key, 1, backend)
     try:
         for label, x in tensors.items():
-            # An array is common, and quicker to see than through an exception.
-            if type(x) is cnp.ndarray or i == count:
+            if i == count:
+                return None
+            if type(x) is not cnp.ndarray:
+                spec, data = x._spec, x._data
+            elif direct is not None and cnp.PyArray_ISCARRAY_RO(x) and x.dtype in direct[2]:
+                spec, data, has_arrays = direct[3](x.shape, x.dtype), x, True
+            else:
                 return None
             put(key, 2 + 2 * i, label)
-            put(key, 3 + 2 * i, x._spec)
-            put(buffers, i, x._data)
+            put(key, 3 + 2 * i, spec)
+            put(buffers, i, data)
             i += 1
         if i != count or (attr_count and len(options) != attr_count):  # another thread has changed them
             return None
@@ -55,13 +75,21 @@ def find_call(dict calls, name, backend, inputs, attrs, /):
         call = calls.get(key)
     except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
         return None
-    if call is None:
+    if not isinstance(call, tuple):
         return None
     if attr_count:
         for label, value in call.ambiguous:
             if not surely_same(options[label], value):
                 return None
-    return call, buffers
+    if direct is None or field(call, CALL_BACKEND) is None:
+        return None if has_arrays else (call, buffers)
+    try:
+        data = PyObject_Call(field(call, CALL_RUN), buffers, NULL)
+    except Exception as error:
+        call, _, data = direct[1](call, buffers, error, ())
+    out = PyType_GenericAlloc(<PyTypeObject *>direct[0], 0)
+    out._data, out._spec, out._id = data, field(call, CALL_OUTPUT), 0
+    return out
 
 
 @cython.binding(False)

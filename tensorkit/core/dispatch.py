@@ -13,7 +13,7 @@ import numpy as np
 from tensorkit.core import call_cache, context, limits, registry, tracing
 from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
-from tensorkit.core.dtypes import FLOAT64, INT32, INT64, as_dtype
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, KEPT, as_dtype
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
@@ -50,7 +50,10 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
     [11.0, 22.0]
     """
     state = _state()
-    found = _find_call(_calls, name, state.backend or context.default_backend, inputs, attrs)
+    direct = None if _traces or _tapes or state.profiles else _DIRECT
+    found = _find_call(_calls, name, state.backend or context.default_backend, inputs, attrs, direct)
+    if type(found) is Tensor:
+        return found
     if found is None and (borrowed := _with_arrays_borrowed(name, inputs, attrs)):
         return run_kernel(name, borrowed, attrs)
     if found is None:
@@ -75,15 +78,7 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
         else:
             data = call.run(*buffers)
     except Exception as error:
-        with named_errors(call.kernel.op):
-            if any(isinstance(buffer, Symbol) for buffer in buffers):  # left over from a trace
-                buffers = [b.read() if isinstance(b, Symbol) else b for b in buffers]
-            elif call.fallback and (instead := call.fallback(error)):
-                call = instead
-            else:
-                raise
-            is_timed = state.profiles and call.backend
-            data = _timed(call, buffers, state.profiles) if is_timed else call.run(*buffers)
+        call, buffers, data = _recovered(call, buffers, error, state.profiles)
     out = _new(Tensor)  # without __init__, whose frame shows on small tensors
     out._data = data
     out._spec = call.output
@@ -92,6 +87,28 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
         for tape in _tapes.copy():
             tape.record(call, inputs, buffers, attrs, out)
     return out
+
+
+def _recovered(
+    call: Call, buffers: Sequence[Any], error: Exception, profiles: tuple[Any, ...]
+) -> tuple[Call, Sequence[Any], Any]:
+    """Run a call that failed in another way, or raise its error in the op's name."""
+    with named_errors(call.kernel.op):
+        if any(isinstance(buffer, Symbol) for buffer in buffers):  # left over from a trace
+            buffers = [b.read() if isinstance(b, Symbol) else b for b in buffers]
+        elif call.fallback and (instead := call.fallback(error)):
+            call = instead
+        else:
+            raise error
+        return (
+            call,
+            buffers,
+            _timed(call, buffers, profiles) if profiles and call.backend else call.run(*buffers),
+        )
+
+
+# What the extension needs to finish a cached call that no trace, tape or profile has to see.
+_DIRECT = Tensor, _recovered, KEPT, spec_of
 
 
 def _timed(call: Call, buffers: Sequence[Any], profiles: tuple[Any, ...]) -> Any:

@@ -24,7 +24,7 @@ _warned = False
 
 
 class Call(NamedTuple):
-    """A kernel call with everything settled but the data."""
+    """A kernel call with everything settled but the data. pyx/lookup.pxi knows the first three by place."""
 
     run: Run  # takes every input's buffer, in the order that the caller gave them
     output: Spec
