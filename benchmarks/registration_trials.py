@@ -113,7 +113,7 @@ def main() -> int:
         error = error_of(trial, found)
         errors += [error] * found.converged
         is_wrong, is_missed = found.converged and error > 1, trial.has_detail and not found.converged
-        counts.update(wrong=is_wrong, missed=is_missed, detailed=trial.has_detail)
+        counts.update(wrong=int(is_wrong), missed=int(is_missed), detailed=int(trial.has_detail))
         if is_wrong or is_missed:
             print(f"{number}: {trial.words}: {error:.2f} pixels off, {found.message}")
     print(

@@ -74,6 +74,9 @@ def has_state(f: Any) -> bool:
 
 def state_key(f: Any) -> Any:
     """The part of a call's key that stands for such a function."""
+    is_plain = type(f) is functools.partial and not f.keywords and _PLAIN.issuperset(map(type, f.args))
+    if is_plain and type(f.func) is types.FunctionType:  # a partial's function and arguments cannot be set
+        return None
     return _Values().key(f)
 
 

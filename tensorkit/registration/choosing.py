@@ -127,7 +127,7 @@ class Search:
             if self._has_reached(_SURE_SCORE):
                 break
         if initial is None and self._best.margin >= 0:  # a pattern that repeats matches in many places
-            self._try(self._shifts(self._best.warp, self._shifted))
+            self._try(self._shifts(self._best.warp, self._shifted, self._levels[self._shifted].side / 4))
         best = self._best
         has_twin = initial is None and self._has_twin()
         try:

@@ -26,7 +26,7 @@ _JUDGED_PIXELS = 80**2  # an overlap this large has detail that cannot agree by 
 _LEAST_CONDITION = 1e-5
 # Standard errors at the worst corner, in pixels of the coarser image.
 _GOOD_ERROR = 0.05  # no coarser level is asked for a better one
-_MOST_ERROR = 0.4
+_MOST_ERROR = 0.33  # a third of the pixel that `converged` promises
 
 
 @dataclass
@@ -37,6 +37,12 @@ class Task:
     limit: int  # of the steps on each level
     to_pixels: tuple[Array, Array]  # the moving and the fixed image's pixels in a unit of its world
     iterations: int = 0
+    _last: Overlap | None = None
+
+    def overlap(self, level: Level, warp: Array) -> Overlap:
+        if self._last is None or self._last.level is not level or self._last.start is not warp:
+            self._last = Overlap(level, warp)
+        return self._last
 
 
 class _Settled(NamedTuple):
@@ -53,6 +59,7 @@ class Descent:
         self.failure = ""
         self.judged = len(task.levels) - 1
         self.seen: Overlap | None = None
+        self._settled: list[_Settled] = []
 
     @property
     def margin(self) -> float:
@@ -72,16 +79,18 @@ class Descent:
         for at, level in list(enumerate(task.levels))[first:]:
             before, is_last = self.warp, level is task.levels[-1]
             try:
-                pixels = verdict.information(Overlap(level, before).area, level.rank)
+                pixels = verdict.information(task.overlap(level, before).area, level.rank)
                 if is_first and task.model != "translation":
                     # Far from the answer, more parameters would bend the image to fit.
                     self._refine(level, "translation", 10 * _COARSE_TOLERANCE, False)
-                self._refine(
-                    level, task.model, _COARSE_TOLERANCE, not is_first and pixels > _JUDGED_PIXELS / 4
-                )
+                is_near = not is_first and pixels > _JUDGED_PIXELS / 4
+                balance = self._refine(level, task.model, _COARSE_TOLERANCE, is_near)
                 is_first = False
                 if is_last or pixels >= _JUDGED_PIXELS:
                     self.judged = at
+                    self._settled = (
+                        [_Settled(balance, self.warp)] if balance and is_near and not is_last else []
+                    )
                     self._judge()
                     break
             except SearchError as error:
@@ -107,9 +116,9 @@ class Descent:
             raise SearchError(self.failure)
         if self.score < self.least_score / 2:  # a hopeless search stops before the costly levels
             raise SearchError("the images are not alike")
-        found: list[_Settled] = []
+        found = self._settled
         cause = vague = f"the images share too little detail to fix a warp of model {task.model!r}"
-        for level in task.levels[self.judged :]:
+        for level in task.levels[self.judged + len(found) :]:
             before, end = self.warp, task.iterations + task.limit
             tolerance = _FINE_TOLERANCE if level is task.levels[-1] else _FINE_TOLERANCE * 3
             try:
@@ -132,7 +141,7 @@ class Descent:
         if not found:
             raise SearchError(cause)
         if self.error > _MOST_ERROR:
-            amount = f": it is uncertain by about {2.5 * self.error:.2g} pixels" if self.error < 30 else ""
+            amount = f": it is uncertain by about {3 * self.error:.2g} pixels" if self.error < 30 else ""
             raise SearchError(vague + amount)
 
     def _error(self, settled: _Settled) -> float:
@@ -154,7 +163,9 @@ class Descent:
         task = self._task
         end = task.iterations + task.limit
         for turn in range(_MOST_RENEWALS * (1 if is_near else 2)):
-            overlap = Overlap(level, self.warp, is_crop=callable(task.loss))
+            overlap = (
+                Overlap(level, self.warp, True) if callable(task.loss) else task.overlap(level, self.warp)
+            )
             balance = Balance(overlap, model, forces(overlap, task.loss, is_near))
             for self.warp in balance.steps(self.warp, tolerance):  # noqa: B020
                 task.iterations += 1

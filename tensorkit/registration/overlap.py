@@ -74,7 +74,7 @@ def _bounds(picture: Picture) -> tuple[Array, Array]:
 
 def _box_around(level: Level, warp: Array) -> tuple[Array, Array]:
     local, (low, high) = level.local(warp), _bounds(level.fixed)
-    if not (np.isfinite(local).all() and np.linalg.cond(local[:-1, :-1]) < 1e6 and np.linalg.det(local)):
+    if not (np.isfinite(local).all() and abs(np.linalg.det(local)) > 1e-9):
         raise SearchError("the images overlap too little")
     back, ends = np.linalg.inv(local), planes.corners(*_bounds(level.moving))
     if (ends @ back[-1, :-1] + back[-1, -1] > 0).all():  # or the horizon crosses the image

@@ -55,7 +55,7 @@ class Picture(NamedTuple):
     @property
     def pixel(self) -> Array:
         """The size of one, in the world."""
-        return np.diag(self.to_world)[:-1]
+        return self.to_world.diagonal()[:-1]
 
     @property
     def last(self) -> Array:
@@ -92,7 +92,8 @@ class Level(NamedTuple):
 
     def local(self, warp: Array) -> Array:
         """A warp between the worlds, as one between this level's pixels."""
-        matrix: Array = np.linalg.solve(self.moving.to_world, warp @ self.fixed.to_world)
+        matrix: Array = warp @ self.fixed.to_world
+        matrix[:-1] = (matrix[:-1] - self.moving.to_world[:-1, -1:] * matrix[-1]) / self.moving.pixel[:, None]
         return matrix
 
 

@@ -23,7 +23,7 @@ _APART = 3  # pixels: nearer peaks are one
 Peak = tuple[float, Array]  # how far a match stands above chance, and its warp
 
 
-def _fast_size(n: int) -> int:
+def _fast_size(n: float) -> int:
     return min(odd << max(math.ceil(math.log2(n / odd)), 0) for odd in (1, 3, 5, 9, 15))
 
 
@@ -55,12 +55,17 @@ def shifts(
         (np.ceil(seen.max((0, 1))).clip(low + 2, fixed.last + reach + 2) - low + 1).astype(int)[::-1].tolist()
     )
     to_level = planes.scale_and_shift(1, low)
-    sizes = [_fast_size(m + n) for m, n in zip(canvas, fixed.grey.shape, strict=True)]
+    # The lags that are wanted, and sizes at which no others wrap around onto them.
+    first, last = (
+        np.maximum(-fixed.last, -radius - low),
+        np.minimum(np.subtract(canvas[::-1], 1), radius - low),
+    )
+    first = np.floor(first)
+    sizes = [_fast_size(n) for n in np.maximum(canvas[::-1] - first, fixed.last + 1 + last).clip(2)[::-1]]
     axes = tuple(range(-level.rank, 0))
     target = np.fft.rfftn(_features(fixed.grey.numpy(), _own_weights(fixed), is_signed), sizes, axes).conj()
     offsets = [
-        np.where(u < n, u, u - u.size) + first
-        for u, n, first in zip(planes.coordinates(sizes), canvas[::-1], low, strict=True)
+        (u - a) % u.size + a + b for u, a, b in zip(planes.coordinates(sizes), first, low, strict=True)
     ]
     is_allowed = sum(offset**2 for offset in offsets) <= radius**2
     peaks = []
