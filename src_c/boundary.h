@@ -9,8 +9,9 @@
 typedef int64_t i64;
 
 /* Each code with the NumPy dtype that it stands for. */
-#define TK_DTYPES(X) \
-    X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I16, int16) X(TK_I32, int32) X(TK_BOOL, bool) X(TK_I64, int64)
+#define TK_DTYPES(X)                                                                                   \
+    X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I16, int16) X(TK_I32, int32) X(TK_BOOL, bool) \
+    X(TK_I64, int64) X(TK_F16, float16)
 
 #define TK_CONSTANTS(X)                                                                        \
     /* What a warp reads outside the image */                                                  \

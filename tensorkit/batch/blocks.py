@@ -111,7 +111,8 @@ def try_out(stage: Stage, dtype: DType) -> tuple[DType, bool]:
         raise ValueError(f"one voxel of the result would read {'x'.join(map(str, shape))}: use two steps")
     with profile() as recorded:
         result = stage.compute(from_numpy(np.zeros((*shape, 1), dtype)), voxel)
-    return result.dtype, all(kernel.backend == "cpu" for kernel in recorded.kernels)
+    is_widened = dtype == np.float16  # which the C kernels take as a float32 copy
+    return result.dtype, not is_widened and all(kernel.backend == "cpu" for kernel in recorded.kernels)
 
 
 def _transposed(block: Array) -> Array:

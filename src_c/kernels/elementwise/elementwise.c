@@ -45,25 +45,39 @@ TK_INLINE void store_vector(float *out, vf value, int stream) {
         }                                       \
     }
 
+/* fmodf, which is slow. For a quotient this small, doubles give the same. */
+TK_INLINE float remainder_of(float u, float v) {
+    const double quotient = (double)u / v;
+    return fabs(quotient) < 0x1p28 && fabsf(v) <= FLT_MAX ? (float)(u - (int32_t)quotient * (double)v) : fmodf(u, v);
+}
+
 static float float_mod(float u, float v) {
-    const float rest = fmodf(u, v);
+    const float rest = remainder_of(u, v);
     return rest == 0 ? copysignf(0, v) : (rest < 0) != (v < 0) ? rest + v : rest;
 }
 
 /* floorf(u / v) would be one too high where the quotient rounds up to a whole number. */
 static float float_div(float u, float v) {
     if (v == 0) return u / v;
-    const float rest = fmodf(u, v), whole = rintf((u - rest) / v) - (rest != 0 && (rest < 0) != (v < 0));
+    const float rest = remainder_of(u, v), whole = rintf((u - rest) / v) - (rest != 0 && (rest < 0) != (v < 0));
     return whole == 0 ? copysignf(0, u / v) : whole;
 }
 
-static int32_t int_mod(int32_t u, int32_t v) {
-    const int32_t rest = v == 0 || v == -1 ? 0 : u % v;
-    return rest && (rest ^ v) < 0 ? rest + v : rest;
+/* Vector units have no integer division. In floats that hold the operands with bits to spare, it is exact.
+ * Dividing by 0 gives 0, and by -1 may wrap. */
+TK_INLINE int32_t divisor(int32_t v) { return (uint32_t)v + 1 > 1 ? v : 1; }
+
+TK_INLINE int32_t floor_quotient(int32_t u, int32_t v, int is_wide) {
+    const int32_t whole = is_wide ? (int32_t)((double)u / v) : (int32_t)((float)u / (float)v);
+    return whole - ((whole * v != u) & ((u ^ v) < 0));
 }
 
-static uint32_t int_div(int32_t u, int32_t v) {
-    return v == 0 ? 0 : v == -1 ? 0 - (uint32_t)u : (uint32_t)(u / v - (u % v && (u ^ v) < 0));
+TK_INLINE uint32_t int_mod(int32_t u, int32_t v, int is_wide) {
+    return (uint32_t)u - (uint32_t)floor_quotient(u, divisor(v), is_wide) * (uint32_t)divisor(v);
+}
+
+TK_INLINE uint32_t int_div(int32_t u, int32_t v, int is_wide) {
+    return (uint32_t)floor_quotient(u, divisor(v), is_wide) * (divisor(v) == v ? 1u : (uint32_t)v);
 }
 
 static uint32_t int_pow(int32_t base, int32_t exponent) {
@@ -109,6 +123,11 @@ MATH vf vf_pow(vf u, vf v) {
     X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))), a))             \
     X(Atan, vf_atan2(a, K(1)))                                                          \
     X(Tanh, vf_tanh(a))                                                                 \
+    X(Sinh, vf_sinh(a))                                                                 \
+    X(Cosh, vf_cosh(a))                                                                 \
+    X(Asinh, vf_asinh(a))                                                               \
+    X(Acosh, vf_acosh(a))                                                               \
+    X(Atanh, vf_atanh(a))                                                               \
     X(Erf, vf_erf(a))                                                                   \
     X(Elu, below_zero(a, vf_expm1(a)))                                                  \
     X(Selu, vf_mul(below_zero(a, vf_mul(vf_expm1(a), K(1.67326324f))), K(1.05070099f))) \
@@ -121,12 +140,7 @@ MATH vf vf_pow(vf u, vf v) {
 
 #define FLOAT_SCALARS(X)            \
     X(FloorDiv, float_div(a, b))    \
-    X(Mod, float_mod(a, b))         \
-    X(Sinh, sinhf(a))               \
-    X(Cosh, coshf(a))               \
-    X(Asinh, asinhf(a))             \
-    X(Acosh, acoshf(a))             \
-    X(Atanh, atanhf(a))
+    X(Mod, float_mod(a, b))
 
 #define FLOAT_TESTS(X)              \
     X(IsNan, a != a)                \
@@ -152,14 +166,14 @@ MATH vf vf_pow(vf u, vf v) {
     X(Minimum, a < b ? a : b)                                   \
     X(BitwiseAnd, a & b)                                        \
     X(Select, (b & -(a != 0)) | (c & -(a == 0)))                \
+    X(FloorDiv, int_div(a, b, sizeof a > 2))                    \
+    X(Mod, int_mod(a, b, sizeof a > 2))                         \
+    X(Step, (a > 0) | (b & -(a <= 0)))                          \
     X(Neg, 0 - U(a))                                            \
     X(Square, U(a) * U(a))                                      \
     X(ClipByValue, (a > b ? a : b) < c ? (a > b ? a : b) : c)
 
-#define INTEGER_SCALARS(X)      \
-    X(FloorDiv, int_div(a, b))  \
-    X(Mod, int_mod(a, b))       \
-    X(Pow, int_pow(a, b))
+#define INTEGER_SCALARS(X) X(Pow, int_pow(a, b))
 
 #define SIGNED(X)                           \
     X(Abs, a < 0 ? 0 - U(a) : U(a))         \
@@ -233,6 +247,28 @@ WIDENING(bool_to_f32, uint8_t, widen_bool)
 NARROWING(f32_to_u8, uint8_t, vi_store_u8, 0, 255)
 NARROWING(f32_to_u16, uint16_t, vi_store_u16, 0, 65535)
 NARROWING(f32_to_i16, uint16_t, store_i16, -32768, 32767)
+
+TK_INLINE vf widen_f16(const uint16_t *x) {
+    const vi bits = vi_load_u16(x), size = vi_and(bits, vi_splat(0x7FFF)), moved = vi_shift_left(size, 13);
+    const vi normal = vi_add(moved, vi_select(vi_lt(size, vi_splat(0x7C00)), vi_splat(112 << 23), vi_splat(224 << 23)));
+    const vf y = vf_select(vi_lt(size, vi_splat(0x400)), vf_mul(vf_from_int(size), K(0x1p-24f)), vf_from_bits(normal));
+    return flip_sign(y, vf_from_bits(vi_shift_left(bits, 16)));
+}
+WIDENING(f16_to_f32, uint16_t, widen_f16)
+
+/* Rounds to the nearest, and ties to even. Adding a half leaves a subnormal's bits at the end of a float. */
+ROW(f32_to_f16) {
+    (void)y, (void)z, (void)stream;
+    for (i64 i = 0; i < n; i += VL) {
+        const vf value = vf_load((const float *)x + i), size = at_most(vf_abs(value), 65536);
+        const vi odd = vi_and(vi_shift_right(vf_bits(size), 13), vi_splat(1));
+        const vi normal = vi_shift_right(vi_add(vi_add(vf_bits(size), vi_splat(0xFFF - (112 << 23))), odd), 13);
+        const vi subnormal = vi_sub(vf_bits(vf_add(size, K(0.5f))), vf_bits(K(0.5f)));
+        const vi bits = vi_select(vf_isnan(value), vi_splat(0x7E00), vi_select(vf_lt(size, K(0x1p-14f)), subnormal, normal));
+        vi_store_u16((uint16_t *)out + i, vi_or(bits, vi_and(vi_shift_right(vf_bits(value), 16), vi_splat(0x8000))));
+    }
+}
+
 PLAIN(i16_to_i32, int16_t, int32_t, a)
 PLAIN(u16_to_u16, uint16_t, uint16_t, a)
 PLAIN(f32_to_bool, float, uint8_t, a != 0)
@@ -252,7 +288,8 @@ PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
 static row_fn *converter(i64 from, i64 to) {
     static row_fn *const table[TK_DTYPE_COUNT][TK_DTYPE_COUNT] = {
         [TK_F32] = {[TK_U8] = f32_to_u8_row, [TK_U16] = f32_to_u16_row, [TK_I16] = f32_to_i16_row,
-                    [TK_I32] = f32_to_i32_row, [TK_BOOL] = f32_to_bool_row},
+                    [TK_I32] = f32_to_i32_row, [TK_BOOL] = f32_to_bool_row, [TK_F16] = f32_to_f16_row},
+        [TK_F16] = {[TK_F32] = f16_to_f32_row},
         [TK_U8] = {[TK_F32] = u8_to_f32_row, [TK_U16] = u8_to_u16_row, [TK_I16] = u8_to_u16_row,
                    [TK_I32] = u8_to_i32_row, [TK_BOOL] = u8_to_bool_row},
         [TK_U16] = {[TK_F32] = u16_to_f32_row, [TK_U8] = u16_to_u8_row, [TK_I16] = u16_to_u16_row,
@@ -277,8 +314,9 @@ CAST(to_uint16, TK_U16)
 CAST(to_int16, TK_I16)
 CAST(to_int32, TK_I32)
 CAST(to_bool, TK_BOOL)
+CAST(to_float16, TK_F16)
 
 #define MAP_KERNEL(name) TK_KERNEL(name, map_params, map_buffers)
 #define EACH(form, name, ...) MAP_KERNEL(name),
 TK_EXPORT(elementwise, FUNCTIONS MAP_KERNEL(to_float32), MAP_KERNEL(to_uint8), MAP_KERNEL(to_uint16),
-          MAP_KERNEL(to_int16), MAP_KERNEL(to_int32), MAP_KERNEL(to_bool));
+          MAP_KERNEL(to_int16), MAP_KERNEL(to_int32), MAP_KERNEL(to_bool), MAP_KERNEL(to_float16));

@@ -12,7 +12,8 @@
 
 enum { OPERANDS = 3 };
 
-TK_PARAMS(map_params, operands, type, out_bytes, rank, rows, inner, tiles, grain, stream);
+/* With `narrows`, the function's float32 results are stored as float16. */
+TK_PARAMS(map_params, operands, type, out_bytes, rank, rows, inner, tiles, grain, stream, narrows);
 TK_BUFFERS(map_buffers,
     void *out;
     TK_OPTIONAL const void *inputs[3];
@@ -35,7 +36,7 @@ typedef union {
     char bytes[TK_TILE_BYTES + 4 * TK_GRANULE];
 } tile_buffer;
 
-TK_INLINE i64 type_bytes(i64 type) { return type == TK_BOOL ? 1 : tk_itemsize(type); }
+TK_INLINE i64 type_bytes(i64 type) { return type == TK_BOOL ? 1 : type == TK_F16 ? 2 : tk_itemsize(type); }
 
 /* Runs a function on exactly n elements: the last granule goes through buffers that have room. */
 static void apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, i64 in_bytes, i64 count,
@@ -101,7 +102,7 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     const map_job *job = context;
     const map_params *p = job->p;
     const i64 last = p->rank - 1, length = job->b.shape[last];
-    tile_buffer buffers[OPERANDS];
+    tile_buffer buffers[OPERANDS], wide;
     const char *held[OPERANDS] = {0}, *in[OPERANDS] = {0};
     i64 held_rows[OPERANDS] = {0}, starts[OPERANDS] = {0}, index[64];
     i64 line = 0, row = 0;
@@ -130,7 +131,13 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
             in[k] = buffers[k].bytes;
         }
         char *out = (char *)job->b.out + (line * length + row) * p->inner * p->out_bytes;
-        apply(job->function, out, p->out_bytes, in, type_bytes(p->type), p->operands, rows * p->inner, (int)p->stream);
+        if (p->narrows) {
+            const char *results[OPERANDS] = {wide.bytes};
+            apply(job->function, wide.bytes, 4, in, type_bytes(p->type), p->operands, rows * p->inner, 0);
+            apply(converter(TK_F32, TK_F16), out, p->out_bytes, results, 4, 1, rows * p->inner, 0);
+        } else {
+            apply(job->function, out, p->out_bytes, in, type_bytes(p->type), p->operands, rows * p->inner, (int)p->stream);
+        }
         if ((row += rows) < length) continue;
         row = 0;
         line++;

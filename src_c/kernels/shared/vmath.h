@@ -120,6 +120,46 @@ MATH vf vf_log1p(vf x) {
 
 MATH vf vf_softplus(vf x) { return vf_add(vf_keep(vf_lt(K(0), x), x), vf_log1p(vf_exp(vf_neg(vf_abs(x))))); }
 
+/* `near`, or where exp(|x|) itself would overflow, half of it. */
+TK_INLINE vf or_half_exp(vf near, vf size) {
+    const vm is_far = vf_lt(K(80), size);
+    if (!vm_bits(is_far)) return near;
+    const vf root = exp_far(vf_mul(size, K(0.5f)));
+    return vf_select(is_far, vf_mul(vf_mul(root, K(0.5f)), root), near);
+}
+
+MATH vf vf_sinh(vf x) {
+    const vf size = vf_abs(x), y = expm1_near(at_most(size, 80));
+    return flip_sign(or_half_exp(vf_mul(vf_add(y, vf_div(y, vf_add(y, K(1)))), K(0.5f)), size), x);
+}
+
+MATH vf vf_cosh(vf x) {
+    const vf size = vf_abs(x), y = vf_add(expm1_near(at_most(size, 80)), K(1));
+    return or_half_exp(vf_fma(y, K(0.5f), vf_div(K(0.5f), y)), size);
+}
+
+/* log1p(small), or log(2 size) where the square that went into `small` might have overflowed. */
+TK_NOINLINE vf log1p_or_log_twice(vf small, vf size) {
+    const vm is_large = vf_lt(K(1e9f), size);
+    return vf_add(vf_log1p(vf_select(is_large, size, small)), vf_keep(is_large, K(0.693147182f)));
+}
+
+MATH vf vf_asinh(vf x) {
+    const vf size = vf_abs(x), square = vf_mul(x, x);
+    const vf rise = vf_div(square, vf_add(vf_sqrt(vf_add(square, K(1))), K(1)));
+    return flip_sign(log1p_or_log_twice(vf_add(size, rise), size), x);
+}
+
+MATH vf vf_acosh(vf x) {
+    const vf t = vf_keep(vf_le(K(1), x), vf_sub(x, K(1)));
+    return vf_select(vf_le(K(1), x), log1p_or_log_twice(vf_add(t, vf_sqrt(vf_mul(t, vf_add(t, K(2))))), x), K(NAN));
+}
+
+MATH vf vf_atanh(vf x) {
+    const vf size = vf_abs(x);
+    return flip_sign(vf_mul(vf_log1p(vf_div(vf_add(size, size), vf_sub(K(1), size))), K(0.5f)), x);
+}
+
 /* `fast` where `usable`, and elsewhere the C library's answer for x. */
 TK_NOINLINE vf patch_lanes(vf fast, vm usable, vf x, float (*exact)(float)) {
     float in[VL], out[VL];

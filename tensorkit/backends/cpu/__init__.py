@@ -17,4 +17,5 @@ from tensorkit.backends.cpu import regions as regions
 from tensorkit.backends.cpu import resample as resample
 from tensorkit.backends.cpu import resize as resize
 from tensorkit.backends.cpu import warp as warp
+from tensorkit.backends.cpu import widening as widening
 from tensorkit.backends.cpu.backend import BACKEND as BACKEND

@@ -30,4 +30,9 @@ for _name, _row in ROWS.items():
 @kernel("Cast")
 def _cast(plan: Plan[Map], x: Array) -> Array:
     x = x if plan.dtype.kind == "c" else x.real
-    return saturate(np.trunc(x), plan.dtype) if x.dtype.kind == "f" and plan.dtype.kind in "iu" else x
+    if x.dtype.kind != "f" or plan.dtype.kind not in "iu":
+        return x
+    limits = np.iinfo(plan.dtype)
+    # NumPy's own cast drops the fraction, and is undefined only out of range. A NaN fails both tests.
+    fits = limits.min <= float(x.min()) and float(x.max()) < limits.max + 1
+    return x if fits else saturate(np.trunc(x), plan.dtype)

@@ -32,10 +32,14 @@ def _gather(plan: Plan[Lookup], x: Array, indices: Array) -> Any:
 def _scatter_add(plan: Plan[Lookup], x: Array, indices: Array) -> Array:
     g = plan.geometry
     rows, picks = x.reshape(g.batch, g.outer, g.picks, g.inner), _checked(g, indices)
-    table = np.zeros((g.batch, g.outer, g.size, g.inner), wide(plan.dtype))
-    batch, pick = np.nonzero(picks >= 0)
-    np.add.at(table, (batch, slice(None), picks[batch, pick]), rows[batch, :, pick])  # type: ignore[arg-type]
-    return table
+    table = np.zeros((g.batch * g.outer * g.size + 1) * g.inner, wide(plan.dtype))
+    # `add.at` is quick only along one axis and in one dtype. A place past the end takes what is left out.
+    lines = np.arange(g.batch * g.outer).reshape(g.batch, g.outer, 1) * g.size + picks[:, None]
+    places = np.where(picks[:, None] < 0, g.batch * g.outer * g.size, lines)[..., None] * g.inner + np.arange(
+        g.inner
+    )
+    np.add.at(table, places.reshape(-1), rows.reshape(-1).astype(table.dtype, copy=False))
+    return table[: len(table) - g.inner]
 
 
 @kernel("FlatIndex")

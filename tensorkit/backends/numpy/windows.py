@@ -18,9 +18,10 @@ Region = tuple[Any, ...]
 def axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
     """Each tap that some output has inside the input, with those outputs and their inputs."""
     first, count = axis.valid_taps()
+    changes = (np.diff(first, prepend=-1) != 0) | (np.diff(count, prepend=-1) != 0)  # only near the ends
     done = 0
     # A window may be far larger than its input, so only the taps that matter are visited.
-    for start, length in np.unique(np.stack([first, count], 1), axis=0).tolist():
+    for start, length in sorted(zip(first[changes].tolist(), count[changes].tolist(), strict=True)):
         for tap in range(max(start, done), start + length):
             if slices := axis.slices(tap):
                 yield tap, *slices
