@@ -7,14 +7,13 @@ It exits with 1 if a row misses its limit. `digits` needs PyTorch and scikit-lea
 
 from __future__ import annotations
 
-import sys
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from harness.timing import compare, require_c_kernels
+from harness.timing import compare, require_c_kernels, run_tables
 
 import tensorkit as tk
 
@@ -114,7 +113,4 @@ TABLES = {"time": compile_times, "memory": memory, "call": call, "digits": digit
 
 if __name__ == "__main__":
     require_c_kernels()
-    if unknown := set(sys.argv[1:]) - set(TABLES):
-        sys.exit(f"there is no table {', '.join(unknown)}: choose from {', '.join(TABLES)}")
-    verdicts = [TABLES[name]() for name in sys.argv[1:] or TABLES]
-    sys.exit(not all(verdicts))
+    run_tables(TABLES)

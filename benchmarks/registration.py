@@ -10,14 +10,13 @@ from __future__ import annotations
 
 import itertools
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from harness.timing import require_c_kernels
+from harness.timing import require_c_kernels, run_tables
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage import color, data
@@ -172,7 +171,4 @@ TABLES = {"stereo": stereo, "rigid": rigid, "deformed": deformed}
 
 if __name__ == "__main__":
     require_c_kernels()
-    if unknown := set(sys.argv[1:]) - set(TABLES):
-        sys.exit(f"there is no table {', '.join(unknown)}: choose from {', '.join(TABLES)}")
-    verdicts = [TABLES[name]() for name in sys.argv[1:] or TABLES]
-    sys.exit(not all(verdicts))
+    run_tables(TABLES)

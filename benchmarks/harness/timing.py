@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
+from typing import NoReturn
 
 import tensorkit as tk
 
@@ -36,3 +38,11 @@ def compare(
             times[name].append(burst(job, seconds))
             time.sleep(0.02)  # lets this library's threads stop spinning before the next one's turn
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def run_tables(tables: Mapping[str, Callable[[], bool]]) -> NoReturn:
+    """Run those that the command line names, or all, and exit with 1 if any misses its limit."""
+    if unknown := set(sys.argv[1:]) - set(tables):
+        sys.exit(f"there is no table {', '.join(unknown)}: choose from {', '.join(tables)}")
+    verdicts = [tables[name]() for name in sys.argv[1:] or tables]
+    sys.exit(not all(verdicts))
