@@ -96,7 +96,8 @@ def is_clear(error, path):
     """It names the file, and was raised in words, not by a slip in our own code."""
     if str(path) not in str(error):
         return False
-    while cause := error.__cause__ or error.__context__:
+    # The JSON decoder's own error is in words, and comes from a StopIteration.
+    while not isinstance(error, json.JSONDecodeError) and (cause := error.__cause__ or error.__context__):
         error = cause
     is_from_below = isinstance(error, json.JSONDecodeError | UnicodeDecodeError | OSError | MemoryError)
     return is_from_below or traceback.extract_tb(error.__traceback__)[-1].line.startswith("raise ")

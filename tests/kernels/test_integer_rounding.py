@@ -107,6 +107,7 @@ NO_INTEGER_PIXELS = """
     compose_matrices crop_and_resize disk homography_matrix invert_matrix matrix_from_3x3 matrix_to_3x3
     non_max_suppression non_max_suppression_padded non_max_suppression_with_score register rotation_matrix
     scale_matrix shift_matrix threshold ball distance_transform distance_transform3d grid label label3d ssim
+    register3d register_dense register_dense3d
     """.split()  # noqa: SIM905
 CASES = BLENDING | COPYING
 

@@ -88,7 +88,8 @@ CASES = {
 OTHERS = """bitwise_and logical_and logical_or logical_xor gather gather_nd scatter_nd unsorted_segment_sum
 bincount dense_bincount confusion_matrix in_top_k boolean_mask broadcast_args complex signal.stft
 take take_along_axis image.dilate3d image.erode3d image.opening3d image.closing3d
-image.register image.dilate image.erode image.opening image.closing"""
+image.dilate image.erode image.opening image.closing
+image.register image.register3d image.register_dense image.register_dense3d"""
 
 
 def op_named(name):
