@@ -130,6 +130,7 @@ def test_a_family_has_one_name_everywhere():
         "direct",
         "epilogue",
         "instruction_set",
+        "widening",
         "windows",
     }
     assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
