@@ -20,6 +20,11 @@ from tensorkit.registration.pyramid import Input
 
 _LEAST_SIDE = {2: 32, 3: 8}
 _MOST_SPACING_RATIO = 1000
+# Other libraries' 3x3 matrices run either way, so one is not taken as it comes.
+_MATRIX = {
+    2: "eight finite numbers, or eight per image: a 3x3 matrix from fixed to moving, less its last 1",
+    3: "a finite affine 3x4 or 4x4 matrix, or one per image",
+}
 
 Spacing = float | Sequence[float] | None
 
@@ -116,10 +121,7 @@ def matrices(initial: TensorLike | None, moving: Batch, fixed: Batch) -> list[Ar
     if is_valid and numbers.shape[-2:] == (4, 4):
         is_valid, numbers = bool((numbers[..., 3, :] == (0, 0, 0, 1)).all()), numbers[..., :3, :]
     if not is_valid or not np.isfinite(numbers).all():
-        wanted = (
-            "eight finite numbers, or eight" if rank == 2 else "a finite affine 3x4 or 4x4 matrix, or one"
-        )
-        raise ValueError(f"initial must be {wanted} per image, got {to_array(initial, FLOAT64).tolist()}")
+        raise ValueError(f"initial must be {_MATRIX[rank]}, got {to_array(initial, FLOAT64).tolist()}")
     rest = [1] if rank == 2 else [0, 0, 0, 1]
     rows = np.broadcast_to(numbers, (count, *forms[0]))
     found = (np.append(row, rest).reshape(rank + 1, rank + 1) for row in rows)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -11,12 +13,14 @@ from tensorkit.core.dtypes import Array
 from tensorkit.registration import frames, starts, verdict
 from tensorkit.registration.descent import CONVERGED, Descent, Task
 from tensorkit.registration.overlap import Overlap, SearchError
+from tensorkit.registration.pyramid import Level
 
 _SURE_SCORE = 0.9  # no other start is tried after one that scores this
 _GOOD_SCORE = 0.7  # nor, after this, zooms, or turns that the model does not promise
 _PERFECT_SCORE = 0.998
 _CLEARLY = 1.05
 _SHIFTED_SIDE = {2: 90, 3: 24}  # of the level on which shifts are searched
+_MOST_SHIFTED_PIXELS = 1 << 23  # of the larger image, on that level
 _LEAST_SHIFTED_PIXELS = 1500  # of a narrow overlap, on that level
 _ROUGHNESS = 0.15  # of the image's side: how far off `initial` may be
 _MOST_TURNED_RATIO = 10  # of the images' sizes, for the models that promise no search of rotations
@@ -47,15 +51,20 @@ def _fits_as_well(found: Descent, best: Descent) -> bool:
     return found.margin >= 0 and (not _is_better(best, found) or (is_as_close and best.score > _SURE_SCORE))
 
 
+def _shifted_level(levels: list[Level]) -> int:
+    """The coarsest on which the smaller image has enough detail, short of one that is too costly."""
+    for at, (level, finer) in enumerate(itertools.pairwise(levels)):
+        if level.side >= _SHIFTED_SIDE[level.rank] or max(x.grey.size for x in finer) > _MOST_SHIFTED_PIXELS:
+            return at
+    return len(levels) - 1
+
+
 class Search:
     def __init__(self, task: Task) -> None:
         self._task, self._levels, self._rank = task, task.levels, task.levels[0].rank
         self._is_signed = verdict.keeps_signs(task.loss)
         self._found: list[Descent] = []
-        self._shifted = next(
-            (at for at, x in enumerate(task.levels) if x.side >= _SHIFTED_SIDE[self._rank]),
-            len(task.levels) - 1,
-        )
+        self._shifted = _shifted_level(task.levels)
 
     @property
     def _best(self) -> Descent:
@@ -82,16 +91,18 @@ class Search:
 
     def _near(self, initial: Array) -> Iterator[list[Start]]:
         yield [(initial, 0)]
-        for at in range(self._shifted, len(self._levels)):
-            try:
-                if (
-                    verdict.information(Overlap(self._levels[at], initial).area, self._rank)
-                    >= _LEAST_SHIFTED_PIXELS
-                ):
-                    break
-            except SearchError:
-                at = self._shifted
+        at = self._level_for_overlap(initial)
         yield self._shifts(initial, at, _ROUGHNESS * self._levels[at].side)
+
+    def _level_for_overlap(self, warp: Array) -> int:
+        """A narrow overlap needs a finer level than others for a search of shifts."""
+        chosen = self._shifted
+        for at in range(self._shifted, len(self._levels)):
+            with contextlib.suppress(SearchError):  # too narrow for this level
+                area, chosen = Overlap(self._levels[at], warp).area, at
+                if verdict.information(area, self._rank) >= _LEAST_SHIFTED_PIXELS:
+                    break
+        return chosen
 
     def _anywhere(self) -> Iterator[list[Start]]:
         model, (moving, fixed), rank = self._task.model, self._levels[-1], self._rank

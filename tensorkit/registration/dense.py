@@ -9,19 +9,21 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.checks import named_errors
-from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.registration import arguments, pyramid, verdict
 from tensorkit.registration.arguments import Batch
 from tensorkit.registration.descent import CONVERGED
-from tensorkit.registration.flow import Stage, Start
+from tensorkit.registration.flow import Comparison, Stage, Start
 from tensorkit.registration.losses import Loss
 from tensorkit.registration.overlap import SearchError
 from tensorkit.registration.pyramid import Input
+from tensorkit.registration.search import Registration
 
 _COARSEST_SIDE = 14  # on which a tenth of the image is a pixel or two
-_JUDGED_PIXELS = 80**2
+# A field that tears can lay any edge on some other, so it needs a higher score, by the share that is torn.
+_COST_OF_TEARS, _SURE_SCORE = 2.5, 0.85
 _UNSETTLED = 0.15  # pixels: the mean of the last step, on the level that is judged
 _LEAST_SMOOTHNESS, _MOST_SMOOTHNESS = 1e-3, 1e4
 
@@ -52,7 +54,7 @@ def register_dense(
     loss: Loss = "ncc",
     *,
     smoothness: float = 1.0,
-    initial: TensorLike | None = None,
+    initial: TensorLike | Registration | DenseRegistration | None = None,
     max_iterations: int = 10,
     moving_mask: TensorLike | None = None,
     fixed_mask: TensorLike | None = None,
@@ -70,8 +72,9 @@ def register_dense(
             images and returns a scalar.
         smoothness: From 0.001 to 10,000. More suits noisy images, and less fine motion. Its meaning does not
             depend on the images' contrast or the loss's scale.
-        initial: Where to start: the `[8]` matrix from `register`, or `[height, width, 2]` positions; or a
-            batch of either. Only the departure from it is kept smooth. By default each pixel's own position.
+        initial: Where to start: an `[8]` matrix or `[height, width, 2]` positions, a batch of either, or
+            a result that holds them. Only the departure from it is kept smooth. By default each pixel's own
+            position.
         max_iterations: The most steps at each resolution.
         moving_mask: `[height, width]`, perhaps with the image's other axes: not 0 for the pixels to use.
         fixed_mask: The same, for `fixed`. The field is filled in smoothly elsewhere.
@@ -102,7 +105,7 @@ def register_dense3d(
     smoothness: float = 1.0,
     moving_spacing: float | Sequence[float] | None = None,
     fixed_spacing: float | Sequence[float] | None = None,
-    initial: TensorLike | None = None,
+    initial: TensorLike | Registration | DenseRegistration | None = None,
     max_iterations: int = 10,
     moving_mask: TensorLike | None = None,
     fixed_mask: TensorLike | None = None,
@@ -119,8 +122,8 @@ def register_dense3d(
         smoothness: From 0.001 to 10,000, as in `register_dense`.
         moving_spacing: The size of a voxel: one number, or (depth, height, width). By default 1.
         fixed_spacing: The same for `fixed`, in the same unit.
-        initial: Where to start: the `[3, 4]` matrix from `register3d`, or `[depth, height, width, 3]`
-            positions; or a batch of either. By default the volumes' first voxels lie on each other.
+        initial: Where to start: a `[3, 4]` matrix or `[depth, height, width, 3]` positions, a batch of
+            either, or a result that holds them. By default the volumes' first voxels lie on each other.
         max_iterations: The most steps at each resolution.
         moving_mask: `[depth, height, width]`, perhaps with the other axes: not 0 for the voxels to use.
         fixed_mask: The same, for `fixed`. The field is filled in smoothly elsewhere.
@@ -148,7 +151,7 @@ def _register(
     fixed: Batch,
     loss: Loss,
     smoothness: float,
-    initial: TensorLike | None,
+    initial: TensorLike | Registration | DenseRegistration | None,
     limit: int,
 ) -> DenseRegistration:
     with named_errors(caller):
@@ -159,6 +162,8 @@ def _register(
                 f"smoothness must be from {_LEAST_SMOOTHNESS} to {_MOST_SMOOTHNESS:,.0f}, got {smoothness}"
             )
         limit = checks.integer(limit, "max_iterations", 1)
+        if isinstance(initial, (Registration, DenseRegistration)):
+            initial = initial[0]
         given = None if initial is None else arguments.unfollowed(initial, caller)
         starts = _starts(given, moving, fixed)
     results = [
@@ -194,14 +199,14 @@ def _descend(
     stage, iterations = None, 0
     judgements: list[tuple[bool, float, str]] = []
     try:
-        for level in levels:
-            stage = Stage(level, start, stage)
+        for at, level in enumerate(levels):
+            is_first, is_last = at == 0, at == len(levels) - 1
+            stage = Stage(level, start, stage, is_coarse=at < len(levels) - 2)
             # A field can be bent to fit anything on its own level. On the next, finer one it cannot pretend.
-            is_judged = level is not levels[0] and (
-                level is levels[-1] or verdict.information(level.fixed.area, level.rank) > _JUDGED_PIXELS
-            )
+            is_large = verdict.information(level.fixed.area, level.rank) > verdict.JUDGED_PIXELS
+            is_judged = not is_first and (is_last or is_large)
             compared = stage.compared() if is_judged and len(judgements) < 2 else None
-            if isinstance(loss, str) and loss == "ncc" and level is not levels[0] and level is not levels[-1]:
+            if isinstance(loss, str) and loss == "ncc" and not (is_first or is_last):
                 iterations += stage.refine(loss, smoothness, 1, caller)
                 stage.spread()
             iterations += stage.refine(loss, smoothness, limit, caller)
@@ -215,8 +220,8 @@ def _descend(
     return DenseRegistration(positions, is_converged, score, iterations, message)
 
 
-def _judgement(compared: list[Array], loss: Loss, last_step: float, limit: int) -> tuple[bool, float, str]:
-    warped, fixed, weights = compared
+def _judgement(compared: Comparison, loss: Loss, last_step: float, limit: int) -> tuple[bool, float, str]:
+    warped, fixed, weights, torn = compared
     score, pixels = verdict.agreement(warped, fixed, weights, verdict.keeps_signs(loss)), float(weights.sum())
     if pixels < 0.02 * weights.size:
         message = "the images overlap too little"
@@ -224,6 +229,8 @@ def _judgement(compared: list[Array], loss: Loss, last_step: float, limit: int) 
         message = "the fixed image has too little detail to fix a motion in every direction"
     elif score < verdict.least_score(pixels, fixed.ndim):
         message = "the images are not alike"
+    elif score < min(verdict.LEAST_SCORE + _COST_OF_TEARS * torn, _SURE_SCORE):
+        message = "the images are alike only under a torn field: pass an `initial`, or raise `smoothness`"
     elif not last_step < _UNSETTLED:
         message = f"the search had not settled after {limit} iterations"
     else:

@@ -22,7 +22,6 @@ _RENEWED = 2.0  # pixels that a warp moves before its overlap is made anew
 _REWEIGHED = 0.25  # and the same, for the weights of a warp that had settled
 _MOST_RENEWALS = 5  # on one level. A search that needs more is wandering
 _MOST_DISTORTION = 2  # any two images look alike once one is stretched far enough
-_JUDGED_PIXELS = 80**2  # an overlap this large has detail that cannot agree by chance, and little noise
 _LEAST_CONDITION = 1e-5
 # Standard errors at the worst corner, in pixels of the coarser image.
 _GOOD_ERROR = 0.05  # no coarser level is asked for a better one
@@ -83,10 +82,10 @@ class Descent:
                 if is_first and task.model != "translation":
                     # Far from the answer, more parameters would bend the image to fit.
                     self._refine(level, "translation", 10 * _COARSE_TOLERANCE, False)
-                is_near = not is_first and pixels > _JUDGED_PIXELS / 4
+                is_near = not is_first and pixels > verdict.JUDGED_PIXELS / 4
                 balance = self._refine(level, task.model, _COARSE_TOLERANCE, is_near)
                 is_first = False
-                if is_last or pixels >= _JUDGED_PIXELS:
+                if is_last or pixels >= verdict.JUDGED_PIXELS:
                     self.judged = at
                     self._settled = (
                         [_Settled(balance, self.warp)] if balance and is_near and not is_last else []
@@ -97,7 +96,7 @@ class Descent:
                 self.warp = before  # fine texture, or a narrow overlap, can vanish from a coarse level
                 if (
                     is_last
-                    or level.side**level.rank > 50 * _JUDGED_PIXELS
+                    or level.side**level.rank > 50 * verdict.JUDGED_PIXELS
                     or (at > first + 1 and not is_first)
                 ):
                     self.failure = str(error)

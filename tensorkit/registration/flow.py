@@ -32,6 +32,8 @@ from tensorkit.registration.pyramid import Level, resampling
 _TIE = 4.0  # between neighbouring nodes at a smoothness of 1, beside an image's stiffness of about 1
 _SETTLED = 0.03  # the mean step at which a level is done, in its pixels
 _JUMPS = (4, 2)  # nodes
+_LEAST_STRETCH, _MOST_STRETCH = 0.4, 1.7  # of a length, by a field that is not torn
+_MOST_MEASURED = {2: 80, 3: 24}  # nodes along each axis, at which the stretch is measured
 _CLEARLY = 0.8  # of a node's misfit: a neighbour's displacement must leave less
 
 
@@ -81,6 +83,15 @@ class Start(NamedTuple):
         sent, last = planes.moved(self.matrix, place), self.matrix[-1]
         slopes: Array = (self.matrix[:-1, :-1] - np.outer(sent, last[:-1])) / (last[:-1] @ place + last[-1])
         return slopes
+
+
+class Comparison(NamedTuple):
+    """What a field is judged by."""
+
+    warped: Array
+    fixed: Array
+    weights: Array
+    torn: float
 
 
 def _displaced(start: Planes, field: Planes, factors: list[Planes]) -> Planes:
@@ -143,8 +154,10 @@ def _better(
 
 
 class Stage:
-    def __init__(self, level: Level, start: Start, coarser: Stage | None) -> None:
-        self.level, self._start = level, start
+    """The field on one level, which begins as the coarser stage's. `is_coarse` says that two finer follow."""
+
+    def __init__(self, level: Level, start: Start, coarser: Stage | None, is_coarse: bool) -> None:
+        self.level, self._start, self._is_coarse = level, start, is_coarse
         fixed = level.fixed
         self._nodes = tuple(max((n + 1) // 2, min(n, 6)) for n in fixed.grey.shape)
         self._spans = np.diag(resampling(fixed.grey.shape, self._nodes))[:-1]  # of a node, in pixels
@@ -165,14 +178,27 @@ class Stage:
         start, factors = self._grids(moving_to_world, fixed_to_world, sides)
         return stack(_displaced(start, self._field, factors), -1)
 
-    def compared(self) -> list[Array]:
-        """The warped grey, the fixed one, and where they count."""
+    def compared(self) -> Comparison:
         warped, weights = _read(self.level.moving.grey, self._view, self._field)
-        return [x.numpy() for x in (warped, self.level.fixed.grey, weights)]
+        return Comparison(warped.numpy(), self.level.fixed.grey.numpy(), weights.numpy(), self._torn(weights))
+
+    def _torn(self, weights: Tensor) -> float:
+        """The share of the compared nodes at which the field folds, or stretches as no smooth one does."""
+        some = tuple(slice(None, None, 1 + n // _MOST_MEASURED[self.level.rank]) for n in self._nodes)
+        steps = (self._sizes[::-1] * [part.step for part in some]).tolist()
+        rows = [
+            np.stack(np.gradient(x.numpy()[some] * size, *steps)[::-1], -1)
+            for x, size in zip(self._field, self._sizes, strict=True)
+        ]
+        counted = planes.resized(weights, self._nodes).numpy()[some] > 0.5
+        slopes = np.stack(rows, -2)[counted] + np.eye(len(rows))
+        squares = np.linalg.eigvalsh(np.einsum("nki,nkj->nij", slopes, slopes))
+        is_torn = (squares[:, 0] < _LEAST_STRETCH**2) | (squares[:, -1] > _MOST_STRETCH**2)
+        return float((is_torn | (np.linalg.det(slopes) < 0)).sum() / max(len(slopes), 1))
 
     def refine(self, loss: Loss, smoothness: float, limit: int, caller: str) -> int:
         """Gives the number of steps."""
-        plane, target, find = flow_terms.terms_of(loss, self.level, caller)
+        plane, target, find = flow_terms.terms_of(loss, self.level, self._is_coarse, caller)
         at_nodes = _compiled_at_nodes if find in flow_terms.COMPILED else _at_nodes
         sizes = self._sizes / self._sizes.min()
         ties, spans = _numbers(_TIE * smoothness / sizes[::-1] ** 2), _numbers(self._spans)

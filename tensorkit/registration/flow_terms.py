@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tensorkit.core.tensor import Tensor
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
-from tensorkit.ops.elementwise.unary import rsqrt
+from tensorkit.ops.elementwise.unary import rsqrt, sqrt
 from tensorkit.ops.layout.rearrange import pad
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims
@@ -30,6 +30,8 @@ _OUTLIER = 0.5  # a difference of this many local deviations has half the weight
 _DETAIL_WEIGHT = 8  # under which such normalised detail has a stiffness of about 1
 _CLEAN = 0.2  # pixels squared: the misfit that even clean images are taken to have
 _PROBE = 0.5  # pixels
+_EDGE_SIGMA = 0.7  # pixels
+_COARSE_WEIGHT = 0.25  # of each of the two terms that stand for "mi" on a coarse level
 
 
 class Terms(NamedTuple):
@@ -112,6 +114,18 @@ def _mutual_information(warped: Tensor, fixed: Tensor, weights: Tensor) -> Terms
     )
 
 
+def _information_and_edges(warped: Tensor, fixed: Tensor, weights: Tensor) -> Terms:
+    """On a coarse level, information alone can be gained by tearing the field. Where edges lie holds it."""
+    moving_edges, fixed_edges = (
+        sqrt(planes.blurred(_energy(_slopes_of(x, x.ndim)), [_EDGE_SIGMA] * x.ndim) + 1e-8)
+        for x in (warped, fixed)
+    )
+    parts = _mutual_information(warped, fixed, weights), _correlation(moving_edges, fixed_edges, weights)
+    return Terms(
+        *([(a + b) * _COARSE_WEIGHT for a, b in zip(*pair, strict=True)] for pair in zip(*parts, strict=True))
+    )
+
+
 def _callers_loss(loss: LossFunction, caller: str, warped: Tensor, fixed: Tensor, weights: Tensor) -> Terms:
     """Its curvature is found by trial: from how its gradient changes as the image moves a little."""
     rank, hidden, target = weights.ndim, neutral(warped, weights), neutral(fixed, weights)(fixed)
@@ -144,7 +158,7 @@ def _callers_loss(loss: LossFunction, caller: str, warped: Tensor, fixed: Tensor
 COMPILED = (_correlation, _squared_error)  # the others read values
 
 
-def terms_of(loss: Loss, level: Level, caller: str) -> tuple[Tensor, Tensor, FindTerms]:
+def terms_of(loss: Loss, level: Level, is_coarse: bool, caller: str) -> tuple[Tensor, Tensor, FindTerms]:
     """The moving and the fixed plane that a loss compares, and its terms for them."""
     moving, fixed = level
     if callable(loss):
@@ -152,4 +166,6 @@ def terms_of(loss: Loss, level: Level, caller: str) -> tuple[Tensor, Tensor, Fin
     if loss == "mse":
         gain, offset = moving.scale / fixed.scale, (moving.offset - fixed.offset) / fixed.scale
         return moving.grey * gain + offset, fixed.grey, _squared_error
-    return moving.grey, fixed.grey, _correlation if loss == "ncc" else _mutual_information
+    if loss == "mi":
+        return moving.grey, fixed.grey, _information_and_edges if is_coarse else _mutual_information
+    return moving.grey, fixed.grey, _correlation

@@ -44,7 +44,7 @@ def register(
     model: Model = "homography",
     loss: Loss = "ncc",
     *,
-    initial: TensorLike | None = None,
+    initial: TensorLike | Registration | None = None,
     max_iterations: int = 50,
     moving_mask: TensorLike | None = None,
     fixed_mask: TensorLike | None = None,
@@ -62,8 +62,8 @@ def register(
             modalities; all compare the mean of the channels. Or any differentiable `loss(warped, fixed)`,
             which gets smoothed `[height, width, channels]` float32 crops that lie wholly in the overlap,
             and returns a scalar.
-        initial: A rough matrix to start from, `[8]` or `[batch, 8]`. Without one, any shift is searched
-            and, as far as the model has them, any rotation and zooms from a half to two.
+        initial: A rough matrix to start from, `[8]` or `[batch, 8]`, or an earlier result. Without one, any
+            shift is searched and, as far as the model has them, any rotation and zooms from a half to two.
         max_iterations: The most steps at each resolution.
         moving_mask: `[height, width]`, perhaps with the image's other axes: not 0 for the pixels to use.
         fixed_mask: The same, for `fixed`.
@@ -92,7 +92,7 @@ def register3d(
     *,
     moving_spacing: float | Sequence[float] | None = None,
     fixed_spacing: float | Sequence[float] | None = None,
-    initial: TensorLike | None = None,
+    initial: TensorLike | Registration | None = None,
     max_iterations: int = 50,
     moving_mask: TensorLike | None = None,
     fixed_mask: TensorLike | None = None,
@@ -111,8 +111,9 @@ def register3d(
             `[depth, height, width, channels]` crops.
         moving_spacing: The size of a voxel: one number, or (depth, height, width). By default 1.
         fixed_spacing: The same for `fixed`, in the same unit.
-        initial: A rough matrix to start from, in voxels as the result is: `[3, 4]` or `[4, 4]`, or a batch
-            of them. Without one, the volumes' middles are tried, then any shift, then any rotation.
+        initial: A rough matrix to start from, in voxels as the result is: `[3, 4]` or `[4, 4]`, a batch of
+            them, or an earlier result. Without one, the volumes' middles are tried, then any shift, then any
+            rotation.
         max_iterations: The most steps at each resolution.
         moving_mask: `[depth, height, width]`, perhaps with the volume's other axes: not 0 for the voxels to
             use.
@@ -135,14 +136,21 @@ def register3d(
 
 
 def _register(
-    caller: str, moving: Batch, fixed: Batch, model: str, loss: Loss, initial: TensorLike | None, limit: int
+    caller: str,
+    moving: Batch,
+    fixed: Batch,
+    model: str,
+    loss: Loss,
+    initial: TensorLike | Registration | None,
+    limit: int,
 ) -> Registration:
     rank = len(fixed.spacing)
     with named_errors(caller):
         checks.choice(model, "model", MODELS[rank])
         arguments.check_loss(loss)
         limit = checks.integer(limit, "max_iterations", 1)
-        starts = arguments.matrices(initial, moving, fixed)
+        given = initial.transform if isinstance(initial, Registration) else initial
+        starts = arguments.matrices(given, moving, fixed)
     results = []
     for at, start in enumerate(starts):
         with named_errors(caller):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ ZOOMS = [2 ** (n / 5) for n in range(-5, 6) if n]
 _TURNED_SIDE = {2: 40, 3: 16}
 _ANGLES = 40  # of an image: at that side, half a step moves an edge by a pixel and a half
 _ATTITUDES = 1500  # of a volume: each is within 15 degrees or so of one
+_LEAST_SHARE = 0.1  # of the smaller image, that a turn must be able to lay on the other
 _APART = 3  # pixels: nearer peaks are one
 
 Peak = tuple[float, Array]  # how far a match stands above chance, and its warp
@@ -85,7 +87,8 @@ def _summits(heights: Array, count: int) -> Iterator[tuple[float, tuple[int, ...
     if count > 1:
         highest = heights
         for axis in range(heights.ndim):
-            highest = np.max([np.roll(highest, by, axis) for by in range(-_APART, _APART + 1)], 0)
+            rolled = (np.roll(highest, by, axis) for by in range(-_APART, _APART + 1))
+            highest = functools.reduce(np.maximum, rolled)
         heights = np.where(heights < highest, 0, heights)
     for _ in range(count):
         place = np.unravel_index(heights.argmax(), heights.shape)
@@ -127,9 +130,18 @@ def turns(levels: Sequence[Level], zooms: Sequence[float], is_signed: bool, coun
         is_swapped = level.moving.grey.size > level.fixed.grey.size  # the smaller is cheaper to turn
         level, factor = (Level(*level[::-1]), 1 / zoom) if is_swapped else (level, zoom)
         warps = [about(rotation * factor, level.fixed.centre, level.moving.centre) for rotation in rotations]
-        found = shifts(level, warps, is_signed, 1)
+        found = shifts(level, [warp for warp in warps if _may_overlap(level, warp)], is_signed, 1)
         peaks += [(height, np.linalg.inv(warp) if is_swapped else warp) for height, warp in found]
     return _unlike(peaks, count)
+
+
+def _may_overlap(level: Level, warp: Array) -> bool:
+    """Two long strips that cross share too little to match, however they are shifted."""
+    moving, fixed = ((x.last + 1) * x.pixel for x in level)
+    along = warp[:2, fixed.argmax()]  # the fixed image's length, in the moving world
+    zoom = float(np.linalg.norm(along))
+    sine, fixed = abs(along[1 - moving.argmax()]) / zoom, fixed * zoom
+    return bool(moving.min() * fixed.min() >= _LEAST_SHARE * sine * min(moving.prod(), fixed.prod()))
 
 
 def _unlike(peaks: list[Peak], count: int) -> list[Array]:

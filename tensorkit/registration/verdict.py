@@ -11,6 +11,7 @@ from tensorkit.registration.losses import Loss
 from tensorkit.registration.overlap import Overlap
 
 LEAST_SCORE = 0.5
+JUDGED_PIXELS = 80**2  # an overlap this large has detail that cannot agree by chance, and little noise
 _TILES, _LEAST_TILE_SIDE = 4, 16  # along each axis
 _CHANCE_SIDE = 150  # an overlap n pixels a side must score at least 1 - n / _CHANCE_SIDE
 _VOXELS_PER_PIXEL = 2.5  # that say as much, after smoothing

@@ -1,5 +1,7 @@
 """image.register."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import skimage.data
@@ -321,3 +323,13 @@ def test_noise_on_stripes_or_a_ring_is_no_detail(rng):
         found = image.register(*(scene + rng.normal(0, 0.1, scene.shape) for _ in range(2)), model)
         assert not found.converged
         assert "too little detail" in found.message
+
+
+def test_a_long_strip_is_turned_in_little_memory(rng):
+    strip = ndimage.gaussian_filter(rng.random((32, 4000)), 2)
+    tracemalloc.start()
+    try:
+        assert image.register(strip, strip[::-1, ::-1], "rigid").converged
+        assert tracemalloc.get_traced_memory()[1] < 60e6
+    finally:
+        tracemalloc.stop()

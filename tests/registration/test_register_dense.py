@@ -101,6 +101,30 @@ def test_says_why_it_did_not_converge(rng):
         assert np.isfinite(found.positions.numpy()).all()
 
 
+def test_a_field_that_tears_to_lay_one_coin_on_another_has_not_converged():
+    coins = skimage.data.coins()
+    own = image.grid(coins.shape).numpy()
+    found = image.register_dense(coins, read_at(coins, own + 60 * np.sin(own[..., ::-1] / 101)))
+    assert found.score > 0.6
+    assert not found.converged
+    assert "torn" in found.message
+
+
+def test_information_does_not_tear_the_field_on_coarse_levels():
+    coins = image.resize(skimage.data.coins().astype(np.float32), (256, 324)).numpy()
+    own = image.grid(coins.shape).numpy()
+    truth = own + 6.4 * np.sin(own[..., ::-1] * 7 / 256)
+    assert field_error(image.register_dense(coins, read_at(np.abs(coins - 110), truth), "mi"), truth) < 1
+
+
+def test_an_earlier_result_is_a_start():
+    shifted = PHOTO[:, 60:]
+    found = image.register(PHOTO, shifted, "translation")
+    for register in (image.register, image.register_dense, image.register_dense):
+        found = register(PHOTO, shifted, initial=found)
+    assert field_error(found, OWN[:, 60:]) < 0.1
+
+
 @pytest.mark.parametrize("name", LOSSES)
 def test_an_image_stays_on_itself(name):
     fixed = 255 - PHOTO if name == "sum of sizes" else PHOTO
