@@ -17,8 +17,8 @@ from tensorkit.registration.pyramid import Level
 
 _SURE_SCORE = 0.9  # no other start is tried after one that scores this
 _GOOD_SCORE = 0.7  # nor, after this, zooms, or turns that the model does not promise
-_PERFECT_SCORE = 0.998
-_CLEARLY = 1.05
+_PERFECT_SCORE = 0.998  # higher scores differ only by interpolation
+_CLEARLY = 1.05  # times the evidence of an earlier start: a later one needs more to displace it
 _SHIFTED_SIDE = {2: 90, 3: 24}  # of the level on which shifts are searched
 _MOST_SHIFTED_PIXELS = 1 << 23  # of the larger image, on that level
 _LEAST_SHIFTED_PIXELS = 1500  # of a narrow overlap, on that level
@@ -60,6 +60,8 @@ def _shifted_level(levels: list[Level]) -> int:
 
 
 class Search:
+    """Descends from groups of starts, the cheapest first, until one matches well enough."""
+
     def __init__(self, task: Task) -> None:
         self._task, self._levels, self._rank = task, task.levels, task.levels[0].rank
         self._is_signed = verdict.keeps_signs(task.loss)
@@ -115,7 +117,7 @@ class Search:
         if is_promised or (is_cheap and not self._has_reached(_GOOD_SCORE)):
             yield self._turns([1.0])
             if model != "rigid" and not self._has_reached(_GOOD_SCORE):
-                yield self._turns(starts.ZOOMS if rank == 2 else starts.ZOOMS[2:8:5])
+                yield self._turns(starts.ZOOMS[rank])
 
     def _turns(self, zooms: list[float]) -> list[Start]:
         return [

@@ -24,6 +24,7 @@ from tensorkit.registration.search import Registration
 _COARSEST_SIDE = 14  # on which a tenth of the image is a pixel or two
 # A field that tears can lay any edge on some other, so it needs a higher score, by the share that is torn.
 _COST_OF_TEARS, _SURE_SCORE = 2.5, 0.85
+_LEAST_SHARE = 0.02  # of the smaller image or mask, that must be compared
 _UNSETTLED = 0.15  # pixels: the mean of the last step, on the level that is judged
 _LEAST_SMOOTHNESS, _MOST_SMOOTHNESS = 1e-3, 1e4
 
@@ -46,6 +47,14 @@ class DenseRegistration(NamedTuple):
     score: Any
     iterations: Any
     message: Any
+
+
+class _Judgement(NamedTuple):
+    """In the order by which the best of several is chosen."""
+
+    is_converged: bool
+    score: float
+    message: str
 
 
 def register_dense(
@@ -197,7 +206,7 @@ def _descend(
     with named_errors(caller):
         levels = pyramid.build(moving, fixed, callable(loss), arguments.zoom_of(start.matrix), _COARSEST_SIDE)
     stage, iterations = None, 0
-    judgements: list[tuple[bool, float, str]] = []
+    judgements: list[_Judgement] = []
     try:
         for at, level in enumerate(levels):
             is_first, is_last = at == 0, at == len(levels) - 1
@@ -211,7 +220,7 @@ def _descend(
                 stage.spread()
             iterations += stage.refine(loss, smoothness, limit, caller)
             if compared or len(levels) == 1:
-                judgements.append(_judgement(compared or stage.compared(), loss, stage.last_step, limit))
+                judgements.append(_judgement(compared or stage.compared(), stage, loss, limit))
         is_converged, score, message = max(judgements)
     except SearchError as error:
         is_converged, score, message = False, 0.0, str(error)
@@ -220,10 +229,10 @@ def _descend(
     return DenseRegistration(positions, is_converged, score, iterations, message)
 
 
-def _judgement(compared: Comparison, loss: Loss, last_step: float, limit: int) -> tuple[bool, float, str]:
+def _judgement(compared: Comparison, stage: Stage, loss: Loss, limit: int) -> _Judgement:
     warped, fixed, weights, torn = compared
     score, pixels = verdict.agreement(warped, fixed, weights, verdict.keeps_signs(loss)), float(weights.sum())
-    if pixels < 0.02 * weights.size:
+    if pixels <= _LEAST_SHARE * min(picture.area for picture in stage.level):
         message = "the images overlap too little"
     elif not verdict.has_edges_each_way(fixed, weights):
         message = "the fixed image has too little detail to fix a motion in every direction"
@@ -231,8 +240,8 @@ def _judgement(compared: Comparison, loss: Loss, last_step: float, limit: int) -
         message = "the images are not alike"
     elif score < min(verdict.LEAST_SCORE + _COST_OF_TEARS * torn, _SURE_SCORE):
         message = "the images are alike only under a torn field: pass an `initial`, or raise `smoothness`"
-    elif not last_step < _UNSETTLED:
+    elif not stage.last_step < _UNSETTLED:
         message = f"the search had not settled after {limit} iterations"
     else:
         message = CONVERGED
-    return message == CONVERGED, score, message
+    return _Judgement(message == CONVERGED, score, message)

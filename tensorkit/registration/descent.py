@@ -30,6 +30,8 @@ _MOST_ERROR = 0.33  # a third of the pixel that `converged` promises
 
 @dataclass
 class Task:
+    """What all the descents of one search share, the count of their steps included."""
+
     levels: list[Level]
     model: str
     loss: Loss
@@ -39,6 +41,7 @@ class Task:
     _last: Overlap | None = None
 
     def overlap(self, level: Level, warp: Array) -> Overlap:
+        """The last one is kept, since a descent asks for it twice on reaching a level."""
         if self._last is None or self._last.level is not level or self._last.start is not warp:
             self._last = Overlap(level, warp)
         return self._last

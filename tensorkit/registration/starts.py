@@ -15,7 +15,7 @@ from tensorkit.registration import models, planes, verdict
 from tensorkit.registration.overlap import inside, margins
 from tensorkit.registration.pyramid import Level, Picture, side_of
 
-ZOOMS = [2 ** (n / 5) for n in range(-5, 6) if n]
+ZOOMS = {2: [2 ** (n / 5) for n in range(-5, 6) if n], 3: [2 ** (-3 / 5), 2 ** (3 / 5)]}
 _TURNED_SIDE = {2: 40, 3: 16}
 _ANGLES = 40  # of an image: at that side, half a step moves an edge by a pixel and a half
 _ATTITUDES = 1500  # of a volume: each is within 15 degrees or so of one

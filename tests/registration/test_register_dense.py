@@ -117,6 +117,13 @@ def test_information_does_not_tear_the_field_on_coarse_levels():
     assert field_error(image.register_dense(coins, read_at(np.abs(coins - 110), truth), "mi"), truth) < 1
 
 
+def test_a_mask_may_be_a_small_part_of_the_image():
+    photo, mask = skimage.data.gravel(), np.zeros((512, 512), bool)
+    mask[200:260, 200:260] = True
+    truth = bent(photo.shape, 2)
+    assert field_error(image.register_dense(photo, read_at(photo, truth), fixed_mask=mask), truth, mask) < 0.3
+
+
 def test_an_earlier_result_is_a_start():
     shifted = PHOTO[:, 60:]
     found = image.register(PHOTO, shifted, "translation")
