@@ -149,7 +149,8 @@ class _Reader:
         node = self._add(name, "Placeholder")
         node.run = None
         kind: DType = _DTYPES.get(dtype, FLOAT32) if type(dtype) is str else FLOAT32
-        self.inputs[node.name, 0] = TensorInfo(node.name, shape and sizes(shape, "the input's shape"), kind)
+        shape = None if shape is None else sizes(shape, "the input's shape")
+        self.inputs[node.name, 0] = TensorInfo(node.name, shape, kind)
         return node.name, 0
 
     def model(self, spec: dict[str, Any], inputs: list[Ref] | None, path: tuple[str, ...]) -> list[Ref]:

@@ -75,8 +75,8 @@ def layer(name, kind, **config):
     return {"class_name": kind, "config": {"name": name, **config}}
 
 
-def sequential(folder, shape, layers, weights=None):
-    first = layer("x", "InputLayer", batch_input_shape=shape, dtype="float32")
+def sequential(folder, shape, layers, weights=None, **more):
+    first = layer("x", "InputLayer", batch_input_shape=shape, dtype="float32", **more)
     config = {"class_name": "Sequential", "config": {"name": "model", "layers": [first, *layers]}}
     return write(folder, {"modelTopology": {"model_config": config}}, weights)
 

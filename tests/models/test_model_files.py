@@ -191,6 +191,15 @@ def test_a_damaged_graph(nodes, words, tmp_path):
         tk.load_model(graph(tmp_path, [X, *nodes]))
 
 
+def test_a_damaged_layer(tmp_path):
+    with refused("the input's shape must be a list, got False"):
+        tk.load_model(sequential(tmp_path, None, [layer("y", "ReLU")], batch_shape=False))
+    with refused("Conv2D with groups=0"):
+        tk.load_model(
+            sequential(tmp_path, [1, 4, 4, 2], [layer("y", "Conv2D", filters=2, kernel_size=1, groups=0)])
+        )
+
+
 def test_depth_is_limited_but_length_is_not(tmp_path):
     call = {"f": {"func": {"name": "f"}}}
     signature = {"name": "f", "inputArg": [{"name": "x"}], "outputArg": [{"name": "y"}]}

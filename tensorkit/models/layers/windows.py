@@ -35,6 +35,7 @@ def _checker(rank: int, filter_axes: int = 0) -> Callable[[dict[str, Any]], Trai
             if config.get(key) is not None:
                 sizes = _each(config[key], rank)
                 require(len(sizes) == rank and min(sizes) >= (key != "output_padding"), config, key)
+        require(config.get("groups", 1) >= 1, config, "groups")
         require(config.get("padding") != "causal" or rank == 1, config, "padding")
         is_linear = config.get("activation") in (None, "linear") and config["data_format"] != FIRST
         return Traits(is_heavy="kernel_size" in config, filter_axes=filter_axes * is_linear, rank=rank + 2)
