@@ -15,7 +15,6 @@ import numpy as np
 
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor, wrap
-from tensorkit.graph.api import compile
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
@@ -26,7 +25,7 @@ from tensorkit.ops.warp.sampling import sample
 from tensorkit.registration import flow_solver, flow_terms, planes
 from tensorkit.registration.flow_terms import FindTerms, Terms
 from tensorkit.registration.losses import Loss
-from tensorkit.registration.planes import Planes, total
+from tensorkit.registration.planes import Planes, compile_if_large, total
 from tensorkit.registration.pyramid import Level, resampling
 
 _TIE = 4.0  # between neighbouring nodes at a smoothness of 1, beside an image's stiffness of about 1
@@ -111,7 +110,7 @@ class _View(NamedTuple):
     fixed_usable: Tensor | None
 
 
-@compile
+@compile_if_large
 def _read(plane: Tensor, view: _View, field: Planes) -> tuple[Tensor, Tensor]:
     """The moving plane under a field, and 1 where both images have a value to compare."""
     positions = _displaced(view.start, field, view.factors)
@@ -134,10 +133,10 @@ def _at_nodes(find: FindTerms, compared: Planes, nodes: tuple[int, ...], spans: 
     )
 
 
-_compiled_at_nodes = compile(_at_nodes)
+_compiled_at_nodes = compile_if_large(_at_nodes)
 
 
-@compile
+@compile_if_large
 def _better(
     level: Planes, view: _View, field: Planes, misfit: Tensor | None, other: Planes
 ) -> tuple[Planes, Tensor]:

@@ -10,14 +10,13 @@ from __future__ import annotations
 import itertools
 
 from tensorkit.core.tensor import Tensor
-from tensorkit.graph.api import compile
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.elementwise.unary import rsqrt
 from tensorkit.ops.layout.rearrange import pad
 from tensorkit.ops.reduce import reductions
 from tensorkit.registration.flow_terms import Terms
-from tensorkit.registration.planes import Planes, total
+from tensorkit.registration.planes import Planes, compile_if_large, total
 
 _BREAK = 0.2  # a stretch beyond which roughness costs its size, and no longer its square
 _STEPS = 8
@@ -76,7 +75,7 @@ def _plus_on_diagonal(triangle: Planes, x: Tensor | float, rank: int) -> Planes:
     return [entry + x if i == j else entry for entry, (i, j) in zip(triangle, places, strict=True)]
 
 
-@compile
+@compile_if_large
 def _begin(
     field: Planes, pull: Planes, stiffness: Planes, weights: Planes, sizes: Planes
 ) -> tuple[Planes, ...]:
@@ -92,7 +91,7 @@ def _begin(
     return stiffness, links, inverse, [x * 0 for x in field], residual, direction, [_dot(residual, direction)]
 
 
-@compile
+@compile_if_large
 def _step(
     stiffness: Planes,
     links: Planes,
@@ -113,7 +112,7 @@ def _step(
     return change, residual, direction, [new_size]
 
 
-@compile
+@compile_if_large
 def caution_after(caution: Tensor, change: Planes, last: Planes) -> Tensor:
     """A factor for the stiffness, which grows wherever a step undoes the one before."""
     undoes = total([a * b for a, b in zip(change, last, strict=True)]) < 0

@@ -7,12 +7,15 @@ homogeneous (x, y) or (x, y, z).
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorkit.core import trees
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.tensor import Tensor
+from tensorkit.graph.api import compile
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.resample import gaussian_blur, gaussian_blur3d, resize, resize3d
 from tensorkit.ops.shape import reshape
@@ -20,8 +23,20 @@ from tensorkit.ops.warp.sampling import transform3d
 from tensorkit.ops.warp.transform import transform
 
 _RADIUS = 2.5  # of a blur, in sigmas
+_LEAST_COMPILED = 1 << 15  # values. Compiling for a smaller level takes longer than all its steps
 
 Planes = list[Tensor]
+Result = TypeVar("Result")
+
+
+def compile_if_large(f: Callable[..., Result]) -> Callable[..., Result]:
+    fast = compile(f)
+
+    def run(*args: Any) -> Result:
+        is_large = any(getattr(x, "size", 0) >= _LEAST_COMPILED for x in trees.flatten(args)[0])
+        return (fast if is_large else f)(*args)
+
+    return run
 
 
 def total(parts: Sequence[Tensor]) -> Tensor:
