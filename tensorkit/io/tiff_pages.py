@@ -6,8 +6,9 @@ import bisect
 import json
 import math
 from contextlib import suppress
-from numbers import Integral
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from tensorkit.core.plan import ceil_div
 from tensorkit.io import exif
@@ -139,7 +140,11 @@ def _chain(raw: exif.Directories) -> list[int]:
     return list(found)
 
 
-def _checked(page: Any) -> Any:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return () if value is None else (value,) if isinstance(value, int | float | str) else tuple(value)
+
+
+def check_tags(page: Any) -> None:
     """tifffile passes on a tag's value whatever its type and count."""
     for name in _INTEGERS:
         if not isinstance(value := getattr(page, name), int) or value < 0:
@@ -148,13 +153,16 @@ def _checked(page: Any) -> Any:
     if not all(isinstance(n, int) and n > 0 for n in (bits if isinstance(bits, tuple) else (bits,))):
         raise ValueError("its bits per sample are not whole numbers")
     for name in _INTEGER_LISTS:
-        value = getattr(page, name)
-        values = () if value is None else (value,) if isinstance(value, int | float | str) else tuple(value)
-        if not all(isinstance(n, Integral) and int(n) >= 0 for n in values):
+        if not all(isinstance(n, int | np.integer) and n >= 0 for n in _as_tuple(getattr(page, name))):
             raise ValueError(f"its {name} tag does not hold whole numbers")
-        setattr(page, name, tuple(map(int, values)))
     if not isinstance(page.jpegtables, bytes | None):
         raise ValueError("its JPEG tables are not bytes")
+
+
+def _checked(page: Any) -> Any:
+    check_tags(page)
+    for name in _INTEGER_LISTS:
+        setattr(page, name, tuple(map(int, _as_tuple(getattr(page, name)))))
     return page
 
 

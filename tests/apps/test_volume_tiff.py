@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import struct
 import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
@@ -210,6 +211,22 @@ def test_a_truncated_stack_is_not_read_as_a_shorter_one(options, share):
     tifffile.imwrite("in.tif", noise((6, 16, 16), "u2"), **options)
     os.truncate("in.tif", int(share * os.path.getsize("in.tif")))
     with pytest.raises(ValueError, match=r"in\.tif: the TIFF is damaged"):
+        process_volume("in.tif", "out.npy")
+    assert os.listdir() == ["in.tif"]
+
+
+@pytest.mark.parametrize("stored", [("f", 11, 4.5), ("i", 9, -464)], ids=["fraction", "negative"])
+@pytest.mark.parametrize("tag", ["StripOffsets", "StripByteCounts", "RowsPerStrip"])
+@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}, {"compression": "zlib"}])
+def test_a_layout_that_is_not_whole_numbers_is_refused(options, tag, stored):
+    tifffile.imwrite("in.tif", noise((6, 16, 16), "u2"), byteorder="<", **GRAY, **options)
+    with tifffile.TiffFile("in.tif") as tiff:
+        entry = tiff.pages.first.tags[tag].offset
+    code, kind, value = stored
+    with open("in.tif", "r+b") as file:
+        file.seek(entry + 2)
+        file.write(struct.pack(f"<HI{code}", kind, 1, value))
+    with pytest.raises(ValueError, match=r"in\.tif: the TIFF is damaged.*whole number"):
         process_volume("in.tif", "out.npy")
     assert os.listdir() == ["in.tif"]
 

@@ -22,6 +22,7 @@ from tensorkit.batch.workers import SharedSetting
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import ceil_div
 from tensorkit.io import exif
+from tensorkit.io.tiff_pages import check_tags
 from tensorkit.system.extras import require
 
 _UNNAMED = "IQ"  # tifffile's codes for a sequence of pages, and for an axis of no known kind
@@ -63,6 +64,7 @@ class Tiff(NamedTuple):
         return block.reshape(tuple(map(len, box)))
 
     def _read_page(self, page: Any, box: Box, out: Array) -> None:
+        check_tags(page)
         if (page.shaped, page.dtype) != (self.page_shape, self.dtype):
             raise ValueError("its pages differ in size or type")
         file = page.parent.filehandle
@@ -148,6 +150,8 @@ def _is_raw(page: Any) -> bool:
 
 def _raw(page: Any, shape: tuple[int, ...], start: int) -> Npy:
     file, dtype = page.parent.filehandle, _dtype(page).newbyteorder(page.parent.byteorder)
+    if not isinstance(start, int | np.integer) or start < 0:  # it may come from a page that was not checked
+        raise ValueError("the offset of its pixels is not a whole number")
     if file.size < (whole := start + math.prod(shape) * dtype.itemsize):
         raise ValueError(f"the file is truncated: it has {file.size:,} of {whole:,} bytes")
     return Npy(file.path, shape, dtype, False, start)
@@ -165,10 +169,13 @@ def open_tiff(path: str) -> Tiff | Npy:
     with damage(path, _DAMAGED):
         is_whole = _has_every_directory(path)
     with damage(path, _DAMAGED), _quiet(), tifffile.TiffFile(os.path.abspath(path)) as tiff:
+        if tiff.pages:
+            check_tags(tiff.pages.first)
         if not tiff.series:
             raise ValueError("it has no pages")
         series = max(tiff.series, key=lambda series: series.size)  # the first of equals
         page, shape, codes = series.keyframe, tuple(map(int, series.shape)), series.axes
+        check_tags(page)
         if page.dtype is None or not math.prod(shape):
             raise ValueError("it has no pixels, or none of a known type")
         if tiff.is_imagej and series.kind not in ("imagej", "ome", "shaped", "mmstack"):
