@@ -231,6 +231,15 @@ def test_a_layout_that_is_not_whole_numbers_is_refused(options, tag, stored):
     assert os.listdir() == ["in.tif"]
 
 
+def test_a_later_page_cannot_claim_tiles_beyond_the_planned_memory():
+    options = {"ome": True, "tile": (16, 16), "compression": "zlib", "byteorder": "<"}
+    tifffile.imwrite("in.tif", noise((6, 16, 16), "u2"), **GRAY, **options)
+    with tifffile.TiffFile("in.tif", mode="r+b", is_ome=False) as tiff:
+        tiff.pages[3].aspage().tags["TileLength"].overwrite(2**20)
+    with pytest.raises(ValueError, match=r"in\.tif: the TIFF is damaged.*larger tiles"):
+        process_volume("in.tif", "out.npy")
+
+
 def test_an_ome_tiff_in_several_files():
     values = noise((2, 4, 8, 8), "u2")
     planes = "".join(

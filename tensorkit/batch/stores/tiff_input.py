@@ -72,6 +72,9 @@ class Tiff(NamedTuple):
             out[...] = _raw(page, page.shaped, page.dataoffsets[0]).read(box)
             return
         sides = _segment_sides(page)
+        # Memory was planned from the first pages' tags, and a codec allocates whatever is claimed.
+        if math.prod(sides) * self.dtype.itemsize > max(self.segment_bytes, page.nbytes):
+            raise ValueError("a page claims larger tiles than the others")
         counts = list(map(ceil_div, page.shaped, sides))
         if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(counts):
             raise ValueError("a page lacks some of its strips or tiles")
