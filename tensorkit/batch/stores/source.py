@@ -18,7 +18,7 @@ from tensorkit.batch.stores.zarr_input import Zarr
 from tensorkit.core import checks
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.io import format_for_name
-from tensorkit.io.formats import format_of_bytes
+from tensorkit.io.formats import HEAD_BYTES, format_of_bytes
 
 Item = TypeVar("Item")
 
@@ -29,7 +29,6 @@ _OTHER_FILES = {
     b"\x89HDF": f"an HDF5 or netCDF file, and {_SUPPORTED}",
     b"version https://git-lfs": "a Git LFS pointer: fetch its data with `git lfs pull`",
 }
-_HEAD_BYTES = 256
 _MAX_SIDE = 2**40
 
 
@@ -204,7 +203,7 @@ def _open_file(path: str) -> Npy | Tiff:
     if not os.path.isfile(path):  # a pipe cannot be read out of order, and might never end
         raise UsageError(f"{shown(path)} is not a regular file")
     with open(path, "rb") as file:
-        head = file.read(_HEAD_BYTES)
+        head = file.read(HEAD_BYTES)
     if (format := format_of_bytes(head)) == "tiff":
         return open_tiff(path)
     if format:

@@ -22,13 +22,11 @@ from tensorkit.batch.workers import SharedSetting
 from tensorkit.core.dtypes import Array, DType
 from tensorkit.core.plan import ceil_div
 from tensorkit.io import exif
-from tensorkit.io.tiff_pages import check_tags
+from tensorkit.io.tiff_pages import BLACK_IS_ZERO, JPEG, OLD_JPEG, PALETTE, RGB, YCBCR, check_tags
 from tensorkit.system.extras import require
 
 _UNNAMED = "IQ"  # tifffile's codes for a sequence of pages, and for an axis of no known kind
 _COPIES_OF_A_SEGMENT = 3  # stored, decoded, and in this machine's byte order
-_GRAY, _RGB, _PALETTE, _YCBCR = 1, 2, 3, 6
-_JPEG = (6, 7, 33007, 34892)
 _DESCRIPTION = 270
 _DAMAGED = "the TIFF is damaged or not supported"
 
@@ -259,10 +257,10 @@ def _notes(tiff: Any, series: Any, others: int) -> Iterator[str]:
         yield "its OME-XML is in another file, so it is read as a plain stack"
     if tiff.is_imagej and "cf" in tiff.imagej_metadata:
         yield "its values are read as stored, and ImageJ's calibration of them is left out"
-    if page.photometric == _PALETTE:
+    if page.photometric == PALETTE:
         yield "its values are read as stored, and their color table is left out"
-    elif page.photometric not in (_GRAY, _RGB) and not (
-        page.photometric == _YCBCR and page.compression in _JPEG
+    elif page.photometric not in (BLACK_IS_ZERO, RGB) and not (
+        page.photometric == YCBCR and page.compression in (OLD_JPEG, *JPEG)
     ):
         model = getattr(page.photometric, "name", page.photometric)
         if "PhotometricInterpretation" in page.tags and page.dtype.kind != "b":
