@@ -4,11 +4,14 @@ PoCL takes about a second to build each form, so only one case of each family is
 tests. `.ci/oclgrind` runs them all.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 from support import TARGETS, check_kernel, random_array, results_on
 
 import tensorkit as tk
+from tensorkit.backends.opencl import conv, matmul
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device, launch
 from tensorkit.core import registry
@@ -320,3 +323,44 @@ def test_short_blurs(launched, dtype, shape, sigma):
     x = spoiled(rng, (rng.uniform(-1, 1, shape) * 30_000).astype(int).astype(dtype), 0.001)
     check_kernel("opencl", lambda: tk.image.gaussian_blur3d(x, sigma), atol=0.02 if dtype == "float32" else 1)
     assert launched == {"blur.blur_images", *["blur.blur_axis"] * (sigma[0] > 0)}
+
+
+def with_gradients(rng, f, *shapes):
+    """On whole numbers, which float32 sums exactly in any order."""
+    inputs = [rng.integers(-3, 4, shape).astype("float32") for shape in shapes]
+    with tk.use_backend("numpy"):
+        dy = rng.integers(-3, 4, f(*inputs).shape).astype("float32")
+    return lambda: [f(*inputs), *tk.grads(f)(inputs, dy)]
+
+
+PRODUCTS = {
+    "image": (lambda x, w: tk.conv2d(x, w, 1, "same"), (2, 9, 8, 20), (3, 2, 20, 36)),
+    "strided": (lambda x, w: tk.conv2d(x, w, 2, "same"), (2, 13, 11, 36), (3, 3, 36, 40)),
+    "volume": (lambda x, w: tk.conv3d(x, w, 1, "same"), (1, 3, 4, 6, 32), (2, 1, 2, 32, 36)),
+    "slices": (lambda x, w: tk.conv3d(x, w, 1, "same"), (2, 3, 4, 3, 32), (1, 1, 2, 32, 36)),
+    "matrix": (tk.matmul, (132, 36), (36, 140)),
+    "stack": (lambda a, b: tk.matmul(a, b, True, True), (2, 44, 52), (2, 48, 44)),
+}
+TILES = [matmul._SMALL_TILE, *matmul._LARGE_TILES]
+
+
+@cases(("name", "tile"), *list(itertools.product(PRODUCTS, TILES))[::-1])
+def test_products_in_each_tile(rng, monkeypatch, launched, name, tile):
+    monkeypatch.setattr(matmul, "_choose_tile", lambda *sizes: tile)
+    check_kernel("opencl", with_gradients(rng, *PRODUCTS[name]), rtol=0, atol=0)
+    assert "gemm.tiled" in launched
+
+
+@cases(("taps", "stride", "pad"), (3, 1, "same"), (3, 2, "valid"), (5, 1, "valid"), (5, 2, "same"))
+def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
+    monkeypatch.setattr(conv, "ITEMS_PER_UNIT", 0)
+    x, w, bias = (
+        rng.integers(-3, 4, shape).astype("float32") for shape in [(2, 13, 11, 8), (taps, taps, 8, 1), 8]
+    )
+
+    def layer(x):
+        return tk.relu(tk.depthwise_conv2d(x, w, stride, pad) + bias)
+
+    check_kernel("opencl", lambda: [layer(tk.tensor(x)), tk.compile(layer)(x)], rtol=0, atol=0)
+    assert "sliding.forward" in launched
+    assert "depthwise.forward" not in launched

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,48 @@ from tensorkit.backends.opencl.shared.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, round_up, spec_of
 from tensorkit.core.steps import Builder, Program, chain
-from tensorkit.geometry.conv import Sweep, plain_sweeps
+from tensorkit.geometry.conv import Phase, Sweep, plain_sweeps
 from tensorkit.geometry.epilogue import PRODUCT, Finished
 from tensorkit.geometry.matmul import Product
 
 MAX_POSITION = 2**31 - 2**24  # the kernels hold positions along an axis as int
-_TILE, _STEP, _ITEMS = 64, 16, 128  # gemm.cl's indexing is written for these
+_STEP = 16  # the depth that a work-group holds at a time
 _LONGEST_SUM = 1 << 14
 _LONGEST_FILTER_SUM = 1 << 12  # a filter's gradient often adds up like terms, whose errors do not cancel
 _FEW_PARTS = 32  # that one item adds up by itself
-_ITEMS_PER_UNIT = 512  # that keep a compute unit busy
+ITEMS_PER_UNIT = 512  # that keep a compute unit busy
+
+
+class Tile(NamedTuple):
+    """The outputs of a work-group: see gemm.cl."""
+
+    rows: int
+    columns: int
+    item_rows: int
+
+    @property
+    def items(self) -> int:
+        return self.rows // self.item_rows * self.columns // 8
+
+    def count(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
+
+    def covered(self, rows: int, columns: int) -> int:
+        return self.count(rows, columns) * self.rows * self.columns
+
+
+_SMALL_TILE, _LARGE_TILES = Tile(64, 64, 4), (Tile(128, 128, 16), Tile(128, 64, 8))
+_GROUPS_PER_UNIT = 2  # with fewer, a large tile leaves compute units idle
+_MOST_WASTE = 1.04  # of outputs beyond the edges, beside the small tile's
+
+
+def _choose_tile(products: int, rows: int, columns: int) -> Tile:
+    """A larger tile loads less for each multiplication."""
+    for tile in _LARGE_TILES:
+        is_busy = products * tile.count(rows, columns) >= _GROUPS_PER_UNIT * device.current().compute_units
+        if is_busy and tile.covered(rows, columns) <= _MOST_WASTE * _SMALL_TILE.covered(rows, columns):
+            return tile
+    return _SMALL_TILE
 
 
 @binder(PRODUCT)
@@ -62,11 +94,16 @@ def gemm(
     rows, depth = (length, pixels) if transposed else (pixels, length)
     matrices, size = math.prod(axis[0] for axis in stack), math.prod(plan.shape)
 
-    down, across = ceil_div(rows, _TILE), ceil_div(columns, _TILE)
-    is_tiled = 10 * rows * columns >= down * across * _TILE**2 and group_size(_ITEMS) == _ITEMS
+    is_across = b_steps[1] == 1
+    is_aligned = device.current().specialises and channels % 4 == b_steps[0 if is_across else 1] % 4 == 0
+    tile = _choose_tile(matrices * len(phases), rows, columns) if is_aligned else _SMALL_TILE
+    down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    is_filled = 10 * rows * columns >= tile.covered(rows, columns)
+    is_tiled = is_filled and group_size(tile.items) == tile.items
+    is_aligned &= is_tiled
     if not is_tiled:
         down, across = rows, columns
-    items = matrices * len(phases) * down * across * (_ITEMS if is_tiled else 1)
+    items = matrices * len(phases) * down * across * (tile.items if is_tiled else 1)
     part_depth = round_up(
         part_length(items, depth, 128, _LONGEST_FILTER_SUM if transposed else _LONGEST_SUM), _STEP
     )
@@ -98,6 +135,16 @@ def gemm(
         "matrix_size": size // matrices,
         "part_size": size,
     }
+    defines = {
+        "TRANSPOSED": transposed,
+        "AXES": _count_axes(sweeps) if is_aligned else 3,
+        "ALIGNED": is_aligned,
+        "B_ACROSS": is_aligned and is_across,
+        "TILE_ROWS": tile.rows,
+        "TILE_COLUMNS": tile.columns,
+        "ITEM_ROWS": tile.item_rows,
+        "STEP": _STEP,
+    }
     tail: dict[str, Any] = {} if is_tiled else {"count": items * splits}
 
     def bind(out: Spec, end: Ending) -> Program:
@@ -109,8 +156,8 @@ def gemm(
             taps=taps,
             stack=np.array(stack, INT64),
             items=items * splits,
-            group=_ITEMS if is_tiled else None,
-            defines={"TRANSPOSED": transposed, "TILE": _TILE, "STEP": _STEP, "ITEMS": _ITEMS},
+            group=tile.items if is_tiled else None,
+            defines=defines,
             shape=shape,
             partition=partition,
             **tail,
@@ -119,12 +166,18 @@ def gemm(
     return summed(plan, splits, bind, ending)
 
 
+def _count_axes(sweeps: list[Sweep]) -> int:
+    """What operands.cl calls AXES."""
+    is_plain = [s.stride == s.out_step == 1 and s.phases == (Phase(0, s.size, 1, 0, 0),) for s in sweeps]
+    return 0 if all(is_plain) else 2 if is_plain[0] and sweeps[0].size == 1 else 3
+
+
 def part_length(items: int, length: int, least: int, longest: int = _LONGEST_SUM) -> int:
     """How much of a sum of `length` each of `items` should take, so that the device is kept busy.
 
     Unless the parts would be large it is also capped, since a running float32 sum loses accuracy as it grows.
     """
-    parts = max(device.current().compute_units * _ITEMS_PER_UNIT // items, 1)
+    parts = max(device.current().compute_units * ITEMS_PER_UNIT // items, 1)
     most = max(longest, math.isqrt(length)) if items < 1 << 17 else length
     return min(max(ceil_div(length, parts), least), most, length)
 
