@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import TARGETS, random_array
 
 import tensorkit as tk
+from tensorkit.backends.opencl.fused import kernel
 from tensorkit.backends.opencl.runtime import device, launch, programs
 from tensorkit.core import registry
 
@@ -22,11 +23,11 @@ def shapes(first, *rest):
 def sources(monkeypatch):
     """Specialises as on a GPU, and gives the defines of each fused kernel that is bound."""
     monkeypatch.setattr(device.current(), "specialises", True)
-    kernel, found = programs.kernel, []
+    build, found = programs.kernel, []
 
     def noting(gpu, file, name, defines):
         found.extend([dict(defines)] * (name == "fused"))
-        return kernel(gpu, file, name, defines)
+        return build(gpu, file, name, defines)
 
     monkeypatch.setattr(programs, "kernel", noting)
     registry.forget_calls()
@@ -40,11 +41,27 @@ def check(f, *arrays, atol=0.0):
         wanted = f(*map(tk.tensor, arrays))
     with tk.use_backend("opencl"), tk.profile() as profile:
         results = tk.compile(f)(*map(tk.tensor, arrays))
-    assert ("Fused", "opencl") in {(kernel.name[:5], kernel.backend) for kernel in profile.kernels}
+    assert ("Fused", "opencl") in {(record.name[:5], record.backend) for record in profile.kernels}
     for got, want in zip(results, wanted, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         assert_allclose(got.numpy(), want.numpy(), 10 * atol, atol)
-    return [kernel.name for kernel in profile.kernels]
+    return [record.name for record in profile.kernels]
+
+
+@shapes((9, 37, 3), (1001,), (250, 2), (63, 4))
+@pytest.mark.parametrize("dtype", ["float32", "uint8", pytest.param("bool", marks=pytest.mark.variants)])
+def test_a_large_formula_of_bytes_is_looked_up(rng, monkeypatch, shape, dtype):
+    monkeypatch.setattr(kernel, "_TABULATED_PER_UNIT", 1)
+    built, build = set(), programs.kernel
+    monkeypatch.setattr(programs, "kernel", lambda *key: (built.add(key[2]), build(*key))[1])
+
+    def f(x, gains, offset):
+        y = tk.floor(tk.cast(x, "float32") * gains - offset)
+        return [y > 40 if dtype == "bool" else tk.cast(y, dtype)]
+
+    gains = rng.uniform(0.5, 2, shape[-1] if len(shape) > 1 else ()).astype("float32")
+    check(f, random_array(rng, shape, "uint8"), gains, np.float32(20.5))
+    assert "look_up" in built
 
 
 def test_no_number_is_in_the_source_and_new_ones_build_nothing(sources, rng):
