@@ -3,9 +3,10 @@ import pytest
 import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import check_gradients, check_kernel, results_on
+from support import TARGETS, check_gradients, check_kernel, results_on
 
 import tensorkit as tk
+from tensorkit.core import steps
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT
 
 OPS = {
@@ -90,6 +91,42 @@ def test_any_depthwise_convolution_and_its_gradients_are_exact(target, case, mul
 )
 def test_convolutions_larger_than_a_block(target, op, x, w, strides):
     check_exactly(target, op, x, w, strides, "same", 1)
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """The names of the C kernels that ran."""
+    names, run = [], steps.Branch.__call__
+
+    def noting(branch, *inputs):
+        names.extend(step.launch.name for step in branch.choose(*inputs).steps)
+        return run(branch, *inputs)
+
+    monkeypatch.setattr(steps.Branch, "__call__", noting)
+    return names
+
+
+@pytest.mark.parametrize("pad", ["same", "valid", [(0, 0), (2, 0), (1, 2), (0, 0)]])
+@pytest.mark.parametrize("cpu", [target for target in TARGETS if target.startswith("cpu")])
+def test_winograd_is_exact_for_whole_numbers_forwards_and_backwards(cpu, rng, bound, pad):
+    x, w = whole_numbers(rng, (2, 19, 22, 21)), whole_numbers(rng, (3, 3, 21, 35))
+    w[w == 0] = 4
+    check_kernel(cpu, with_gradients("conv2d", x, w, 1, pad, 1), KERNELS["conv2d"], rtol=0, atol=0)
+    assert bound.count("winograd_convolution") == 3  # the gradient runs the forward pass again
+
+
+def test_nothing_gets_past_a_masked_filters_zeros(target, rng):
+    x, w = rng.standard_normal((1, 24, 24, 16), "float32"), rng.standard_normal((3, 3, 16, 16), "float32")
+    w[2] = 0
+    loud, dy = x.copy(), np.zeros_like(x)
+    loud[:, 12:], dy[:, :12] = 1e30, x[:, :12]
+
+    def f(x):
+        return tk.conv2d(x, w, 1, "same")
+
+    y, beside_loud, dx = results_on(target, lambda: [f(x), f(loud), tk.grad(f)(x, dy)], ["Conv2D"])
+    np.testing.assert_array_equal(y[:, :12], beside_loud[:, :12])
+    assert not dx[:, 12:].any()
 
 
 @pytest.mark.parametrize("op", ["conv2d", "depthwise"])

@@ -76,6 +76,7 @@ static void convolve_blocks(const void *context, i64 begin, i64 end, void *scrat
             r.weights = b->filter + first * p->taps_x * p->channels;
             r.out = (b->last_weights ? between : out) + i * p->out_width * p->channels;
             r.out_row = pixel + i * p->out_width;
+            r.fetches = p->fetches_output && !b->first_weights && !b->last_weights && r.row_count > 0;
             slide_row(&r);
         }
         if (!b->last_weights) continue;

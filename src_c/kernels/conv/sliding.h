@@ -15,7 +15,15 @@ typedef struct {
     const epilogue *steps;
     float *out;
     i64 out_row; /* of the first pixel in the residual */
+    int fetches; /* the input and the output are unlikely to lie in the cache */
 } sliding_row;
+
+/* A vector of channels jumps from pixel to pixel, which the hardware does not foresee. So each vector's turn
+ * fetches its share of some later pixels, in order. Those may lie beyond the row, and need not exist. */
+TK_INLINE void fetch_pixels(const float *row, i64 pixel, i64 channels, i64 lane, const int pixels) {
+    const uintptr_t start = (uintptr_t)row + (uintptr_t)(pixel * channels + lane * pixels) * sizeof(float);
+    TK_UNROLL for (int i = 0; i < pixels * VBYTES; i += 64) tk_prefetch((const void *)(start + (uintptr_t)i));
+}
 
 TK_INLINE vf load_lanes(const float *p, i64 lanes, const int is_edge) { return VL > 8 && is_edge ? vf_load_n(p, lanes) : vf_load(p); }
 
@@ -30,6 +38,10 @@ TK_INLINE void slide_pixels(const sliding_row *r, i64 first, uint32_t inside, co
         const i64 lane = tk_min(next, channels - lanes); /* a last vector that would stick out overlaps the one before */
         const float *weights = r->weights + lane;
         vf y[SLID_PIXELS];
+        if (r->fetches) {
+            fetch_pixels(r->rows[r->row_count - 1], (first + 2 * SLID_PIXELS) * stride, channels, next, SLID_PIXELS * stride);
+            fetch_pixels(r->out, first + SLID_PIXELS, channels, next, SLID_PIXELS);
+        }
         TK_UNROLL for (int i = 0; i < SLID_PIXELS; i++) y[i] = vf_zero();
         for (i64 row = 0; row < r->row_count; row++) {
             uintptr_t x = (uintptr_t)r->rows[row] + (uintptr_t)(corner + lane) * sizeof(float); /* maybe in the padding */

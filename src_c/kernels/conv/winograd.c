@@ -21,11 +21,16 @@ TK_INLINE void spread_taps(vf a, vf b, vf c, vf *to, int step) {
     to[3 * step] = c;
 }
 
-/* The weights of each point, from those of each tap. */
-static int winograd_filter(const void *params, const void *buffers) {
-    const i64 size = ((const points_params *)params)->size;
-    const points_buffers *b = buffers;
-    for (i64 at = 0; at < size; at += VL) {
+typedef struct {
+    i64 size;
+    const points_buffers *b;
+} points_job;
+
+static void transform_filter(const void *context, i64 begin, i64 end, void *scratch) {
+    const i64 size = ((const points_job *)context)->size;
+    const points_buffers *b = ((const points_job *)context)->b;
+    (void)scratch;
+    for (i64 at = begin * VL; at < end * VL; at += VL) {
         const i64 lanes = tk_min(size - at, VL);
         vf taps[9], rows[12], points[POINTS];
         for (int i = 0; i < 9; i++) taps[i] = load_part(b->filter + i * size + at, 0, 1, lanes);
@@ -33,7 +38,12 @@ static int winograd_filter(const void *params, const void *buffers) {
         for (int y = 0; y < 4; y++) spread_taps(rows[3 * y], rows[3 * y + 1], rows[3 * y + 2], points + 4 * y, 1);
         for (int i = 0; i < POINTS; i++) store_part(b->out + i * size + at, points[i], lanes);
     }
-    return TK_OK;
+}
+
+/* The weights of each point, from those of each tap. */
+static int winograd_filter(const void *params, const void *buffers) {
+    const points_job job = {((const points_params *)params)->size, buffers};
+    return tk_parallel_for(tk_ceil_div(job.size, VL), tk_grain(POINTS * VL), 0, transform_filter, &job);
 }
 
 /* A block is `block_tiles` tiles in turn, counted through all images. There are at least VL channels. */

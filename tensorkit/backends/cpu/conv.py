@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorkit.backends.cpu.boundary import launch
-from tensorkit.backends.cpu.direct import direct, is_direct, slides, sliding
+from tensorkit.backends.cpu.direct import direct, is_direct, slides, sliding, takes_winograd, winograd
 from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
-from tensorkit.core.dtypes import FLOAT32
-from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import binder, binders
-from tensorkit.core.steps import Program, chain
+from tensorkit.core.steps import Branch, Builder, Program, chain, single
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, Finished
 from tensorkit.geometry.layout import Copies, Walk, copy, strides_of
@@ -44,6 +44,23 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
     if all((a.taps, a.dilation, a.before, a.out) == (a.size, 1, 0, 1) for a in g.window.axes):
         whole = Product((), (), (), g.pixels, g.window.taps * channels, g.filters, False, False)
         return multiply(plan, whole, plan.inputs, ending)
+    if not takes_winograd(g.window, g.filters, ending.has_fixed_weights):
+        return _plain_sums(plan, ending)
+    fast = winograd(plan, g.window, plan.inputs, ending)
+    return fast if ending.has_fixed_weights else _unless_masked(fast, _plain_sums(plan, ending))
+
+
+def _unless_masked(fast: Program, plain: Program) -> Program:
+    """Winograd's rounding errors get past a weight of 0, on which a causal or masked filter relies."""
+
+    def choose(_x: Array, filter: Array, *_others: Array) -> Program:
+        return fast if filter.all() else plain
+
+    return single(Branch(choose, plain.output), plain.arity)
+
+
+def _plain_sums(plan: Plan[Convolution], ending: Ending) -> Program:
+    g, channels = plan.geometry, plan.geometry.window.channels
     if is_direct(g.window, g.filters, ending.has_fixed_weights):
         return direct(plan, g.window, plan.inputs, ending)
     splits = count_splits(g.pixels, g.filters, g.window.taps * channels, transposed=False)
@@ -60,7 +77,7 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         return None
     if _is_depthwise(g):
         if g.filters == 1:
-            return _depthwise("depthwise", plan, plan.inputs, g, backward=True)
+            return _as_forward(plan) or _depthwise("depthwise", plan, plan.inputs, g, backward=True)
         copies = spec_of((math.prod(plan.shape), g.filters), FLOAT32)
         first = _depthwise("depthwise", copies, plan.inputs, g, backward=True)
         second = launch(
@@ -73,9 +90,42 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         (a.stride, a.extent, a.dilation, a.before) == (a.taps, a.size, 1, 0) for a in g.window.axes
     ):
         return _spread_to_blocks(plan)
-    return gemm(
+    plain = gemm(
         plan, plan.inputs, g.sweeps(backward=True), g.window.batch, g.filters, channels, (1, g.filters)
     )
+    fast = _as_forward(plan)
+    return _unless_masked(fast, plain) if fast else plain
+
+
+def _as_forward(plan: Plan[Convolution]) -> Program | None:
+    """With strides of 1 it is a convolution of dy with the mirrored filter, which has faster kernels."""
+    g, (dy, filter) = plan.geometry, plan.inputs
+    if any(a.stride != 1 or a.dilation != 1 or a.before >= a.taps for a in g.window.axes):
+        return None
+    depth, height, width = (
+        a._replace(size=a.out, out=a.size, before=a.taps - 1 - a.before) for a in g.window.axes
+    )
+    window = g.window._replace(depth=depth, height=height, width=width, channels=g.out_channels)
+    channels, taps = g.window.channels, g.window.taps
+    mirrored = spec_of((taps, g.filters, channels), FLOAT32)
+    if g.depthwise and slides(window):
+        forward = sliding(plan, window, [dy, mirrored], PLAIN)
+    elif not g.depthwise and takes_winograd(window, channels, is_fixed=False):
+        forward = winograd(plan, window, [dy, mirrored], PLAIN)
+    else:
+        return None
+    tap_size = channels * g.filters
+    mirror = _gathered(
+        mirrored, filter, mirrored.shape, Walk((taps - 1) * tap_size, (-tap_size, 1, g.filters))
+    )
+    build = Builder(2)
+    return build.program(build.add(forward, build.inputs[0], build.add(mirror, build.inputs[1])))
+
+
+def _gathered(out: AnyPlan | Spec, x: Spec, shape: Shape, walk: Walk) -> Program:
+    program = binders["Transpose", "cpu"](Plan(out.shape, FLOAT32, Copies(copy(0, shape, walk)), inputs=(x,)))
+    assert program is not None
+    return program
 
 
 def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
@@ -97,10 +147,8 @@ def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
         width.taps * g.window.channels,
     )
     order, strides = (0, 3, 1, 4, 2, 5), strides_of(shape)
-    copies = copy(0, tuple(shape[axis] for axis in order), Walk(0, tuple(strides[axis] for axis in order)))
-    transpose = binders["Transpose", "cpu"](Plan(plan.shape, FLOAT32, Copies(copies), inputs=(blocks,)))
-    assert transpose is not None
-    return chain([product, transpose])
+    walk = Walk(0, tuple(strides[axis] for axis in order))
+    return chain([product, _gathered(plan, blocks, tuple(shape[axis] for axis in order), walk)])
 
 
 @binder("cpu", *TO_FILTER)

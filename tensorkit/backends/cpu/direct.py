@@ -32,10 +32,8 @@ def is_direct(window: Window, columns: int, is_fixed: bool) -> bool:
     """Whether this is the kernel for a convolution. Weights that are not fixed get packed at each call."""
     height, width, depth = window.height, window.width, window.taps * window.channels
     pixels = height.out * width.out
-    if not window.depth.is_identity or window.depth.size > 1 or depth > _LONGEST_SUM:
+    if not _is_compact(window):
         return False
-    if any(axis.extent > 2 * axis.size + 8 or axis.dilation > 8 for axis in (height, width)):
-        return False  # a block's copy would be mostly padding, or mostly unread
     if _takes_dots(window, columns):
         return pixels >= 64
     if is_fixed:
@@ -43,30 +41,40 @@ def is_direct(window: Window, columns: int, is_fixed: bool) -> bool:
     return pixels >= 64 and window.batch * pixels >= 512 and depth * columns <= _FAR
 
 
+def _is_compact(window: Window) -> bool:
+    if not window.depth.is_identity or window.depth.size > 1 or window.taps * window.channels > _LONGEST_SUM:
+        return False
+    # Or else a block's copy would be mostly padding, or mostly unread.
+    return all(
+        axis.extent <= 2 * axis.size + 8 and axis.dilation <= 8 for axis in (window.height, window.width)
+    )
+
+
 def _takes_dots(window: Window, columns: int) -> bool:
     run = window.channels * (window.width.taps if window.width.dilation == 1 else 1)
     return columns <= _DOT_COLUMNS and run >= 4 * columns
 
 
-def _takes_winograd(window: Window, columns: int) -> bool:
+def takes_winograd(window: Window, columns: int, is_fixed: bool) -> bool:
     """With fewer channels the transforms cost what they save, and with fewer tiles the larger weights do."""
     axes = window.height, window.width
-    if any((axis.taps, axis.stride, axis.dilation) != (3, 1, 1) or axis.out < 6 for axis in axes):
+    if not _is_compact(window) or any((a.taps, a.stride, a.dilation) != (3, 1, 1) or a.out < 6 for a in axes):
         return False
-    return min(window.channels, columns) >= constant("MAX_LANES") and _count_tiles(window) >= 32
+    least_tiles = 32 if is_fixed else 128  # weights that are not fixed get transformed at each call
+    return min(window.channels, columns) >= constant("MAX_LANES") and _count_tiles(window) >= least_tiles
 
 
 def _count_tiles(window: Window) -> int:
     return window.batch * ceil_div(window.height.out, 2) * ceil_div(window.width.out, 2)
 
 
-def _winograd(plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending) -> Program:
+def winograd(plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending) -> Program:
     columns, channels, tiles = plan.shape[-1], window.channels, _count_tiles(window)
     points = spec_of((16, channels, columns), FLOAT32)
     transform = launch("winograd_filter", points, {"filter": inputs[1]}, size=channels * columns)
     packing = pack(points, channels, columns)
     wanted = _TILE * (1 if points.size <= _FAR else 2)  # more tiles share the cost of fetching large weights
-    program = ending.launch(
+    program = ending.sized(window.batch * window.height.out * window.width.out, columns).launch(
         "winograd_convolution",
         plan,
         {"x": inputs[0], "filter": inputs[1], "weights": packing.output},
@@ -83,8 +91,6 @@ def direct(
     plan: AnyPlan, window: Window, inputs: Sequence[Spec], ending: Ending, transposed: bool = False
 ) -> Program:
     columns, depth = plan.shape[-1], window.taps * window.channels
-    if ending.has_fixed_weights and _takes_winograd(window, columns):
-        return _winograd(plan, window, inputs, ending)
     height, width = window.height, window.width
     read = window.channels * height.stride * width.stride  # for each pixel
     pixels = window.batch * height.out * width.out
