@@ -39,11 +39,11 @@ class Tile(NamedTuple):
     def items(self) -> int:
         return self.rows // self.item_rows * self.columns // 8
 
-    def count(self, rows: int, columns: int) -> int:
+    def groups(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
     def covered(self, rows: int, columns: int) -> int:
-        return self.count(rows, columns) * self.rows * self.columns
+        return self.groups(rows, columns) * self.rows * self.columns
 
 
 _SMALL_TILE, _LARGE_TILES = Tile(64, 64, 4), (Tile(128, 128, 16), Tile(128, 64, 8))
@@ -54,7 +54,7 @@ _MOST_WASTE = 1.04  # of outputs beyond the edges, beside the small tile's
 def _choose_tile(products: int, rows: int, columns: int) -> Tile:
     """A larger tile loads less for each multiplication."""
     for tile in _LARGE_TILES:
-        is_busy = products * tile.count(rows, columns) >= _GROUPS_PER_UNIT * device.current().compute_units
+        is_busy = products * tile.groups(rows, columns) >= _GROUPS_PER_UNIT * device.current().compute_units
         if is_busy and tile.covered(rows, columns) <= _MOST_WASTE * _SMALL_TILE.covered(rows, columns):
             return tile
     return _SMALL_TILE
