@@ -33,7 +33,7 @@ from tensorkit.geometry.tabulation import LEVELS, tabulated
 _LINES_TOGETHER = 8  # on a CPU, where a work-group is what one core takes at a time
 _TABULATED_PER_UNIT = 1 << 15  # with fewer elements, the second launch costs more than it saves
 _MOST_TABULATED_CHANNELS = 4
-_LOOK_UP_QUADS = 8
+_LOOK_UP_QUADS = 4
 
 
 @registry.binder("opencl", "Fused")
