@@ -1,15 +1,14 @@
 """Time the elementwise, reduction and layout kernels beside NumPy and, if it is installed, PyTorch.
 
-python benchmarks/core.py [PATTERN] [--opencl]
+python benchmarks/core.py [PATTERN] [--gpu]
 
-With --opencl the arrays are 16 times as long, tensorkit runs on its device and PyTorch on CUDA.
+With --gpu the arrays are 16 times as long, tensorkit runs on its device and PyTorch on CUDA.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.util
 import re
 import statistics
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import timing
+from harness import libraries, timing
 
 import tensorkit as tk
 
@@ -128,42 +127,29 @@ ROWS = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression over the rows' names")
-    parser.add_argument("--opencl", action="store_true")
+    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    tk.set_backend("opencl" if options.opencl else "cpu")
-    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-    if options.opencl and not (torch and torch.cuda.is_available()):
-        torch = None
-    batch = 20 if options.opencl else 1  # launches between two waits for the device
-
-    def repeated(call: Callable[[], Any], wait: Callable[[], Any]) -> Callable[[], Any]:
-        def job() -> None:
-            for _ in range(batch):
-                call()
-            wait()
-
-        return job if options.opencl else call
-
+    installed = libraries.installed(["pytorch"])
+    libraries.prepare(installed, options.gpu)
+    torch = importlib.import_module("torch") if installed else None
     ratios = []
     print(f"{'microseconds':24}{'tensorkit':>10}{'ahead':>7}  peers")
     for row in (row for row in ROWS if re.search(options.pattern, row.name)):
         arrays = [np.random.default_rng(i).random(shape, np.float32) for i, shape in enumerate(row.shapes)]
         arrays = [(a * 256).astype(row.dtype) if row.dtype == "uint8" else a for a in arrays]
         tensors = [tk.tensor(a) for a in arrays]
-        peers = [torch.from_numpy(a).to("cuda" if options.opencl else "cpu") for a in arrays] if torch else []
-        if options.opencl and arrays[0].size > 1 << 20:
+        peers = [torch.from_numpy(a).to(libraries.torch_device()) for a in arrays] if torch else []
+        if options.gpu and arrays[0].size > 1 << 20:
             axis = int(row.name == "planes_to_rgb")
             tensors = [tk.concat([x] * 16, axis) if x.ndim > 1 else x for x in tensors]
             peers = [torch.cat([x] * 16, axis) if x.ndim > 1 else x for x in peers]
-        jobs = {"tensorkit": repeated(partial(row.ours, tk, *tensors), tk.synchronize)}
+        jobs = {"tensorkit": libraries.tensorkit_call(partial(row.ours, tk, *tensors))}
         if torch:
-            jobs["torch"] = repeated(partial(row.torch_ or row.ours, torch, *peers), torch.cuda.synchronize)
-        if not options.opencl and (job := partial(row.np_ or row.ours, np, *arrays))() is not None:
+            jobs["torch"] = libraries.torch_call(partial(row.torch_ or row.ours, torch, *peers))
+        if not options.gpu and (job := partial(row.np_ or row.ours, np, *arrays))() is not None:
             jobs["numpy"] = job
-        times = {
-            name: seconds / batch for name, seconds in timing.compare(jobs, options.rounds, 0.02).items()
-        }
+        times = timing.compare(jobs, options.rounds, 0.02)
         ours = times.pop("tensorkit")
         ratios.append(min(times.values(), default=np.nan) / ours)
         others = ", ".join(f"{name} {seconds * 1e6:.1f}" for name, seconds in times.items())

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from harness.libraries import tensorkit_call
 from harness.motions import swirl, tumble
 from harness.timing import compare
 
 import tensorkit as tk
 from tensorkit.backends.opencl.runtime import device, launch
 
-BURST = 20  # launches between waits
 HD, SCAN = (1080, 1920, 3), (128, 192, 192, 1)
 Op = tuple[Callable[..., tk.Tensor], list[np.ndarray]]  # a function, and its inputs after the first
 
@@ -91,12 +91,6 @@ def copying(nbytes: int) -> Callable[[], object]:
     return lambda: gpu.cl.enqueue_copy(gpu.queue, target.memory, source.memory, byte_count=nbytes // 2)
 
 
-def burst(job: Callable[[], object]) -> None:
-    for _ in range(BURST):
-        job()
-    tk.synchronize()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, help="use this batch size in every row, for a small device")
@@ -113,8 +107,8 @@ def main() -> None:
         jobs = [partial(f, *inputs), copying(values.nbytes + y.size * y.dtype.itemsize)]
         if name.endswith("grad"):
             jobs = [partial(tk.value_and_grads(f), inputs, y)]
-        times = compare({str(i): partial(burst, job) for i, job in enumerate(jobs)}, rounds=3)
-        print(f"{name:24}{dtype:10}" + "".join(f"{t / BURST * 1e3:8.3f}" for t in times.values()), flush=True)
+        times = compare({str(i): tensorkit_call(job) for i, job in enumerate(jobs)}, rounds=3)
+        print(f"{name:24}{dtype:10}" + "".join(f"{t * 1e3:8.3f}" for t in times.values()), flush=True)
 
 
 if __name__ == "__main__":

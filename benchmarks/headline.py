@@ -1,8 +1,9 @@
-"""The four headline ops on everyday jobs, beside OpenCV, PyTorch and TensorFlow."""
+"""The four headline ops on everyday jobs, beside OpenCV, TensorFlow, PyTorch, torch.compile and jax.jit."""
 
 import sys
 
 from harness.cases import Case
+from harness.libraries import MODULES
 from harness.report import main
 
 HD, MASK = (1, 1080, 1920, 3), (1, 2048, 2048, 1)
@@ -36,4 +37,4 @@ CASES = [
 ]
 
 if __name__ == "__main__":
-    sys.exit(main(CASES, __doc__, least=1, rounds=7, seconds=0.06))
+    sys.exit(main(CASES, __doc__, least=1, rounds=7, seconds=0.06, peers=list(MODULES)))

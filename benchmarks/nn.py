@@ -1,9 +1,10 @@
 """Time matmul, the convolutions and a training step beside PyTorch, and NumPy for matmul.
 
-    python benchmarks/nn.py [--only TEXT] [--backend opencl]
+    python benchmarks/nn.py [--only TEXT] [--gpu]
 
 "speed" is the faster peer's time over ours, so above 1 is ahead. PyTorch gets channels-last memory,
-its fastest layout on a CPU.
+its fastest layout on a CPU. With --gpu the batches are 16 times as large, and PyTorch runs on CUDA in full
+float32, in the faster of its two layouts.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from typing import Any
 import numpy as np
 import torch
 from harness import timing
+from harness.libraries import is_on_gpu, prepare, tensorkit_call, torch_call, torch_device
+from harness.report import GPU_COPIES
 from torch.nn import functional
 
 import tensorkit as tk
@@ -33,27 +36,35 @@ def random(shape: tuple[int, ...]) -> np.ndarray:
     return RNG.standard_normal(shape, "float32")
 
 
-def finished(job: Callable[[], object]) -> Callable[[], object]:
-    return job if tk.get_backend() == "cpu" else lambda: (job(), tk.synchronize())
+def batch(shape: tuple[int, ...]) -> np.ndarray:
+    return np.concatenate([random(shape)] * (GPU_COPIES if is_on_gpu() else 1))
+
+
+def to_torch(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array).to(torch_device())
 
 
 def product(a_shape: tuple[int, ...], b_shape: tuple[int, ...], flips: str = "") -> Jobs:
-    a, b = random(a_shape), random(b_shape)
+    shares_first_axis = len(a_shape) == 3 or "a" in flips
+    a, b = batch(a_shape), (batch if shares_first_axis else random)(b_shape)
     ours = partial(tk.matmul, tk.tensor(a), tk.tensor(b), "a" in flips, "b" in flips)
     a, b = a.swapaxes(-1, -2) if "a" in flips else a, b.swapaxes(-1, -2) if "b" in flips else b
     np.testing.assert_allclose(ours().numpy(), a @ b, atol=1e-4 * math.sqrt(a.shape[-1]))
-    theirs = partial(torch.matmul, torch.from_numpy(a), torch.from_numpy(b))
-    return {"tensorkit": finished(ours), "torch": theirs, "numpy": partial(np.matmul, a, b)}
+    jobs = {
+        "tensorkit": tensorkit_call(ours),
+        "torch": torch_call(partial(torch.matmul, to_torch(a), to_torch(b))),
+    }
+    return jobs if is_on_gpu() else jobs | {"numpy": partial(np.matmul, a, b)}
 
 
 def convolution(
     kind: str, x_shape: tuple[int, ...], w_shape: tuple[int, ...], stride: int, grad: bool
 ) -> Jobs:
-    x, w, pad = random(x_shape), random(w_shape), (w_shape[0] - 1) // 2
+    x, w, pad = batch(x_shape), random(w_shape), (w_shape[0] - 1) // 2
     options: dict[str, Any] = {"stride": stride, "padding": pad}
-    torch_w = torch.from_numpy(w).movedim((-1, -2), (0, 1))
+    torch_w = to_torch(w).movedim((-1, -2), (0, 1))
     if kind == "transposed":
-        shape = (x_shape[0], x_shape[1] * stride, x_shape[2] * stride, w_shape[2])
+        shape = (len(x), x_shape[1] * stride, x_shape[2] * stride, w_shape[2])
         ours = partial(tk.conv2d_transpose, output_shape=shape, strides=stride, pad=pad)
         theirs = partial(functional.conv_transpose2d, **options)
     elif kind == "depthwise":
@@ -63,19 +74,26 @@ def convolution(
     else:
         ours = partial(tk.conv2d if x.ndim == 4 else tk.conv3d, strides=stride, pad=pad)
         theirs = partial(functional.conv2d if x.ndim == 4 else functional.conv3d, **options)
-    layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
     inputs = [tk.tensor(x), tk.tensor(w)]
-    torch_inputs = [torch.from_numpy(x).movedim(-1, 1), torch_w.contiguous(memory_format=layout)]
     y = ours(*inputs).numpy()
-    np.testing.assert_allclose(y, theirs(*torch_inputs).movedim(1, -1).numpy(), atol=2e-3)
-    if not grad:
-        return {"tensorkit": finished(partial(ours, *inputs)), "torch": partial(theirs, *torch_inputs)}
     dy = random(y.shape)
-    torch_dy, leaves = torch.from_numpy(dy).movedim(-1, 1), [t.requires_grad_() for t in torch_inputs]
-    return {
-        "tensorkit": finished(partial(tk.grads(ours), inputs, tk.tensor(dy))),
-        "torch": lambda: torch.autograd.grad(theirs(*leaves), leaves, torch_dy),
+
+    def in_torch(layout: torch.memory_format) -> Callable[[], object]:
+        moved = to_torch(x).movedim(-1, 1), torch_w, to_torch(dy).movedim(-1, 1)
+        *leaves, torch_dy = (t.contiguous(memory_format=layout).detach() for t in moved)
+        np.testing.assert_allclose(y, theirs(*leaves).movedim(1, -1).cpu().numpy(), atol=2e-3)
+        if not grad:
+            return torch_call(partial(theirs, *leaves))
+        leaves = [t.requires_grad_() for t in leaves]
+        return torch_call(lambda: torch.autograd.grad(theirs(*leaves), leaves, torch_dy))
+
+    jobs = {
+        "tensorkit": tensorkit_call(
+            partial(tk.grads(ours), inputs, tk.tensor(dy)) if grad else partial(ours, *inputs)
+        ),
+        "torch": in_torch(torch.channels_last if x.ndim == 4 else torch.channels_last_3d),
     }
+    return jobs | {"planar": in_torch(torch.contiguous_format)} if is_on_gpu() else jobs
 
 
 def mixed_loop() -> Jobs:
@@ -91,7 +109,7 @@ def mixed_loop() -> Jobs:
         return tk.from_numpy(a.numpy() @ b.numpy())
 
     return {
-        "tensorkit": finished(partial(layers, tk.tensor(x), tk.tensor(w), tk.matmul, tk.relu)),
+        "tensorkit": tensorkit_call(partial(layers, tk.tensor(x), tk.tensor(w), tk.matmul, tk.relu)),
         "torch": partial(layers, torch.from_numpy(x), torch.from_numpy(w), torch.matmul, torch.relu),
         "numpy": partial(layers, tk.tensor(x), tk.tensor(w), blas, tk.relu),
     }
@@ -173,18 +191,22 @@ def workloads() -> dict[str, Callable[[], Jobs]]:
     for name, case in CONVOLUTIONS.items():
         for grad in (False, True):
             rows[name + ", gradients" * grad] = partial(convolution, name.split()[0], *case, grad)
-    return rows | {"matmul and relu in turn": mixed_loop, "digits training step": digits_step}
+    return (
+        rows
+        if is_on_gpu()
+        else rows | {"matmul and relu in turn": mixed_loop, "digits training step": digits_step}
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name has one of these")
-    parser.add_argument("--backend", choices=("cpu", "opencl"), default="cpu")
+    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    tk.set_backend(arguments.backend)
-    torch.set_num_threads(tk.get_num_threads())
-    print(f"{'ms per call':36}{'tensorkit':>10}{'torch':>10}{'numpy':>10}{'speed':>8}")
+    prepare(["pytorch"], arguments.gpu)
+    columns = ("tensorkit", "torch", "planar" if arguments.gpu else "numpy")
+    print(f"{'ms per call':36}{''.join(f'{who:>10}' for who in columns)}{'speed':>8}")
     speeds = []
     for name, make in workloads().items():
         if any(text in name for text in arguments.only):
@@ -194,10 +216,7 @@ def main() -> None:
             time.sleep(0.15 * bool(blas))
             times = timing.compare(jobs, arguments.rounds) | timing.compare(blas, arguments.rounds)
             speeds.append(min(t for who, t in times.items() if who != "tensorkit") / times["tensorkit"])
-            cells = (
-                f"{times[who] * 1e3:10.3f}" if who in times else f"{'':10}"
-                for who in ("tensorkit", "torch", "numpy")
-            )
+            cells = (f"{times[who] * 1e3:10.3f}" if who in times else f"{'':10}" for who in columns)
             print(f"{name:36}{''.join(cells)}{speeds[-1]:8.2f}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(speeds):.2f}, lowest {min(speeds):.2f}")
 

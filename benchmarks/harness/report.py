@@ -3,29 +3,78 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import importlib
 import re
 import statistics
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from harness.cases import Case, installed_peers, measure, prepare_peers
-from harness.timing import require_c_kernels
+import numpy as np
+
+from harness import libraries
+from harness.cases import Case, with_tensorkit
+from harness.timing import compare
+
+EAGER = ("opencv", "pytorch", "tensorflow")
+GPU_COPIES = 16
+# Each peer's module in peers/, and the options of its `job` by the name that the table gives it.
+_JOBS = {
+    "opencv": ("opencv", {"opencv": {}}),
+    "pytorch": ("pytorch", {"pytorch": {}, "pytorch planar": {"planar": True}}),
+    "torch.compile": ("pytorch", {"torch.compile": {"compiled": True}}),
+    "jax.jit": ("xla", {"jax.jit": {}}),
+    "tensorflow": ("tensorflow", {"tensorflow": {}}),
+}
 
 
-def main(cases: list[Case], description: str | None, least: float, rounds: int, seconds: float) -> int:
-    """Print a Markdown table. Fails if a case is under `least` times the speed of its fastest peer."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--only", default="", help="a regular expression over the cases' names")
+def measure(case: Case, peers: Sequence[str], rounds: int, seconds: float) -> dict[str, float]:
+    """Seconds per call for tensorkit and each peer. Raises if one gives another result."""
+    arrays = case.arrays()
+    run, read = with_tensorkit(case, arrays)
+    expected, jobs = read(run()).astype("float32"), {"tensorkit": run}
+    # Libraries round positions differently, so this only catches a different job being timed.
+    tolerance = (0.04 if case.op == "warp" else 0.01) * np.abs(expected).max()
+    for module, variants in map(_JOBS.__getitem__, peers):
+        for name, options in variants.items():
+            if job := importlib.import_module(f"harness.peers.{module}").job(case, arrays, **options):
+                jobs[name], read = job
+                share = np.mean(np.abs(read(jobs[name]()) - expected) <= tolerance)
+                if share < (0.8 if case.fill_mode == "wrap" else 0.99):
+                    raise RuntimeError(f"{name} gives another result on {case.name}")
+    return compare(jobs, rounds, seconds)
+
+
+def parse(description: str | None, peers: Sequence[str]) -> argparse.Namespace:
+    """Read `--only`, `--peers` and `--gpu`, and set the libraries up."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", default="", help="a regular expression over the jobs' names")
+    parser.add_argument("--peers", nargs="+", choices=peers, default=libraries.installed(peers))
     parser.add_argument(
-        "--peers", nargs="+", choices=["opencv", "pytorch", "tensorflow"], default=installed_peers()
+        "--gpu", action="store_true", help="larger batches, on OpenCL beside the peers on CUDA"
     )
     options = parser.parse_args()
+    options.peers = [peer for peer in options.peers if not options.gpu or peer in libraries.ON_GPU]
     if not options.peers:
-        parser.error("no peer is installed: pip install opencv-python-headless torch tensorflow-cpu")
-    require_c_kernels()
-    prepare_peers(options.peers)
+        parser.error(f"no peer is installed: {libraries.INSTALL}")
+    libraries.prepare(options.peers, options.gpu)
+    return options
 
-    chosen = [case for case in cases if re.search(options.only, case.name)]
+
+def main(
+    cases: list[Case],
+    description: str | None,
+    least: float,
+    rounds: int,
+    seconds: float,
+    peers: Sequence[str] = EAGER,
+) -> int:
+    """Print a Markdown table. Fails if a case is under `least` times the speed of its fastest peer."""
+    options = parse(description, peers)
+    copies = GPU_COPIES if options.gpu else 1
+    chosen = [
+        dataclasses.replace(case, copies=copies) for case in cases if re.search(options.only, case.name)
+    ]
     return table(((case.name, measure(case, options.peers, rounds, seconds)) for case in chosen), least)
 
 

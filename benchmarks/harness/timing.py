@@ -6,9 +6,23 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import tensorkit as tk
+
+LAUNCHES = 20  # between two waits for a device
+
+
+class Queued(NamedTuple):
+    """A job that only launches its work. `wait` takes the last result."""
+
+    call: Callable[[], Any]
+    wait: Callable[[Any], object]
+
+    def __call__(self) -> Any:
+        result = self.call()
+        self.wait(result)
+        return result
 
 
 def require_c_kernels() -> None:
@@ -20,6 +34,10 @@ def burst(job: Callable[[], object], seconds: float) -> float:
     """The mean time of a call, over calls that fill about `seconds`."""
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or not calls:
+        if isinstance(job, Queued):
+            for _ in range(LAUNCHES - 1):
+                job.call()
+            calls += LAUNCHES - 1
         job()
         calls += 1
     return elapsed / calls

@@ -1,0 +1,1 @@
+"""How each other library does the jobs of `cases.py`, at its fastest. `job` gives None if it cannot."""
