@@ -7,6 +7,7 @@
 #define LANES 1
 #include "shared/lanes.cl"
 #include "shared/gate.cl"
+#include "shared/prefetch.cl"
 #include "morphology/argmax.cl"
 
 typedef struct {
@@ -101,10 +102,11 @@ INLINE State tap_by_tap(global const T *x, global const FILTER *filter, const It
 /* `size` is the input's. */
 kernel void stencil(global OUT *restrict out, global const T *restrict x, global const FILTER *restrict filter,
                     index_t count, Divisor width, Divisor phases, Divisor blocks, int height,
-                    Axes2 size, Axes2 taps, Axes2 dilation, Axes2 before, Gate gate) {
+                    Axes2 size, Axes2 taps, Axes2 dilation, Axes2 before, Gate gate, Prefetch ahead) {
     index_t image = get_global_id(0);
     if (image >= count || !IS_OPEN(gate, filter))
         return;
+    fetch_ahead(x, ahead);
     const int channels = CHANNELS, channel = image % CHANNELS;
     image /= CHANNELS;
     const int column = divmod(&image, width);

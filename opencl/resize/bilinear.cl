@@ -2,6 +2,7 @@
  * `table` has the Taps of each column, and then of each row. */
 
 #include "shared/blend.cl"
+#include "shared/prefetch.cl"
 
 typedef struct {
     int first, step; /* from it to the second tap */
@@ -16,7 +17,10 @@ INLINE Taps taps_at(global const int4 *table, index_t i) {
 
 kernel void resize_bilinear(global OUT *restrict out, global const T *restrict images,
                             global const int4 *restrict table, index_t count, Divisor chunks,
-                            Divisor out_width, Divisor blocks, int out_height, int height, int width) {
+                            Divisor out_width, Divisor blocks, int out_height, int height, int width,
+                            Prefetch ahead) {
+    if (!IS_FLOAT(T))
+        fetch_ahead(images, ahead);
     index_t image = get_global_id(0);
     if (image >= count)
         return;

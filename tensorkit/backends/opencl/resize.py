@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkit.backends.opencl.resample import band
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, group_size, launch
-from tensorkit.backends.opencl.shared.lanes import pixel_lanes, rows_per_item
+from tensorkit.backends.opencl.shared.lanes import pixel_lanes, prefetch, rows_per_item
 from tensorkit.core.dtypes import FLOAT32, Array
 from tensorkit.core.plan import AnyPlan, Plan, ceil_div
 from tensorkit.core.steps import Program
@@ -72,14 +72,15 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
     rows = rows_per_item(3 if lanes.size == 3 and images.dtype == FLOAT32 else 4)
     blocks = ceil_div(g.height.out, rows)
     columns = _taps(g.width, g.width.out, images.dtype != FLOAT32 and g.width.size > 1)
-    count = g.batch * blocks * g.width.out * lanes.chunks
+    count, group = g.batch * blocks * g.width.out * lanes.chunks, group_size(128)
+    reads_all = all(scale.size <= 2 * scale.out for scale in (g.height, g.width))
     return launch(
         "resize/bilinear.resize_bilinear",
         plan,
         plan.inputs,
         table=np.concatenate([columns, _taps(g.height, blocks * rows, False)]),
         items=count,
-        group=group_size(128),
+        group=group,
         defines={
             "T": images.dtype,
             "OUT": plan.dtype,
@@ -93,6 +94,7 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
         out_height=g.height.out,
         height=g.height.size,
         width=g.width.size,
+        ahead=prefetch(images.nbytes if reads_all else 0, ceil_div(count, group)),
     )
 
 

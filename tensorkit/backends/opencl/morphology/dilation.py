@@ -11,7 +11,7 @@ from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import specialising
+from tensorkit.backends.opencl.shared.lanes import prefetch, specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
@@ -33,12 +33,13 @@ def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
     blocks = ceil_div(height.out, rows * height.dilation)
     phases = min(height.dilation, height.out)
     count = window.batch * blocks * phases * width.out * channels
+    group = group_size(128)
     return launch(
         "morphology/stencil.stencil",
         plan,
         plan.inputs,
         items=count,
-        group=group_size(128),
+        group=group,
         defines={
             "T": x.dtype,
             "FILTER": filter.dtype,
@@ -61,6 +62,7 @@ def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
         dilation=windows.planar(window, "dilation"),
         before=windows.planar(window, "before"),
         gate=gate._asdict(),
+        ahead=prefetch(x.nbytes, ceil_div(count, group)),
     )
 
 

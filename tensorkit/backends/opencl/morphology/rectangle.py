@@ -15,7 +15,7 @@ from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.window import Window
 
-_COLUMNS, _ROWS = 256, 8  # of a tile
+_COLUMNS, _ROWS, _MORE_ROWS = 256, 8, 12  # of a tile
 _GROUP = _COLUMNS // 4
 _RUN = 7  # results at a time along a row; an odd number avoids bank conflicts
 _MAX_CHANNELS = 16
@@ -69,7 +69,9 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
     height, width, channels = window.height, window.width, window.channels
     across = ceil_div(width.out * channels, _tile_width(window))
     tile_width = ceil_div(width.out * channels, across * 4) * 4
-    down = ceil_div(height.out, _ROWS)
+    # More rows share more of their reads, but only in a window that is at least as high.
+    rows = _MORE_ROWS if dtype == FLOAT32 and height.taps >= _MORE_ROWS else _ROWS
+    down = ceil_div(height.out, rows)
     x = spec_of(window.input_5d, dtype)
     tables: dict[str, Any] = {"offset": np.zeros(1, dtype)} if gate is None else {}
     return launch(
@@ -82,7 +84,7 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
         defines={
             "T": dtype,
             "COLUMNS": _COLUMNS,
-            "ROWS": _ROWS,
+            "ROWS": rows,
             "RUN": _RUN,
             "MAX_CHANNELS": _MAX_CHANNELS,
             "BITS": 8 * dtype.itemsize,

@@ -38,6 +38,11 @@ def pixel_lanes(channels: int) -> Lanes:
     return channel_lanes(channels)._replace(channels=0)
 
 
+def prefetch(nbytes: int, groups: int) -> dict[str, int]:
+    """The `Prefetch` of opencl/shared/prefetch.cl, for an input that so many work-groups read in order."""
+    return {"share": nbytes // max(groups, 1), "size": nbytes}
+
+
 def rows_per_item(rows: int) -> int:
     """A GPU needs several reads in flight from each item to keep its memory busy."""
     return rows if specialising() else 1
