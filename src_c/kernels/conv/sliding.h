@@ -27,6 +27,14 @@ TK_INLINE void fetch_pixels(const float *row, i64 pixel, i64 channels, i64 lane,
 
 TK_INLINE vf load_lanes(const float *p, i64 lanes, const int is_edge) { return VL > 8 && is_edge ? vf_load_n(p, lanes) : vf_load(p); }
 
+/* gcc would rather load a value again for each multiplication that takes it. */
+TK_INLINE vf in_register(vf v) {
+#if !defined(_MSC_VER) && (defined(TK_ISA_avx2) || defined(TK_ISA_avx512))
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 /* At an edge, bit `i` of `inside` says whether the pixels' input `i` exists, and the channels may not fill a vector. */
 TK_INLINE void slide_pixels(const sliding_row *r, i64 first, uint32_t inside, const int is_edge, const int taps,
                             const int stride) {
@@ -50,7 +58,7 @@ TK_INLINE void slide_pixels(const sliding_row *r, i64 first, uint32_t inside, co
             TK_UNROLL for (int pixel = 0; pixel < SLID_PIXELS + (taps - 1) / stride; pixel++)
                 TK_UNROLL for (int i = pixel * stride; i < (pixel + 1) * stride; i++, x += step) {
                     if (i >= (SLID_PIXELS - 1) * stride + taps || (is_edge && !(inside >> i & 1))) continue;
-                    const vf value = load_lanes((const float *)x, lanes, is_edge);
+                    const vf value = in_register(load_lanes((const float *)x, lanes, is_edge));
                     TK_UNROLL for (int j = 0; j < SLID_PIXELS; j++)
                         if (i >= j * stride && i < j * stride + taps) y[j] = vf_fma(value, w[i - j * stride], y[j]);
                 }
