@@ -11,7 +11,7 @@ typedef int64_t i64;
 /* Each code with the NumPy dtype that it stands for. */
 #define TK_DTYPES(X)                                                                                   \
     X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I16, int16) X(TK_I32, int32) X(TK_BOOL, bool) \
-    X(TK_I64, int64) X(TK_F16, float16)
+    X(TK_I64, int64) X(TK_F16, float16) X(TK_F64, float64)
 
 #define TK_CONSTANTS(X)                                                                        \
     /* What a warp reads outside the image */                                                  \
@@ -51,17 +51,20 @@ typedef int64_t i64;
     X(TK_FUSED_BUFFERS, 22)      /* of a fused kernel, besides its first output */             \
     X(TK_STREAM_BYTES, 8 << 20)  /* outputs from this size on are written past the caches */
 
-/* The steps of kernels/fused/interpreter.c. Those from TK_OP_Pow on call a function. */
-#define TK_FUSED_OPS(X)                                                                                  \
+/* The steps of kernels/fused/interpreter.c, and the rows of kernels/elementwise/. Steps from TK_OP_Pow on call a
+ * function, and rows from TK_OP_IsNan on are no steps. */
+#define TK_OPS(X)                                                                                        \
     X(End) X(Load) X(Keep) X(Output) X(Truncate) X(SubFrom) X(RealDivInto) X(XdivyInto) X(Equal)         \
     X(NotEqual) X(Less) X(LessEqual) X(Greater) X(GreaterEqual)                                          \
     X(Neg) X(Abs) X(Sign) X(Square) X(Floor) X(Ceil) X(Round) X(Reciprocal) X(Sqrt) X(Rsqrt) X(Relu)     \
     X(Relu6) X(Add) X(Sub) X(Multiply) X(MulNoNan) X(Xdivy) X(RealDiv) X(DivNoNan) X(SquaredDifference)  \
     X(Maximum) X(Minimum) X(Prelu) X(Step) X(ReluGrad) X(SigmoidGrad) X(TanhGrad) X(Select)              \
-    X(ClipByValue)                                                                                       \
+    X(ClipByValue) X(NanToNum)                                                                           \
     X(Pow) X(Atan2) X(Exp) X(Expm1) X(Log) X(Log1p) X(Sin) X(Cos) X(Tan) X(Asin) X(Acos) X(Atan) X(Tanh) \
     X(Erf) X(Elu) X(Selu) X(Sigmoid) X(Softplus) X(LogSigmoid) X(FloorDiv) X(Mod) X(Sinh) X(Cosh)        \
-    X(Asinh) X(Acosh) X(Atanh)
+    X(Asinh) X(Acosh) X(Atanh) X(Log2) X(Log10) X(Hypot) X(Logaddexp) X(NormalCdf) X(Gelu) X(Silu)       \
+    X(IsNan) X(IsInf) X(IsFinite) X(BitwiseAnd) X(BitwiseOr) X(BitwiseXor) X(LeftShift) X(RightShift)    \
+    X(LogicalAnd) X(LogicalOr) X(LogicalXor) X(LogicalNot)
 
 /* A table of records goes from Python as columns, by these names. All fields are i64. */
 #define TK_RECORDS(X)                                                                  \
@@ -75,7 +78,7 @@ typedef int64_t i64;
     X(phase, first, outputs, taps, before, weights)                                    \
     /* geometry/matmul.py */                                                           \
     X(stack_axis, size, a_step, b_step)                                                \
-    /* kernels/elementwise/map.h */                                                    \
+    /* kernels/elementwise/map.c */                                                    \
     X(map_operand, type, form, span)                                                   \
     /* kernels/fused/ */                                                               \
     X(fused_load, input, type, size, form, offset, inner, run, step, begin, end, runs) \
@@ -95,7 +98,7 @@ typedef int64_t i64;
     } name;
 enum { TK_DTYPES(TK_DTYPE_CODE) TK_DTYPE_COUNT };
 enum { TK_CONSTANTS(TK_CONSTANT_VALUE) };
-enum { TK_FUSED_OPS(TK_OP_CODE) TK_OP_COUNT };
+enum { TK_OPS(TK_OP_CODE) TK_OP_COUNT };
 TK_RECORDS(TK_RECORD_TYPE)
 
 /* Declares a kernel's parameters, all of them i64. Python passes them by these names. */

@@ -29,12 +29,12 @@ static int has(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wante
 
 /* CPUID is read directly: __builtin_cpu_supports needs a runtime that some toolchains leave out. */
 static int count_isas(void) {
-    const unsigned fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, avx2 = 1u << 5;
+    const unsigned fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29, avx2 = 1u << 5;
     const unsigned avx512_f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31;
     unsigned top[4], basic[4], extended[4];
     cpuid(0, top);
     cpuid(1, basic);
-    if (top[0] < 7 || !has(basic[2], fma | osxsave | avx)) return 2;
+    if (top[0] < 7 || !has(basic[2], fma | osxsave | avx | f16c)) return 2;
     cpuid(7, extended);
     const uint64_t state = saved_state(); /* the registers that the OS saves */
     if (!has(extended[1], avx2) || !has(state, 0x06)) return 2;
@@ -79,5 +79,5 @@ const tk_kernel *tk_find_kernel(int isa, const char *name) {
 #define OP(name) {"TK_OP_" #name, TK_OP_##name},
 #define RECORD(name, ...) {#name, #__VA_ARGS__},
 const tk_constant tk_dtypes[] = {TK_DTYPES(DTYPE){NULL, 0}};
-const tk_constant tk_constants[] = {TK_CONSTANTS(CONSTANT) TK_FUSED_OPS(OP){NULL, 0}};
+const tk_constant tk_constants[] = {TK_CONSTANTS(CONSTANT) TK_OPS(OP){NULL, 0}};
 const tk_record tk_records[] = {TK_RECORDS(RECORD){NULL, NULL}};

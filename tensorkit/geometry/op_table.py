@@ -7,13 +7,14 @@ The C backend finds its version in src_c/kernels/elementwise/ under the row's na
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit.core.dtypes import Array
+from tensorkit.core.dtypes import Array, DType
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -54,6 +55,36 @@ def _sigmoid(a: Array) -> Any:
     return np.where(a < 0, small, 1) / (1 + small)
 
 
+def _normal_cdf(a: Array) -> Any:
+    return np.frompyfunc(math.erfc, 1, 1)(a.astype(np.float64) * -math.sqrt(0.5)).astype(np.float64) / 2
+
+
+def _gated(gate: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    return lambda a: np.where(a == -np.inf, 0, a) * gate(a)
+
+
+def _log10(a: Array) -> Any:
+    """Exact at each power of 10 that the dtype holds to its full precision, which NumPy does not promise."""
+    y, info = np.log10(a), np.finfo(a.dtype)
+    exponents = range(math.ceil(math.log10(info.tiny)), math.ceil(math.log10(info.max)))
+    whole = np.clip(np.nan_to_num(np.rint(y)), exponents[0], exponents[-1])
+    return np.where(_powers_of_ten(exponents, a.dtype)[whole.astype(int) - exponents[0]] == a, whole, y)
+
+
+@functools.cache
+def _powers_of_ten(exponents: range, dtype: DType) -> Array:
+    return np.array([float(f"1e{k}") for k in exponents], dtype)
+
+
+def _log2(a: Array) -> Any:
+    fraction, exponent = np.frexp(a)
+    return np.where(fraction == 0.5, (exponent - 1).astype(a.dtype), np.log2(a))
+
+
+def _nan_to_num(a: Array, b: Array, c: Array) -> Any:
+    return np.where(np.isnan(a), b, np.where(np.isinf(a), np.where(a > 0, c, -c), a))
+
+
 def _complex(a: Array, b: Array) -> Array:
     out = np.empty(np.broadcast_shapes(a.shape, b.shape), np.complex64)
     out.real, out.imag = a, b  # a + 1j * b would turn an infinite b into a NaN real part
@@ -90,6 +121,14 @@ ROWS = {
     "Minimum": Row("minimum", _AB, "same", np.minimum, "a < b || a != a ? a : b", "min(a, b)"),
     "Atan2": Row("atan2", _AB, "float", np.arctan2, "atan2(a, b)", cost=4),
     "BitwiseAnd": Row("bitwise_and", _AB, "bits", np.bitwise_and, None, "a & b"),
+    "BitwiseOr": Row("bitwise_or", _AB, "integers", np.bitwise_or, None, "a | b"),
+    "BitwiseXor": Row("bitwise_xor", _AB, "integers", np.bitwise_xor, None, "a ^ b"),
+    "LeftShift": Row("left_shift", _AB, "integers", np.left_shift, None,
+                     "b < 0 || b > 63 ? (T)0 : WRAP(a, <<, b)"),
+    "RightShift": Row("right_shift", _AB, "integers", lambda a, b: np.where(b < 0, 0, a >> b), None,
+                      "b < 0 ? (T)0 : a >> min(b, (T)63)"),
+    "Hypot": Row("hypot", ("x1", "x2"), "float", np.hypot, "hypot(a, b)", cost=4),
+    "Logaddexp": Row("logaddexp", ("x1", "x2"), "float", np.logaddexp, "logaddexp(a, b)", cost=4),
 
     "Equal": Row("equal", _AB, "test", np.equal, "a == b", "a == b", True),
     "NotEqual": Row("not_equal", _AB, "test", np.not_equal, "a != b", "a != b", True),
@@ -122,6 +161,8 @@ ROWS = {
     "Expm1": Row("expm1", _X, "float", np.expm1, "expm1(a)", None, True, cost=4),
     "Log": Row("log", _X, "float", np.log, "log(a)", None, True, cost=4),
     "Log1p": Row("log1p", _X, "float", np.log1p, "log1p(a)", None, True, cost=4),
+    "Log2": Row("log2", _X, "float", _log2, "exact_log2(a)", cost=4),
+    "Log10": Row("log10", _X, "float", _log10, "exact_log10(a)", cost=4),
     "Sin": Row("sin", _X, "float", np.sin, "sin(a)", None, True, cost=4),
     "Cos": Row("cos", _X, "float", np.cos, "cos(a)", None, True, cost=4),
     "Tan": Row("tan", _X, "float", np.tan, "tan(a)", None, True, cost=4),
@@ -135,6 +176,10 @@ ROWS = {
     "Acosh": Row("acosh", _X, "float", np.arccosh, "acosh(a)", cost=4),
     "Atanh": Row("atanh", _X, "float", np.arctanh, "atanh(a)", cost=4),
     "Erf": Row("erf", _X, "float", np.frompyfunc(math.erf, 1, 1), "erf(a)", cost=4),
+    "NormalCdf": Row("gelu", _X, "float", _normal_cdf, "normal_cdf(a)", cost=4),
+    "NanToNum": Row("nan_to_num", _X, "float", _nan_to_num,
+                    "a != a ? b : a == INFINITY ? c : a == -INFINITY ? -c : a",
+                    attrs=(("nan", 0), ("posinf", math.inf))),
 
     "Relu": Row("relu", _X, "number", lambda a: np.maximum(a, 0), "a < 0 ? (T)0 : a", "max(a, (T)0)"),
     "Relu6": Row("relu6", _X, "number", lambda a: np.clip(a, 0, 6),
@@ -147,6 +192,8 @@ ROWS = {
     "Selu": Row("selu", _X, "float", lambda a: SELU_SCALE * np.where(a < 0, SELU_ALPHA * np.expm1(a), a),
                 f"{SELU_SCALE}f * (a < 0 ? {SELU_ALPHA}f * expm1(a) : a)", cost=4),
     "Sigmoid": Row("sigmoid", _X, "float", _sigmoid, "sigmoid(a)", cost=4),
+    "Silu": Row("silu", _X, "float", _gated(_sigmoid), "gated(a, sigmoid(a))", cost=4),
+    "Gelu": Row("gelu", _X, "float", _gated(_normal_cdf), "gated(a, normal_cdf(a))", cost=4),
     "Softplus": Row("softplus", _X, "float", lambda a: np.logaddexp(a, 0), "softplus(a)", cost=4),
     "LogSigmoid": Row("log_sigmoid", _X, "float", lambda a: -np.logaddexp(-a, 0), "-softplus(-a)", cost=4),
     "Step": Row("step", _X, "number", lambda a, b: np.where(a > 0, 1, np.where(a != a, a, b)),

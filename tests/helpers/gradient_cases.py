@@ -285,6 +285,7 @@ KERNELS_WITHOUT_GRADIENT = set(
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
     Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
     ArgSort Histogram ScatterSources SearchSorted TopKIndices
+    BitwiseOr BitwiseXor LeftShift RightShift
     """.split()  # noqa: SIM905
 )
 # Inputs that only ever hold integers or bools.

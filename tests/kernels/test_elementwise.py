@@ -38,7 +38,8 @@ def test_float_rows_match_float64_to_a_few_units_in_the_last_place(target, rng):
         with running_on("numpy"), np.errstate(over="ignore"):
             want = run(name, *wide).numpy().astype(got.dtype)
         tolerance = 2e-6 if target == "opencl" else 5e-7  # the standard lets pow and erf be 16 units off
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=2e-38, err_msg=name)
+        least = 1e-7 if name == "Logaddexp" else 2e-38  # its two terms cancel where it is near 0
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=least, err_msg=name)
 
 
 def test_pow_keeps_its_digits_up_to_the_ends_of_the_range(target, rng):
@@ -196,7 +197,7 @@ def test_errors(call, error, message):
 
 @pytest.mark.parametrize("name", [name for name in FLOAT_ROWS if ROWS[name].rule != "test"])
 def test_gradients_to_second_order(name, rng):
-    signed = name not in ("Pow", "Sqrt", "Rsqrt", "Log", "Acosh")
+    signed = name not in ("Pow", "Sqrt", "Rsqrt", "Log", "Log2", "Log10", "Acosh")
     arrays = [rng.uniform(0.2, 0.9, s) * rng.choice([1, -1 if signed else 1], s) for s in ((3, 1, 4), (2, 1))]
     arrays[0] *= {"Acosh": 9, "Relu6": 9, "ClipByValue": 120}.get(name, 1)
     check_gradients(lambda *xs: run(name, *xs), arrays[: len(ROWS[name].inputs)], order=2, tolerance=1e-5)

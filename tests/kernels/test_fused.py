@@ -47,6 +47,7 @@ def assert_same(target, got, wanted):
 @pytest.mark.slow_on_opencl
 def test_every_row_gives_the_eager_result(target):
     rows = [name for name, row in ROWS.items() if row.rule not in ("pair", "bits", "logic", "select")]
+    rows = [name for name in rows if ROWS[name].rule != "integers"]
     rows = [name for name in rows if name not in ("Real", "Imag", "Conj")]
 
     def f(a, b, one):

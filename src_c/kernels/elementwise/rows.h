@@ -3,10 +3,7 @@
 #define TK_ROWS_H
 
 #include "kernels/shared/vmath.h"
-
-/* Does n elements, and may go on to the next multiple of TK_GRANULE. With `stream`, `out` is aligned and
- * the function may write it past the caches. An operand that the function lacks is the first one again. */
-typedef void row_fn(void *out, const void *a, const void *b, const void *c, i64 n, int stream);
+#include "loops.h"
 
 /* The rows that are too long to inline twice, by their TK_OP_ codes. */
 extern row_fn *const TK_TABLE(long_rows, TK_ISA)[TK_OP_COUNT];
@@ -14,6 +11,10 @@ extern row_fn *const TK_TABLE(long_rows, TK_ISA)[TK_OP_COUNT];
 TK_INLINE vm nonzero(vf x) { return vm_not(vf_eq(x, K(0))); }
 TK_INLINE vf below_zero(vf x, vf instead) { return vf_select(vf_lt(x, K(0)), instead, x); }
 TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), low, vf_select(vf_lt(high, x), high, x)); }
+TK_INLINE vf mul_no_nan(vf a, vf b) { return vf_keep(vm_and(nonzero(a), nonzero(b)), vf_mul(a, b)); }
+TK_INLINE vf nan_to_num(vf x, vf nan, vf limit) {
+    return vf_select(vf_isnan(x), nan, vf_select(vf_eq(vf_abs(x), K(INFINITY)), flip_sign(limit, x), x));
+}
 
 /* Expressions in the vectors a, b and c. */
 #define SHORT_UNARY(X)                                                            \
@@ -34,7 +35,7 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
     X(Add, vf_add(a, b))                                                       \
     X(Sub, vf_sub(a, b))                                                       \
     X(Multiply, vf_mul(a, b))                                                  \
-    X(MulNoNan, vf_keep(vm_and(nonzero(a), nonzero(b)), vf_mul(a, b)))         \
+    X(MulNoNan, mul_no_nan(a, b))                                              \
     X(Xdivy, vf_keep(nonzero(a), vf_div(a, b)))                                \
     X(RealDiv, vf_div(a, b))                                                   \
     X(DivNoNan, vf_keep(vm_not(vf_eq(b, K(0))), vf_div(a, b)))                 \
@@ -49,6 +50,7 @@ TK_INLINE vf clipped(vf x, vf low, vf high) { return vf_select(vf_lt(x, low), lo
 
 #define SHORT_TERNARY(X)                       \
     X(Select, vf_select(vf_eq(a, K(0)), c, b)) \
-    X(ClipByValue, clipped(a, b, c))
+    X(ClipByValue, clipped(a, b, c))           \
+    X(NanToNum, nan_to_num(a, b, c))
 
 #endif

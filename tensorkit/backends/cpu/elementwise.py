@@ -1,4 +1,4 @@
-"""The elementwise table and casts. src_c/kernels/elementwise/map.h explains the tiles."""
+"""The elementwise table and casts. src_c/kernels/elementwise/map.c explains the tiles."""
 
 from __future__ import annotations
 
@@ -8,23 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, dtype_code, launch
-from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT8, DType
-from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
+from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, FLOAT64, INT32, UINT8, DType
+from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Program, chain
+from tensorkit.core.steps import Program
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import strides_of
 from tensorkit.geometry.op_table import ROWS
 
-_DTYPES = (*IMAGE_DTYPES, INT32, BOOL)
-_WITHIN_FLOAT16 = (FLOAT16, UINT8, BOOL)  # as exact in it as in the float32 that it is computed in
 _THREAD_BYTES = 1 << 17  # of a cheap function, the least that is worth a thread
 _LONG_ROW = 256  # from here on a last axis fills tiles of its own
 
 _FLOAT_ONLY = {"IsNan", "IsInf", "IsFinite", "Floor", "Ceil", "Round"}
-_SIGNED_ONLY = {"Abs", "Sign", "Relu", "Relu6"}
 _NO_KERNEL = {"Complex", "Real", "Imag", "Conj"}
+_KERNELS = {FLOAT32: "map_floats", FLOAT64: "map_doubles"}
 
 
 class _Operand(NamedTuple):
@@ -33,11 +31,12 @@ class _Operand(NamedTuple):
     span: int
 
 
-def _tiled(kernel: str, plan: Plan[Map], dtype: DType, cost: int = 1, narrows: bool = False) -> Program:
+def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, cost: int = 1) -> Program:
+    """The row `op` takes operands of `dtype` and gives `result`."""
     g, granule = plan.geometry, constant("GRANULE")
     types = [*(spec.dtype for spec in plan.inputs), *(dtype for _ in g.constants)]
     strides = [*g.strides, *((0,) * len(g.shape) for _ in g.constants)]
-    direct = not narrows and all(t is dtype and s[-1] for t, s in zip(types, strides, strict=True))
+    direct = result is plan.dtype and all(t is dtype and s[-1] for t, s in zip(types, strides, strict=True))
     capacity = constant("TILE_BYTES") // dtype.itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
     axis, inner = len(g.shape) - 1, 1
     while axis and inner * g.shape[axis] < _LONG_ROW:
@@ -69,9 +68,11 @@ def _tiled(kernel: str, plan: Plan[Map], dtype: DType, cost: int = 1, narrows: b
             "strides": np.array([steps[: axis + 1] for steps in strides], np.int64),
             "patterns": patterns,
         },
+        op=op,
         operands=len(types),
         type=dtype,
-        out_bytes=plan.dtype.itemsize,
+        result_type=result,
+        out_type=plan.dtype,
         rank=axis + 1,
         rows=rows,
         inner=inner,
@@ -79,23 +80,18 @@ def _tiled(kernel: str, plan: Plan[Map], dtype: DType, cost: int = 1, narrows: b
         grain=ceil_div(_THREAD_BYTES, rows * inner * max(dtype.itemsize, plan.dtype.itemsize) * cost),
         stream=math.prod(plan.shape) * plan.dtype.itemsize >= constant("STREAM_BYTES")
         and tile[0] * inner % granule == 0,
-        narrows=narrows,
     )
 
 
 def _map(name: str, plan: Plan[Map]) -> Program | None:
-    dtype = {BOOL: UINT8, FLOAT16: FLOAT32}.get(plan.geometry.dtype, plan.geometry.dtype)
-    allowed: tuple[DType, ...] = _DTYPES if dtype is not FLOAT32 else (*_DTYPES, FLOAT16)
-    if plan.geometry.dtype is FLOAT16:
-        allowed = _WITHIN_FLOAT16
-    if dtype not in _DTYPES or any(spec.dtype not in allowed for spec in plan.inputs):
+    row, dtype = ROWS[name], plan.geometry.dtype
+    if dtype is COMPLEX64 or (dtype.kind != "f" and name in _FLOAT_ONLY):
         return None
-    if dtype is not FLOAT32 and (name in _FLOAT_ONLY or (name in _SIGNED_ONLY and dtype.kind != "i")):
-        return None
-    row = ROWS[name]
-    if row.rule == "logic":  # these take any byte as a bool, so nothing needs converting
-        return _tiled(f"{name}_uint8", plan, BOOL)
-    return _tiled(f"{name}_{dtype}", plan, dtype, row.cost, plan.dtype is FLOAT16)
+    if dtype is BOOL and row.rule != "logic":  # which takes any byte as a bool, so nothing needs converting
+        dtype = UINT8
+    op = constant("OP_Prelu" if name == "LeakyRelu" else f"OP_{name}")
+    result = BOOL if plan.dtype is BOOL else dtype
+    return _tiled(_KERNELS.get(dtype, "map_integers"), op, plan, dtype, result, row.cost)
 
 
 for _name in ROWS.keys() - _NO_KERNEL:
@@ -104,14 +100,9 @@ for _name in ROWS.keys() - _NO_KERNEL:
 
 @binder("cpu", "Cast")
 def _cast(plan: Plan[Map]) -> Program | None:
-    source = plan.geometry.dtype
-    if source is plan.dtype or not {source, plan.dtype} <= {*_DTYPES, FLOAT16}:
-        return None
-    if FLOAT16 in (source, plan.dtype) and FLOAT32 not in (source, plan.dtype):
-        return chain([cast(plan.inputs[0], FLOAT32), cast(spec_of(plan.shape, FLOAT32), plan.dtype)])
-    return cast(plan.inputs[0], plan.dtype)
+    return None if COMPLEX64 in (plan.geometry.dtype, plan.dtype) else cast(plan.inputs[0], plan.dtype)
 
 
 def cast(x: Spec, dtype: DType) -> Program:
     flat = Map((x.size,), ((1,),), x.dtype, ())
-    return _tiled(f"to_{dtype}", Plan(x.shape, dtype, flat, inputs=(x,)), x.dtype)
+    return _tiled("cast", 0, Plan(x.shape, dtype, flat, inputs=(x,)), x.dtype, dtype)

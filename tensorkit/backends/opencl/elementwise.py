@@ -32,6 +32,7 @@ class Form(IntEnum):
 # Their code is long and takes many registers, which would slow the building and running of the rest.
 _RARE = {"FloorDiv", "Mod", "Pow", "Atan2", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh"}
 _RARE |= {"Asinh", "Acosh", "Atanh", "Erf", "Expm1", "Elu", "Selu"}
+_RARE |= {"Log2", "Log10", "Hypot", "Logaddexp", "NormalCdf", "Gelu"}
 _OPS = {name: op for op, name in enumerate(["Cast", *ROWS])}
 
 

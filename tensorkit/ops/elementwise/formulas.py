@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from tensorkit.core import checks
-from tensorkit.core.autodiff import custom_grad, stop_gradient
-from tensorkit.core.dtypes import COMPLEX64, FLOAT64, INT32, Array, DType, floating, promote, working
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
-from tensorkit.ops.arguments import composed, inexact, operand, widened
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, floating, promote, working
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise import arithmetic, unary
-from tensorkit.ops.elementwise.activation import clip_by_value, sigmoid
-from tensorkit.ops.elementwise.arithmetic import div_no_nan, maximum, mul_no_nan
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import isfinite, isinf, isnan, where
-from tensorkit.ops.gather import gather
-from tensorkit.ops.reduce.reductions import sum_to
-from tensorkit.ops.reduce.scaling import power_of_two_near
+from tensorkit.ops.elementwise.logic import isfinite, isnan, where
 
-_WithRule = tuple[Tensor, Callable[[Tensor], list[Tensor]]]
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (FLOAT16, FLOAT32, FLOAT64, COMPLEX64)}
 
 
-@composed
 def log2(x: TensorLike) -> Tensor:
     """The logarithm to base 2 of each element, which is exact for powers of 2.
 
@@ -38,10 +30,9 @@ def log2(x: TensorLike) -> Tensor:
     >>> tk.log2([0.25, 8.0]).tolist()
     [-2.0, 3.0]
     """
-    return _logarithm(inexact(operand(x, "x")), 2)
+    return _logarithm("Log2", as_tensor(x, "log2"), 2)
 
 
-@composed
 def log10(x: TensorLike) -> Tensor:
     """The logarithm to base 10 of each element, which is exact for powers of 10.
 
@@ -54,45 +45,27 @@ def log10(x: TensorLike) -> Tensor:
     >>> tk.log10([0.01, 1000.0]).tolist()
     [-2.0, 3.0]
     """
-    return _logarithm(inexact(operand(x, "x")), 10)
+    return _logarithm("Log10", as_tensor(x, "log10"), 10)
 
 
-def _logarithm(x: Tensor, base: int) -> Tensor:
-    wide = widened(x)
-    y = unary.log(wide) / math.log(base)
-    if x.dtype is COMPLEX64:
-        return y
-    # The quotient may miss a whole number by a rounding error, which `floor` or `ceil` would make a 1.
-    lowest, powers = _powers(base, wide.dtype)
-    plain = stop_gradient(y)
-    whole = clip_by_value(unary.round(plain), lowest, lowest + len(powers) - 1)
-    is_power = gather(wrap(powers), converted(whole - lowest, INT32)) == wide
-    return converted(y + where(is_power, whole - plain, 0), x.dtype)
+def _logarithm(name: str, x: Tensor, base: int) -> Tensor:
+    return unary.log(x) / math.log(base) if x._spec.dtype is COMPLEX64 else run_kernel(name, {"x": x})
 
 
-@functools.cache
-def _powers(base: int, dtype: DType) -> tuple[int, Array]:
-    """The least exponent, and from there on each power that the dtype holds to its full precision."""
-    info = np.finfo(dtype)
-    if base == 2:
-        exponents = range(info.minexp - info.nmant, info.maxexp)
-        return exponents[0], np.array([math.ldexp(1, k) for k in exponents], dtype)
-    exponents = range(math.ceil(math.log10(info.tiny)), math.ceil(math.log10(info.max)))
-    return exponents[0], np.array([float(f"1e{k}") for k in exponents], dtype)
-
-
-def _of_two(f: Callable[[Tensor, Tensor], Tensor], x1: TensorLike, x2: TensorLike) -> Tensor:
-    """A formula on two real operands, done in a dtype that is wide enough for its steps."""
+def _of_two(name: str, x1: TensorLike, x2: TensorLike) -> Tensor:
+    """A kernel on two real operands, of which a Python number is not rounded to float16."""
     given = {"x1": x1, "x2": x2}
-    tensors = {name: operand(x, name) for name, x in given.items() if not isinstance(x, int | float)}
-    for name, x in tensors.items():
-        checks.real(x._spec, name)
+    if type(x1) is Tensor and type(x2) is Tensor:
+        return run_kernel(name, given)
+    tensors = {k: operand(x, k) for k, x in given.items() if not isinstance(x, int | float)}
+    for k, x in tensors.items():
+        checks.real(x._spec, k)
     dtype = floating(promote(INT32, *(x.dtype for x in tensors.values())))
     a, b = (
         converted(tensors[k] if k in tensors else as_tensor(x, k, True), working(dtype))
         for k, x in given.items()
     )
-    return converted(f(a, b), dtype)
+    return converted(run_kernel(name, {"x1": a, "x2": b}), dtype)
 
 
 @composed
@@ -111,23 +84,7 @@ def hypot(x1: TensorLike, x2: TensorLike) -> Tensor:
     >>> tk.hypot([3.0, 5.0], [4.0, 12.0]).tolist()
     [5.0, 13.0]
     """
-    return _of_two(_hypot, x1, x2)
-
-
-@custom_grad
-def _hypot(a: Tensor, b: Tensor) -> _WithRule:
-    x, y = stop_gradient(a), stop_gradient(b)
-    unit, is_infinite = power_of_two_near(maximum(abs(x), abs(y))), isinf(x) | isinf(y)
-
-    def length(u: Tensor, v: Tensor) -> Tensor:
-        return unary.sqrt(unary.square(u) + unary.square(v))
-
-    def rule(dy: Tensor) -> list[Tensor]:  # `dy * unit`, which the chain rule would form, may overflow
-        u, v = (where(is_infinite, unary.sign(side) * isinf(side), side / unit) for side in (a, b))
-        size = length(u, v)
-        return [sum_to(mul_no_nan(dy, div_no_nan(w, size)), side.shape) for w, side in ((u, a), (v, b))]
-
-    return where(is_infinite, math.inf, length(x / unit, y / unit) * unit), rule
+    return _of_two("Hypot", x1, x2)
 
 
 @composed
@@ -146,22 +103,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     >>> print(f"{tk.logaddexp(1000.0, 1000.0).item():.2f}")
     1000.69
     """
-    return _of_two(_logaddexp, x1, x2)
-
-
-@custom_grad
-def _logaddexp(a: Tensor, b: Tensor) -> _WithRule:
-    def lead(u: Tensor, v: Tensor) -> Tensor:
-        return where(isinf(u) & (u == v), 0, u - v)  # inf - inf would be NaN
-
-    def rule(dy: Tensor) -> list[Tensor]:  # the formula's pieces have corners at a tie, though it has none
-        return [
-            sum_to(mul_no_nan(dy, where(u == -math.inf, 0, sigmoid(lead(u, v)))), u.shape)
-            for u, v in ((a, b), (b, a))
-        ]
-
-    x, y = stop_gradient(a), stop_gradient(b)
-    return maximum(x, y) + unary.log1p(unary.exp(-abs(lead(x, y)))), rule
+    return _of_two("Logaddexp", x1, x2)
 
 
 @composed
@@ -185,12 +127,14 @@ def nan_to_num(
     [0.0, 9.0, 2.0]
     """
     x = operand(x, "x")
-    largest = float(np.finfo(floating(x.dtype)).max)
+    largest = _LARGEST[floating(x.dtype)]
     nan = checks.number(nan, "nan")
     high = largest if posinf is None else checks.number(posinf, "posinf")
     low = -largest if neginf is None else checks.number(neginf, "neginf")
 
     def replaced(x: Tensor) -> Tensor:
+        if high and low == -high:  # zeros are equal whatever their signs
+            return run_kernel("NanToNum", {"x": x}, {"nan": nan, "posinf": high})
         return where(isnan(x), nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
 
     if x.dtype is COMPLEX64:

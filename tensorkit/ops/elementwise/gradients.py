@@ -35,6 +35,7 @@ from tensorkit.ops.elementwise.logic import (
     equal,
     greater,
     greater_equal,
+    isfinite,
     isinf,
     less,
     less_equal,
@@ -55,11 +56,15 @@ from tensorkit.ops.elementwise.unary import (
     sign,
     sin,
     sinh,
+    sqrt,
     square,
 )
 from tensorkit.ops.reduce.reductions import sum_to
+from tensorkit.ops.reduce.scaling import power_of_two_near
 
 Rule = Callable[[Tensor, Saved], Tensor | None]
+# Beyond this a gate is exactly 0 or 1, even in float64. Clipping keeps inf * 0 out of its gradient.
+_GATE_REACH = 800
 
 
 def _rule(name: str, wrt: str, save: str, rule: Rule) -> None:
@@ -131,6 +136,38 @@ def _atan2_slope(u: Tensor, v: Tensor) -> Tensor:
     return div_no_nan(div_no_nan(u, add(square(u), square(v))), size)
 
 
+def _hypot_slope(u: Tensor, v: Tensor) -> Tensor:
+    """`u / hypot(u, v)`, without overflow, and 0 at the origin."""
+    dtype = floating(promote(u.dtype, v.dtype))
+    u, v = converted(u, dtype), converted(v, dtype)
+    x, y = stop_gradient(u), stop_gradient(v)
+    unit, is_infinite = power_of_two_near(maximum(abs(x), abs(y))), isinf(x) | isinf(y)
+    u, v = (where(is_infinite, sign(side) * isinf(side), side / unit) for side in (u, v))
+    return div_no_nan(u, sqrt(add(square(u), square(v))))
+
+
+def _logaddexp_slope(u: Tensor, v: Tensor) -> Tensor:
+    dtype = floating(promote(u.dtype, v.dtype))
+    u, v = converted(u, dtype), converted(v, dtype)
+    lead = where(isinf(u) & (u == v), 0, u - v)  # inf - inf would be NaN
+    return where(u == -math.inf, 0, sigmoid(lead))
+
+
+def _normal_density(x: Tensor) -> Tensor:
+    return mul(exp(mul(square(x), -0.5)), 1 / math.sqrt(2 * math.pi))
+
+
+def _gelu_slope(x: Tensor) -> Tensor:
+    x = clip_by_value(x, -_GATE_REACH, _GATE_REACH)
+    return add(run_kernel("NormalCdf", {"x": x}), mul(x, _normal_density(x)))
+
+
+def _silu_slope(x: Tensor) -> Tensor:
+    x = clip_by_value(x, -_GATE_REACH, _GATE_REACH)
+    gate = sigmoid(x)
+    return add(gate, run_kernel("SigmoidGrad", {"dy": x, "y": gate}))
+
+
 def _one_minus_square(x: Tensor) -> Tensor:
     return mul(sub(1, x), add(1, x))  # keeps its digits near 1
 
@@ -161,6 +198,10 @@ _rule("Minimum", "a", "a b", lambda dy, c: where(less_equal(c.a, c.b), dy, 0))
 _rule("Minimum", "b", "a b", lambda dy, c: where(greater(c.a, c.b), dy, 0))
 _rule("Atan2", "a", "a b", lambda dy, c: mul_no_nan(dy, _atan2_slope(c.b, c.a)))
 _rule("Atan2", "b", "a b", lambda dy, c: neg(mul_no_nan(dy, _atan2_slope(c.a, c.b))))
+_rule("Hypot", "x1", "x1 x2", lambda dy, c: mul_no_nan(dy, _hypot_slope(c.x1, c.x2)))
+_rule("Hypot", "x2", "x1 x2", lambda dy, c: mul_no_nan(dy, _hypot_slope(c.x2, c.x1)))
+_rule("Logaddexp", "x1", "x1 x2", lambda dy, c: mul_no_nan(dy, _logaddexp_slope(c.x1, c.x2)))
+_rule("Logaddexp", "x2", "x1 x2", lambda dy, c: mul_no_nan(dy, _logaddexp_slope(c.x2, c.x1)))
 _rule("Select", "t", "condition", lambda dy, c: where(c.condition, dy, 0))
 _rule("Select", "e", "condition", lambda dy, c: where(c.condition, 0, dy))
 
@@ -174,6 +215,8 @@ _rule("Exp", "x", "out", lambda dy, c: mul_no_nan(dy, c.out))
 _rule("Expm1", "x", "x", lambda dy, c: mul_no_nan(dy, exp(c.x)))
 _rule("Log", "x", "x", lambda dy, c: _xdivy(dy, c.x))
 _rule("Log1p", "x", "x", lambda dy, c: _xdivy(dy, add(c.x, 1)))
+_rule("Log2", "x", "x", lambda dy, c: _xdivy(mul(dy, 1 / math.log(2)), c.x))
+_rule("Log10", "x", "x", lambda dy, c: _xdivy(mul(dy, 1 / math.log(10)), c.x))
 _rule("Sin", "x", "x", lambda dy, c: mul_no_nan(dy, cos(c.x)))
 _rule("Cos", "x", "x", lambda dy, c: neg(mul_no_nan(dy, sin(c.x))))
 _rule("Tan", "x", "out", lambda dy, c: mul_no_nan(dy, add(square(c.out), 1)))
@@ -189,6 +232,8 @@ _rule("Atanh", "x", "x", lambda dy, c: _xdivy(dy, _one_minus_square(c.x)))
 _rule(
     "Erf", "x", "x", lambda dy, c: mul_no_nan(mul_no_nan(dy, 2 / math.sqrt(math.pi)), exp(neg(square(c.x))))
 )
+_rule("NormalCdf", "x", "x", lambda dy, c: mul_no_nan(dy, _normal_density(c.x)))
+_rule("NanToNum", "x", "x", lambda dy, c: where(isfinite(c.x), dy, 0))
 
 _rule("Relu", "x", "out", lambda dy, c: _relu_grad(dy, c.out))
 _rule("Relu6", "x", "out", lambda dy, c: where(less(c.out, 6), _relu_grad(dy, c.out), 0))
@@ -198,6 +243,8 @@ _rule("Prelu", "alpha", "x", lambda dy, c: mul_no_nan(dy, minimum(c.x, 0)))
 _rule("Elu", "x", "x", lambda dy, c: mul_no_nan(dy, _elu_slope(c.x, 1)))
 _rule("Selu", "x", "x", lambda dy, c: mul_no_nan(mul_no_nan(dy, SELU_SCALE), _elu_slope(c.x, SELU_ALPHA)))
 _rule("Sigmoid", "x", "out", lambda dy, c: run_kernel("SigmoidGrad", {"dy": dy, "y": c.out}))
+_rule("Silu", "x", "x", lambda dy, c: mul_no_nan(dy, _silu_slope(c.x)))
+_rule("Gelu", "x", "x", lambda dy, c: mul_no_nan(dy, _gelu_slope(c.x)))
 _rule("Softplus", "x", "x", lambda dy, c: mul_no_nan(dy, sigmoid(c.x)))
 _rule("LogSigmoid", "x", "x", lambda dy, c: mul_no_nan(dy, sigmoid(neg(c.x))))
 _rule("ClipByValue", "x", "x", _clip)

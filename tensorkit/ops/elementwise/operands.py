@@ -112,6 +112,8 @@ def _dtypes(row: Row, specs: tuple[Spec, ...]) -> tuple[DType, DType]:
         if not row.takes_complex:
             checks.real(spec, name)
     dtype = dtypes.promote(*[spec.dtype for spec in specs if spec is not _WIDE_NUMBER] or [FLOAT64])
+    if row.rule == "integers" and dtype.kind not in "iu":
+        raise TypeError(f"the operands must have integer dtypes, got {specs[0].dtype} and {specs[1].dtype}")
     if _WIDE_NUMBER in specs:
         dtype = dtypes.floating(dtype)
     if row.rule == "float":

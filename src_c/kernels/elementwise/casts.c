@@ -1,0 +1,185 @@
+/* Casts. Some pairs of dtypes have a row, and the others go by way of a dtype that loses nothing. */
+#include "casts.h"
+
+#include "kernels/shared/vmath.h"
+#include "map.h"
+#include "narrow.h"
+
+enum { CHUNK = 512 };
+
+/* Drops the fraction and saturates. NaN gives 0. */
+TK_INLINE vi truncated(vf x, float low, float high) {
+    return vf_trunc_int(vf_keep(vm_not(vf_isnan(x)), vf_min(vf_max(x, K(low)), K(high))));
+}
+
+VECTOR(f32_to_i32, vf_from_bits(vi_select(vf_le(K(2147483648.f), a), vi_splat(INT32_MAX), truncated(a, -2147483648.f, 2147483520.f))))
+VECTOR(i32_to_f32, vf_from_int(vf_bits(a)))
+
+TK_INLINE vf widen_bool(const uint8_t *x) { return vf_keep(vi_lt(vi_splat(0), vi_load_u8(x)), K(1)); }
+#define WIDENING(name, T, widen)                                                                 \
+    ROW(name) {                                                                                  \
+        (void)y, (void)z;                                                                        \
+        for (i64 i = 0; i < n; i += VL) STORE_VECTOR((float *)out + i, widen((const T *)x + i)); \
+    }
+#define NARROWING(name, T, store, lowest, highest)                                                                      \
+    ROW(name) {                                                                                                         \
+        (void)y, (void)z, (void)stream;                                                                                 \
+        for (i64 i = 0; i < n; i += VL) store((T *)out + i, truncated(vf_load((const float *)x + i), lowest, highest)); \
+    }
+WIDENING(u8_to_f32, uint8_t, widen_u8)
+WIDENING(u16_to_f32, uint16_t, widen_u16)
+WIDENING(i16_to_f32, uint16_t, widen_i16)
+WIDENING(bool_to_f32, uint8_t, widen_bool)
+NARROWING(f32_to_u8, uint8_t, vi_store_u8, 0, 255)
+NARROWING(f32_to_u16, uint16_t, vi_store_u16, 0, 65535)
+NARROWING(f32_to_i16, uint16_t, store_i16, -32768, 32767)
+
+#if defined(TK_ISA_avx512)
+TK_INLINE vf widen_f16(const uint16_t *x) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)x)); }
+WIDENING(f16_to_f32, uint16_t, widen_f16)
+
+ROW(f32_to_f16) {
+    (void)y, (void)z, (void)stream;
+    for (i64 i = 0; i < n; i += VL)
+        _mm256_storeu_si256((__m256i *)((uint16_t *)out + i), _mm512_cvtps_ph(vf_load((const float *)x + i), 0));
+}
+#elif defined(TK_ISA_avx2)
+#ifdef __GNUC__
+#define WITH_F16C __attribute__((target("f16c")))
+#else
+#define WITH_F16C
+#endif
+WITH_F16C TK_INLINE vf widen_f16(const uint16_t *x) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)x)); }
+WITH_F16C WIDENING(f16_to_f32, uint16_t, widen_f16)
+
+WITH_F16C ROW(f32_to_f16) {
+    (void)y, (void)z, (void)stream;
+    for (i64 i = 0; i < n; i += VL)
+        _mm_storeu_si128((__m128i *)((uint16_t *)out + i), _mm256_cvtps_ph(vf_load((const float *)x + i), 0));
+}
+#else
+TK_INLINE vf widen_f16(const uint16_t *x) {
+    const vi bits = vi_load_u16(x), size = vi_and(bits, vi_splat(0x7FFF)), moved = vi_shift_left(size, 13);
+    const vi normal = vi_add(moved, vi_select(vi_lt(size, vi_splat(0x7C00)), vi_splat(112 << 23), vi_splat(224 << 23)));
+    const vf y = vf_select(vi_lt(size, vi_splat(0x400)), vf_mul(vf_from_int(size), K(0x1p-24f)), vf_from_bits(normal));
+    return flip_sign(y, vf_from_bits(vi_shift_left(bits, 16)));
+}
+WIDENING(f16_to_f32, uint16_t, widen_f16)
+
+/* Rounds to the nearest, and ties to even. Adding a half leaves a subnormal's bits at the end of a float. */
+ROW(f32_to_f16) {
+    (void)y, (void)z, (void)stream;
+    for (i64 i = 0; i < n; i += VL) {
+        const vf value = vf_load((const float *)x + i), size = at_most(vf_abs(value), 65536);
+        const vi odd = vi_and(vi_shift_right(vf_bits(size), 13), vi_splat(1));
+        const vi normal = vi_shift_right(vi_add(vi_add(vf_bits(size), vi_splat(0xFFF - (112 << 23))), odd), 13);
+        const vi subnormal = vi_sub(vf_bits(vf_add(size, K(0.5f))), vf_bits(K(0.5f)));
+        const vi bits = vi_select(vf_isnan(value), vi_splat(0x7E00), vi_select(vf_lt(size, K(0x1p-14f)), subnormal, normal));
+        vi_store_u16((uint16_t *)out + i, vi_or(bits, vi_and(vi_shift_right(vf_bits(value), 16), vi_splat(0x8000))));
+    }
+}
+#endif
+
+PLAIN(i16_to_i32, int16_t, int32_t, a)
+PLAIN(f32_to_bool, float, uint8_t, a != 0)
+PLAIN(u8_to_u16, uint8_t, uint16_t, a)
+PLAIN(u8_to_i32, uint8_t, int32_t, a)
+PLAIN(u8_to_bool, uint8_t, uint8_t, a != 0) /* and back, since any byte but 0 is a true bool */
+PLAIN(u16_to_u8, uint16_t, uint8_t, a)
+PLAIN(u16_to_i32, uint16_t, int32_t, a)
+PLAIN(u16_to_bool, uint16_t, uint8_t, a != 0)
+PLAIN(i32_to_u8, int32_t, uint8_t, a)
+PLAIN(i32_to_u16, int32_t, uint16_t, a)
+PLAIN(i32_to_bool, int32_t, uint8_t, a != 0)
+PLAIN(bool_to_u16, uint8_t, uint16_t, a != 0)
+PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
+PLAIN(i32_to_i64, int32_t, i64, a)
+PLAIN(i32_to_f64, int32_t, double, a)
+PLAIN(f32_to_f64, float, double, a)
+PLAIN(i64_to_i32, i64, int32_t, a)
+PLAIN(i64_to_f32, i64, float, a)
+PLAIN(i64_to_f64, i64, double, a)
+PLAIN(i64_to_bool, i64, uint8_t, a != 0)
+PLAIN(f64_to_f32, double, float, a)
+PLAIN(f64_to_bool, double, uint8_t, a != 0)
+
+/* Rounds to odd: the last bit tells whether any were dropped, so that rounding again gives what rounding once would. */
+TK_INLINE float odd_float(double x) {
+    const uint64_t dropped = (1 << 29) - 1;
+    uint64_t bits;
+    memcpy(&bits, &x, 8);
+    bits = (bits | ((bits & dropped) + dropped)) & ~dropped;
+    memcpy(&x, &bits, 8);
+    return (float)x;
+}
+PLAIN(f64_to_odd_f32, double, float, odd_float(a))
+
+PLAIN(clamped_to_i32, double, int32_t, a)
+/* No double lies between the largest that fits and 2^63. */
+PLAIN(clamped_to_i64, double, i64, (i64)a | (b >= 0x1p63 ? 1023 : 0))
+
+/* Integers wrap, so int16 differs from uint16 only where it widens, or comes from a float. */
+static row_fn *const converters[TK_DTYPE_COUNT][TK_DTYPE_COUNT] = {
+    [TK_F32] = {[TK_U8] = f32_to_u8, [TK_U16] = f32_to_u16, [TK_I16] = f32_to_i16, [TK_I32] = f32_to_i32,
+                [TK_BOOL] = f32_to_bool, [TK_F16] = f32_to_f16, [TK_F64] = f32_to_f64},
+    [TK_F16] = {[TK_F32] = f16_to_f32},
+    [TK_F64] = {[TK_F32] = f64_to_f32, [TK_BOOL] = f64_to_bool},
+    [TK_U8] = {[TK_F32] = u8_to_f32, [TK_U16] = u8_to_u16, [TK_I16] = u8_to_u16, [TK_I32] = u8_to_i32, [TK_BOOL] = u8_to_bool},
+    [TK_U16] = {[TK_F32] = u16_to_f32, [TK_U8] = u16_to_u8, [TK_I32] = u16_to_i32, [TK_BOOL] = u16_to_bool},
+    [TK_I16] = {[TK_F32] = i16_to_f32, [TK_U8] = u16_to_u8, [TK_I32] = i16_to_i32, [TK_BOOL] = u16_to_bool},
+    [TK_I32] = {[TK_F32] = i32_to_f32, [TK_U8] = i32_to_u8, [TK_U16] = i32_to_u16, [TK_I16] = i32_to_u16,
+                [TK_BOOL] = i32_to_bool, [TK_I64] = i32_to_i64, [TK_F64] = i32_to_f64},
+    [TK_I64] = {[TK_F32] = i64_to_f32, [TK_I32] = i64_to_i32, [TK_BOOL] = i64_to_bool, [TK_F64] = i64_to_f64},
+    [TK_BOOL] = {[TK_F32] = bool_to_f32, [TK_U8] = u8_to_bool, [TK_U16] = bool_to_u16, [TK_I16] = bool_to_u16,
+                 [TK_I32] = bool_to_i32},
+};
+
+/* Takes at most CHUNK doubles into an integer dtype's range, and drops their fractions. */
+static void saturate(void *out, i64 to, const double *x, i64 n) {
+    static const double lowest[TK_DTYPE_COUNT] = {[TK_I16] = INT16_MIN, [TK_I32] = INT32_MIN, [TK_I64] = -0x1p63};
+    static const double highest[TK_DTYPE_COUNT] = {
+        [TK_U8] = UINT8_MAX, [TK_U16] = UINT16_MAX, [TK_I16] = INT16_MAX, [TK_I32] = INT32_MAX, [TK_I64] = 0x1p63 - 1024};
+    double padded[CHUNK], clamped[CHUNK];
+    const i64 whole = tk_round_up(n, TK_GRANULE);
+    if (whole > n) {
+        memset(padded + whole - TK_GRANULE, 0, 8 * TK_GRANULE);
+        x = memcpy(padded, x, (size_t)(8 * n));
+    }
+    tk_clamp_doubles(clamped, x, whole, lowest[to], highest[to]);
+    const char *in[OPERANDS] = {BYTES(clamped), BYTES(x)};
+    if (to == TK_I64 || to == TK_I32) {
+        tk_apply(to == TK_I64 ? clamped_to_i64 : clamped_to_i32, out, type_bytes(to), in, 8, 2, n, 0);
+    } else {
+        int32_t words[CHUNK];
+        clamped_to_i32(words, clamped, clamped, clamped, n, 0);
+        tk_convert(out, to, words, TK_I32, n, 0);
+    }
+}
+
+void tk_convert(void *out, i64 to, const void *x, i64 from, i64 n, int stream) {
+    const i64 from_bytes = type_bytes(from), to_bytes = type_bytes(to);
+    const char *in[OPERANDS] = {x};
+    if (converters[from][to]) {
+        tk_apply(converters[from][to], out, to_bytes, in, from_bytes, 1, n, stream);
+    } else if (from == to || (from == TK_U16 && to == TK_I16) || (from == TK_I16 && to == TK_U16)) {
+        memcpy(out, x, (size_t)(n * to_bytes));
+    } else {
+        const i64 between = from == TK_F16 || to == TK_F16 ? TK_F32 : from == TK_F32 ? TK_F64 : TK_I32;
+        i64 staged[CHUNK];
+        for (i64 i = 0; i < n; i += CHUNK, in[0] += CHUNK * from_bytes) {
+            const i64 count = tk_min(CHUNK, n - i);
+            char *target = (char *)out + i * to_bytes;
+            if (from == TK_F64 && to != TK_F16) {
+                saturate(target, to, (const double *)in[0], count);
+                continue;
+            }
+            tk_apply(from == TK_F64 ? f64_to_odd_f32 : converters[from][between], (char *)staged, type_bytes(between), in,
+                     from_bytes, 1, count, 0);
+            tk_convert(target, to, staged, between, count, stream);
+        }
+    }
+}
+
+static int cast(const void *params, const void *buffers) { return tk_map(NULL, params, buffers); }
+
+TK_EXPORT(elementwise_casts, TK_KERNEL(cast, map_params, map_buffers));
