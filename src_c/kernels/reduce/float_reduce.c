@@ -13,7 +13,7 @@ TK_BUFFERS(argmax_buffers,
     int32_t *out TK_LENGTH(outer * inner);
     const float *x TK_LENGTH(outer * size * inner););
 
-enum { STRIP = 2048, BAND = 8, SHORT_LINE = 16 };
+enum { STRIP = 2048, ARGMAX_STRIP = 512, BAND = 8, SHORT_LINE = 16 };
 
 typedef struct {
     const reduce_params *p;
@@ -24,7 +24,6 @@ typedef struct {
 #define FOR_OP(op, ...)                                             \
     do {                                                            \
         if ((op) == TK_SUM) { enum { OP = TK_SUM }; __VA_ARGS__; }        \
-        else if ((op) == TK_PRODUCT) { enum { OP = TK_PRODUCT }; __VA_ARGS__; }   \
         else if ((op) == TK_MAXIMUM) { enum { OP = TK_MAXIMUM }; __VA_ARGS__; }   \
         else { enum { OP = TK_MINIMUM }; __VA_ARGS__; }                \
     } while (0)
@@ -184,24 +183,37 @@ static void argmax_in_groups(const void *context, i64 begin, i64 end, void *scra
     }
 }
 
+/* Rows that are too short to fill the lanes are taken `fold` at a time, as one longer row. */
 static void argmax_in_columns(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const reduce_params *p = job->p;
-    const i64 strip = STRIP / 4, strips = tk_ceil_div(p->inner, strip);
-    float *best = scratch, *where = best + strip;
+    const i64 strips = tk_ceil_div(p->inner, ARGMAX_STRIP), fold = p->fold;
+    float *best = scratch;
+    int32_t *where = (int32_t *)scratch + TK_FOLDED_ROW;
     for (i64 item = begin; item < end; item++) {
-        const i64 slab = item / strips, column = item % strips * strip, width = tk_min(strip, p->inner - column);
+        const i64 slab = item / strips, column = item % strips * ARGMAX_STRIP, width = tk_min(ARGMAX_STRIP, p->inner - column);
         const float *x = job->x + slab * p->size * p->inner + column;
-        for (i64 i = 0; i < width; i += VL) {
-            vf_store(best + i, load_some(x + i, width - i));
-            vf_store(where + i, vf_zero());
+        for (i64 i = 0; i < fold * width; i += VL) {
+            vf_store(best + i, vf_splat(identity((int)p->op)));
+            vi_store(where + i, vi_splat(0));
         }
-        for (i64 r = 1; r < p->size; r++)
-            for (i64 i = 0; i < width; i += VL) {
-                const vf value = load_some(x + r * p->inner + i, width - i), old = vf_load(best + i);
-                const vm better = beats((int)p->op, value, old);
+        for (i64 r = 0; r < p->size; r += fold)
+            for (i64 i = 0, n = tk_min(fold, p->size - r) * width; i < n; i += VL) {
+                const vf value = load_some(x + r * p->inner + i, n - i), old = vf_load(best + i);
+                vm better = beats((int)p->op, value, old);
+                if (n - i < VL) better = vm_and(better, vm_first(n - i));
                 vf_store(best + i, vf_select(better, value, old));
-                vf_store(where + i, vf_select(better, vf_from_bits(vi_splat((int32_t)r)), vf_load(where + i)));
+                vi_store(where + i, vi_select(better, vi_splat((int32_t)r), vi_load(where + i)));
+            }
+        for (i64 k = 1; k < fold; k++)
+            for (i64 i = 0; i < width; i++) {
+                const float value = best[k * width + i];
+                const int32_t at = where[k * width + i] + (int32_t)k;
+                const int ties = value == best[i] || (value != value && best[i] != best[i]);
+                if (ties ? at < where[i] : vm_any(beats((int)p->op, vf_splat(value), vf_splat(best[i])))) {
+                    best[i] = value;
+                    where[i] = at;
+                }
             }
         memcpy((int32_t *)job->out + slab * p->inner + column, where, (size_t)(4 * width));
     }
@@ -215,55 +227,9 @@ static int argmax_floats(const void *params, const void *buffers) {
     if (p->size <= 4 * SHORT_LINE && p->inner < VL)
         return tk_parallel_for(tk_ceil_div(p->outer * p->inner, VL), tk_grain(VL * p->size), 0, argmax_in_groups, &job);
     if (p->inner == 1) return tk_parallel_for(p->outer, tk_grain(p->size), 0, argmax_in_rows, &job);
-    return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP / 4), tk_grain(p->size * tk_min(p->inner, STRIP / 4)),
-                           2 * STRIP, argmax_in_columns, &job);
-}
-
-TK_PARAMS(scan_params, op, outer, size, inner, exclusive, reverse);
-TK_BUFFERS(scan_buffers,
-    float *out TK_LENGTH(outer * size * inner);
-    const float *x TK_LENGTH(outer * size * inner););
-
-typedef struct {
-    const scan_params *p;
-    float *out;
-    const float *x;
-} scan_job;
-
-TK_INLINE void scan_strip(int op, const scan_params *p, float *out, const float *x, i64 width, double *totals) {
-    const i64 step = p->reverse ? -p->inner : p->inner, late = p->exclusive ? step : 0, rows = p->size - p->exclusive;
-    i64 at = p->reverse ? (p->size - 1) * p->inner : 0;
-    for (i64 i = 0; i < width; i++) totals[i] = out[at + i] = identity(op);
-    if (width == 1) {
-        double total = totals[0];
-        for (i64 r = 0; r < rows; r++, at += step) out[at + late] = (float)(total = combine_one(op, total, x[at]));
-    } else {
-        for (i64 r = 0; r < rows; r++, at += step)
-            for (i64 i = 0; i < width; i++) out[at + late + i] = (float)(totals[i] = combine_one(op, totals[i], x[at + i]));
-    }
-}
-
-static void scan_strips(const void *context, i64 begin, i64 end, void *scratch) {
-    const scan_job *job = context;
-    const scan_params *p = job->p;
-    const i64 strip = STRIP / 4, strips = tk_ceil_div(p->inner, strip);
-    for (i64 item = begin; item < end; item++) {
-        const i64 column = item % strips * strip, at = item / strips * p->size * p->inner + column;
-        const i64 width = tk_min(strip, p->inner - column);
-        if (p->op == TK_SUM) scan_strip(TK_SUM, p, job->out + at, job->x + at, width, scratch);
-        else scan_strip(TK_PRODUCT, p, job->out + at, job->x + at, width, scratch);
-    }
-}
-
-/* Running sums or products, kept in doubles. */
-static int scan_floats(const void *params, const void *buffers) {
-    const scan_params *p = params;
-    const scan_buffers *b = buffers;
-    const scan_job job = {.p = p, .out = b->out, .x = b->x};
-    return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP / 4), tk_grain(p->size * tk_min(p->inner, STRIP / 4)),
-                           2 * STRIP, scan_strips, &job);
+    return tk_parallel_for(p->outer * tk_ceil_div(p->inner, ARGMAX_STRIP), tk_grain(p->size * tk_min(p->inner, ARGMAX_STRIP)),
+                           8 * TK_FOLDED_ROW, argmax_in_columns, &job);
 }
 
 TK_EXPORT(reduce_floats, TK_KERNEL(reduce_floats, reduce_params, reduce_buffers),
-          TK_KERNEL(argmax_floats, reduce_params, argmax_buffers),
-          TK_KERNEL(scan_floats, scan_params, scan_buffers));
+          TK_KERNEL(argmax_floats, reduce_params, argmax_buffers));

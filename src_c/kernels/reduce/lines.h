@@ -9,14 +9,14 @@
 /* Values of a contiguous line that are added in float before the total moves to a double. */
 enum { LINE_BLOCK = 256 * VL };
 
-TK_INLINE float identity(int op) { return op == TK_SUM ? 0 : op == TK_PRODUCT ? 1 : op == TK_MAXIMUM ? -INFINITY : INFINITY; }
+TK_INLINE float identity(int op) { return op == TK_SUM ? 0 : op == TK_MAXIMUM ? -INFINITY : INFINITY; }
 
 TK_INLINE vf combine(int op, vf a, vf b) {
-    return op == TK_SUM ? vf_add(a, b) : op == TK_PRODUCT ? vf_mul(a, b) : op == TK_MAXIMUM ? vf_max_nan(a, b) : vf_min_nan(a, b);
+    return op == TK_SUM ? vf_add(a, b) : op == TK_MAXIMUM ? vf_max_nan(a, b) : vf_min_nan(a, b);
 }
 
 TK_INLINE double combine_one(int op, double a, double b) {
-    if (op == TK_SUM || op == TK_PRODUCT) return op == TK_SUM ? a + b : a * b;
+    if (op == TK_SUM) return a + b;
     return a != a || (op == TK_MAXIMUM ? a > b : a < b) ? a : b;
 }
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
 from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, FLOAT64, INT32, UINT8, DType
-from tensorkit.core.plan import Plan, Spec, ceil_div
+from tensorkit.core.plan import Plan, Shape, Spec, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.geometry.elementwise import Map
-from tensorkit.geometry.layout import strides_of
+from tensorkit.geometry.layout import broadcast_strides, merge_axes, strides_of
 from tensorkit.geometry.op_table import ROWS
 
 _THREAD_BYTES = 1 << 17  # of a cheap function, the least that is worth a thread
@@ -106,3 +106,10 @@ def _cast(plan: Plan[Map]) -> Program | None:
 def cast(x: Spec, dtype: DType) -> Program:
     flat = Map((x.size,), ((1,),), x.dtype, ())
     return _tiled("cast", 0, Plan(x.shape, dtype, flat, inputs=(x,)), x.dtype, dtype)
+
+
+def mapped(name: str, shape: Shape, x: Spec, *others: Spec) -> Program:
+    """A row on floats whose result is like `x`. The others broadcast against `x` as seen under `shape`."""
+    steps = (broadcast_strides(each, len(shape)) for each in (shape, *(other.shape for other in others)))
+    plan = Plan(x.shape, x.dtype, Map(*merge_axes(tuple(shape), *steps), x.dtype, ()), inputs=(x, *others))
+    return _tiled(_KERNELS[x.dtype], constant(f"OP_{name}"), plan, x.dtype, x.dtype, ROWS[name].cost)

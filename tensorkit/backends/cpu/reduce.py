@@ -7,16 +7,19 @@ from functools import partial
 from typing import Any
 
 from tensorkit.backends.cpu.boundary import constant, launch
-from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT16, DType
-from tensorkit.core.plan import Plan, ceil_div, spec_of
+from tensorkit.backends.cpu.elementwise import cast, mapped
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Program, chain
+from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _OPS = {"Sum": "SUM", "Mean": "SUM", "Prod": "PRODUCT", "Max": "MAXIMUM", "Min": "MINIMUM"}
 _OPS |= {"Any": "MAXIMUM", "All": "MINIMUM"}
-_DTYPES = (FLOAT32, UINT8, UINT16, INT32, BOOL)
 _ROW_CHUNK = 1 << 16
+_FLOATS = (FLOAT32, FLOAT64)
+_SEARCHED_ROW = 32  # from here on, a row of bools is worth a call that can stop early
+_SHORT_LINE = 32  # beyond this, NumPy's vector search for an extreme is the quicker
 
 
 def _cut(lines: Along, dtype: DType) -> tuple[int, int]:
@@ -33,28 +36,48 @@ def _cut(lines: Along, dtype: DType) -> tuple[int, int]:
     return constant("CHUNK_ROWS") * fold, fold
 
 
+def _has_kernels(x: Spec) -> bool:
+    return x.dtype in _FLOATS or x.dtype.kind in "biu"
+
+
+def _product(plan: Plan[Reduction]) -> Program | None:
+    """Of floats. Partial products need more range than a buffer between two passes would have."""
+    lines, *others = plan.geometry.passes
+    if others:
+        return None
+    fold = _cut(lines, FLOAT64)[1]
+    return launch(
+        "multiply_floats", plan, {"x": plan.inputs[0]}, type=plan.dtype, fold=fold, **lines._asdict()
+    )
+
+
 def _reduce(name: str, plan: Plan[Reduction]) -> Program | None:
     op, (source,) = _OPS[name], plan.inputs
-    floats = source.dtype is FLOAT32
-    if source.dtype not in _DTYPES or (op == "PRODUCT" and not floats):
+    if not _has_kernels(source) or (name == "Mean" and source.dtype is INT64):  # whose sum may wrap
         return None
-    between = INT64 if op == "SUM" and not floats else source.dtype
+    if op == "PRODUCT" and source.dtype in _FLOATS:
+        return _product(plan)
     passes, steps = list(plan.geometry.passes), []
+    if op == "PRODUCT" and source.dtype is not INT64:
+        steps.append(cast(source, INT64))
+        source = steps[0].output
+    between = INT64 if op == "SUM" and source.dtype not in _FLOATS else source.dtype
     while passes:
         lines = passes.pop(0)
-        chunk, fold = _cut(lines, source.dtype)
+        searches = between is BOOL and lines.inner == 1 and lines.size >= _SEARCHED_ROW
+        chunk, fold = (lines.size, 1) if searches else _cut(lines, source.dtype)
         left = lines._replace(size=ceil_div(lines.size, chunk))
         if left.size > 1:
             passes.insert(0, left)
         target = spec_of(tuple(left), between) if passes else spec_of(plan.shape, plan.dtype)
-        params: dict[str, Any] = dict(lines._asdict(), op=constant(op), chunk=chunk, fold=fold, divisor=1)
-        if name == "Mean" and not passes:
-            params["divisor"] = plan.geometry.size
-        if not floats:
+        kernel, params = "search_bools", dict[str, Any](op=constant(op), outer=lines.outer, size=lines.size)
+        if not searches:
+            divisor = plan.geometry.size if name == "Mean" and not passes else 1
+            params |= {"inner": lines.inner, "chunk": chunk, "fold": fold, "divisor": divisor}
+            kernel = "reduce_floats" if source.dtype is FLOAT32 else "reduce_plain"
+        if kernel == "reduce_plain":
             params |= {"type": source.dtype, "out_type": target.dtype}
-        steps.append(
-            launch("reduce_floats" if floats else "reduce_integers", target, {"x": source}, **params)
-        )
+        steps.append(launch(kernel, target, {"x": source}, **params))
         source = target
     return chain(steps)
 
@@ -64,37 +87,58 @@ for _name in _OPS:
 
 
 def _argmax(op: str, plan: Plan[Reduction]) -> Program | None:
-    if plan.inputs[0].dtype is not FLOAT32 or plan.dtype is not INT32:
-        return None
-    lines = plan.geometry.passes[0]._asdict()
-    return launch(
-        "argmax_floats", plan, {"x": plan.inputs[0]}, op=constant(op), chunk=1, fold=1, divisor=1, **lines
-    )
+    (x,), lines = plan.inputs, plan.geometry.passes[0]
+    params: dict[str, Any] = dict(lines._asdict(), op=constant(op))
+    if x.dtype is FLOAT32 and plan.dtype is INT32:
+        fold = _cut(lines, FLOAT32)[1] if lines.size >= 256 else 1
+        return launch("argmax_floats", plan, {"x": x}, chunk=1, fold=fold, divisor=1, **params)
+    is_short = lines.size * lines.inner <= (_SHORT_LINE if lines.inner == 1 else constant("FOLDED_ROW"))
+    if _has_kernels(x) and is_short:
+        return launch("short_argmax", plan, {"x": x}, type=x.dtype, **params)
+    return None
 
 
 def _scan(op: str, plan: Plan[Scan]) -> Program | None:
-    g = plan.geometry
-    if plan.dtype is not FLOAT32:
+    g, (x,) = plan.geometry, plan.inputs
+    if not _has_kernels(x):
         return None
-    return launch(
-        "scan_floats",
+    scan = launch(
+        "scan",
         plan,
-        {"x": plan.inputs[0]},
+        {"x": spec_of(x.shape, plan.dtype)},
         op=constant(op),
+        type=plan.dtype,
         exclusive=g.exclusive,
         reverse=g.reverse,
         **g.along._asdict(),
     )
+    return scan if x.dtype is plan.dtype else chain([cast(x, plan.dtype), scan])
 
 
 def _softmax(logarithm: bool, plan: Plan[Along]) -> Program | None:
     (logits,) = plan.inputs
     if logits.dtype is not FLOAT32:
-        return None
+        return _softmax_in_passes(logarithm, plan) if logits.dtype is FLOAT64 else None
     stream = logits.nbytes >= constant("STREAM_BYTES")
     return launch(
         "softmax", plan, {"x": plan.inputs[0]}, logarithm=logarithm, stream=stream, **plan.geometry._asdict()
     )
+
+
+def _softmax_in_passes(logarithm: bool, plan: Plan[Along]) -> Program | None:
+    lines, build = plan.geometry, Builder(1)
+    x, row = plan.inputs[0], spec_of((lines.outer, 1, lines.inner), plan.dtype)
+    reduction = Plan(row.shape, row.dtype, Reduction((1,), lines.size, (lines,)), inputs=(x,))
+    largest, total = _reduce("Max", reduction), _reduce("Sum", reduction)
+    assert largest and total
+    (logits,) = build.inputs
+    shifted = build.add(mapped("Sub", lines, x, row), logits, build.add(largest, logits))
+    powers = build.add(mapped("Exp", lines, x), shifted)
+    sums = build.add(total, powers)
+    if logarithm:
+        logarithms = build.add(mapped("Log", row.shape, row), sums)
+        return build.program(build.add(mapped("Sub", lines, x, row), shifted, logarithms))
+    return build.program(build.add(mapped("RealDiv", lines, x, row), powers, sums))
 
 
 binder("cpu", "ArgMax")(partial(_argmax, "MAXIMUM"))

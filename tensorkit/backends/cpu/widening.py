@@ -10,20 +10,18 @@ from functools import partial
 
 from tensorkit.backends.cpu.elementwise import cast
 from tensorkit.core import registry
-from tensorkit.core.dtypes import FLOAT16, FLOAT32, INT16, INT32, DType
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, DType
 from tensorkit.core.plan import AnyPlan, spec_of
 from tensorkit.core.steps import Builder, Program
 
 _CONVOLUTIONS = ("Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
-# Sums, choices and weighted means. A long product could leave float32's range and come back.
 _FOR_FLOAT16 = (
-    *("Sum", "Mean", "Max", "Min", "ArgMax", "ArgMin", "Cumsum", "Softmax", "LogSoftmax"),
+    *("Sum", "Mean", "Max", "Min", "ArgMax", "ArgMin", "Cumsum", "Prod", "Cumprod", "Softmax", "LogSoftmax"),
     *("BatchMatMul", *_CONVOLUTIONS, "UnsortedSegmentSum", "GatherV2Grad"),
     *("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "AvgPoolGrad", "AvgPool3DGrad", "FlatMorphology"),
     *("ResizeBilinear", "Resample", "GaussianBlur", "GaussianBlur3D", "BoxBlur", "MedianFilter"),
     *("Transform", "Sample"),
 )
-_FOR_INT16 = ("Sum", "Mean")
 
 
 def _widened(name: str, bind: registry.Binder, narrow: DType, wide: DType, plan: AnyPlan) -> Program | None:
@@ -43,8 +41,5 @@ def _widened(name: str, bind: registry.Binder, narrow: DType, wide: DType, plan:
     return build.program(build.add(cast(result, narrow), slot) if plan.dtype is narrow else slot)
 
 
-for _names, _narrow, _wide in ((_FOR_FLOAT16, FLOAT16, FLOAT32), (_FOR_INT16, INT16, INT32)):
-    for _name in _names:
-        registry.binder("cpu", _name)(
-            partial(_widened, _name, registry.binders[_name, "cpu"], _narrow, _wide)
-        )
+for _name in _FOR_FLOAT16:
+    registry.binder("cpu", _name)(partial(_widened, _name, registry.binders[_name, "cpu"], FLOAT16, FLOAT32))

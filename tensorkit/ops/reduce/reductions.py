@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tensorkit.core import checks, dtypes
-from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from tensorkit.core.plan import HOST, Plan, Shape, Spec
+from tensorkit.core.dtypes import BOOL, INT32, INT64, DType
+from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Reduction, one_axis, some_axes
 from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import div
-from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import equal, isnan, truth, where
-from tensorkit.ops.elementwise.unary import abs, exp, log
+from tensorkit.ops.elementwise.logic import equal, truth, where
 from tensorkit.ops.shape import reshape
 
 Axes: TypeAlias = int | Sequence[int] | None
-
-_TINY = 2.0**-126  # the least normal float32
-_LOG_SUM_ERROR = 2.0**-12  # well above the relative error of exp(sum(log(x)))
 
 
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -89,37 +79,7 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     >>> tk.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    attrs = {"axis": axis, "keepdims": keepdims}
-    return checked_product(
-        lambda x: run_kernel("Prod", {"x": x}, attrs), lambda x: sum(x, axis, keepdims), as_tensor(x, "prod")
-    )
-
-
-def checked_product(
-    product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor], x: Tensor, one_kernel: bool = True
-) -> Tensor:
-    """`product(x)`, done again in float64 if a partial product left float32's range and spoiled it.
-
-    `total` adds the same elements that `product` multiplies. Their logarithms cannot overflow, and so give
-    the size to expect. A device's kernels carry the exponent apart, so there `one_kernel` needs no check.
-    """
-    y = product(x)
-    if one_kernel and y.device != HOST:
-        return y
-    if y.dtype is not FLOAT32 or not x.size or (x.device == HOST and _stays_in_range(x.numpy(), y.size)):
-        return y
-    expected, size = exp(total(log(abs(stop_gradient(x))))), abs(stop_gradient(y))
-    # A NaN that is expected compares as false, and so as no fault.
-    low, high = expected * (1 - _LOG_SUM_ERROR) - _TINY, expected * (1 + _LOG_SUM_ERROR) + _TINY
-    is_spoiled = (size < low) | (size > high) | (isnan(size) & ~isnan(expected))
-    return converted(product(converted(x, FLOAT64)), FLOAT32) if any(is_spoiled) else y
-
-
-def _stays_in_range(x: Array, results: int) -> bool:
-    """Whether no partial product can leave the normal numbers. A scan has a result for each element."""
-    count, sizes = x.size // results if results < x.size else builtins.max(x.shape, default=1), np.abs(x)
-    limit = math.pow(_TINY, 1 / count)
-    return bool(limit <= sizes.min() and sizes.max() <= 1 / limit)
+    return run_kernel("Prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -5,22 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkit.core import checks, dtypes
+from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.plan import Plan, Spec
+from tensorkit.core.plan import HOST, Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Along, Scan, one_axis
 from tensorkit.ops.arguments import widened
 from tensorkit.ops.elementwise.arithmetic import add, mul, mul_no_nan
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import isinf
-from tensorkit.ops.elementwise.unary import conj
+from tensorkit.ops.elementwise.logic import isinf, isnan
+from tensorkit.ops.elementwise.unary import conj, exp, log
 from tensorkit.ops.layout.rearrange import pad, transpose
 from tensorkit.ops.layout.slicing import along
-from tensorkit.ops.reduce.reductions import any, checked_product, kept
+from tensorkit.ops.reduce.reductions import any, kept
 from tensorkit.ops.shape import reshape
+
+_TINY = 2.0**-126  # the least normal float32
+_LOG_SUM_ERROR = 2.0**-12  # well above the relative error of exp(sum(log(x)))
 
 
 def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
@@ -57,13 +61,6 @@ def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool
     >>> tk.cumprod([2, 3, 4], reverse=True).tolist()
     [24, 12, 4]
     """
-    options = (axis, exclusive, reverse)
-    return checked_product(
-        lambda x: _cumprod(x, *options), lambda x: cumsum(x, *options), as_tensor(x, "cumprod")
-    )
-
-
-def _cumprod(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     return run_kernel("Cumprod", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
 
 
@@ -122,11 +119,37 @@ def _prod_gradient(dy: Tensor, call: Saved) -> Tensor:
     order = (*(axis for axis in range(rank) if axis not in g.axes), *g.axes)
     moved = transpose(widened(_conjugate(call.x)), order)
     rows = reshape(moved, (dy.size, g.size))
-    others = checked_product(
-        lambda x: mul(_cumprod(x, 1, True, False), _cumprod(x, 1, True, True)),
-        lambda x: add(cumsum(x, 1, True), cumsum(x, 1, True, True)),
-        rows,
-        one_kernel=False,
-    )
-    others = reshape(others, moved.shape)
+    others = reshape(_checked_products_of_others(rows), moved.shape)
     return mul_no_nan(kept(dy, call), transpose(others, tuple(order.index(axis) for axis in range(rank))))
+
+
+def _products_of_others(rows: Tensor) -> Tensor:
+    return mul(
+        *(
+            run_kernel("Cumprod", {"x": rows}, {"axis": 1, "exclusive": True, "reverse": r})
+            for r in (False, True)
+        )
+    )
+
+
+def _checked_products_of_others(rows: Tensor) -> Tensor:
+    """Done again in float64 if a factor left float32's range, and spoiled a product that fits.
+
+    Logarithms cannot overflow, and so give the size to expect.
+    """
+    y = _products_of_others(rows)
+    if y.dtype is not dtypes.FLOAT32 or not y.size or (rows.device == HOST and _stays_in_range(rows.numpy())):
+        return y
+    logarithms, size = log(abs(stop_gradient(rows))), abs(stop_gradient(y))
+    expected = exp(add(cumsum(logarithms, 1, True), cumsum(logarithms, 1, True, True)))
+    # A NaN that is expected compares as false, and so as no fault.
+    low, high = expected * (1 - _LOG_SUM_ERROR) - _TINY, expected * (1 + _LOG_SUM_ERROR) + _TINY
+    if not any((size < low) | (size > high) | (isnan(size) & ~isnan(expected))):
+        return y
+    return converted(_products_of_others(converted(rows, dtypes.FLOAT64)), dtypes.FLOAT32)
+
+
+def _stays_in_range(rows: dtypes.Array) -> bool:
+    """Whether no partial product can leave the normal numbers."""
+    sizes, limit = abs(rows), _TINY ** (1 / rows.shape[1])
+    return bool(limit <= sizes.min() and sizes.max() <= 1 / limit)
