@@ -1,5 +1,5 @@
 /* The arithmetic words of scalar.h, with doubles in vf and int64s in vi. VL is 1, 2, 4 or 8.
- * vf_from_int takes lanes below 2^51 in size, and vf_load_floats widens VL floats. */
+ * vf_from_int takes lanes below 2^51 in size. */
 #ifndef TK_DOUBLES_H
 #define TK_DOUBLES_H
 
@@ -18,7 +18,6 @@ typedef __mmask8 vm;
 
 TK_INLINE vf vf_splat(double x) { return _mm512_set1_pd(x); }
 TK_INLINE vf vf_load(const double *p) { return _mm512_loadu_pd(p); }
-TK_INLINE vf vf_load_floats(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
 TK_INLINE void vf_store(double *p, vf v) { _mm512_storeu_pd(p, v); }
 TK_INLINE vf vf_add(vf a, vf b) { return _mm512_add_pd(a, b); }
 TK_INLINE vf vf_sub(vf a, vf b) { return _mm512_sub_pd(a, b); }
@@ -28,6 +27,7 @@ TK_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_pd(a, b, c); }
 TK_INLINE vf vf_sqrt(vf a) { return _mm512_sqrt_pd(a); }
 TK_INLINE vf vf_round(vf a) { return _mm512_roundscale_pd(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 TK_INLINE vf vf_floor(vf a) { return _mm512_roundscale_pd(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+TK_INLINE vf vf_min(vf a, vf b) { return _mm512_min_pd(a, b); }
 TK_INLINE vf vf_min_nan(vf a, vf b) { return _mm512_mask_min_pd(a, _mm512_cmp_pd_mask(a, a, _CMP_ORD_Q), a, b); }
 TK_INLINE vf vf_max_nan(vf a, vf b) { return _mm512_mask_max_pd(a, _mm512_cmp_pd_mask(a, a, _CMP_ORD_Q), a, b); }
 
@@ -70,7 +70,6 @@ typedef __m256d vm;
 
 TK_INLINE vf vf_splat(double x) { return _mm256_set1_pd(x); }
 TK_INLINE vf vf_load(const double *p) { return _mm256_loadu_pd(p); }
-TK_INLINE vf vf_load_floats(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
 TK_INLINE void vf_store(double *p, vf v) { _mm256_storeu_pd(p, v); }
 TK_INLINE vf vf_add(vf a, vf b) { return _mm256_add_pd(a, b); }
 TK_INLINE vf vf_sub(vf a, vf b) { return _mm256_sub_pd(a, b); }
@@ -80,6 +79,7 @@ TK_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_pd(a, b, c); }
 TK_INLINE vf vf_sqrt(vf a) { return _mm256_sqrt_pd(a); }
 TK_INLINE vf vf_round(vf a) { return _mm256_round_pd(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 TK_INLINE vf vf_floor(vf a) { return _mm256_floor_pd(a); }
+TK_INLINE vf vf_min(vf a, vf b) { return _mm256_min_pd(a, b); }
 TK_INLINE vf vf_min_nan(vf a, vf b) { return _mm256_or_pd(_mm256_min_pd(a, b), _mm256_cmp_pd(a, a, _CMP_UNORD_Q)); }
 TK_INLINE vf vf_max_nan(vf a, vf b) { return _mm256_or_pd(_mm256_max_pd(a, b), _mm256_cmp_pd(a, a, _CMP_UNORD_Q)); }
 
@@ -117,7 +117,6 @@ typedef uint64x2_t vm;
 
 TK_INLINE vf vf_splat(double x) { return vdupq_n_f64(x); }
 TK_INLINE vf vf_load(const double *p) { return vld1q_f64(p); }
-TK_INLINE vf vf_load_floats(const float *p) { return vcvt_f64_f32(vld1_f32(p)); }
 TK_INLINE void vf_store(double *p, vf v) { vst1q_f64(p, v); }
 TK_INLINE vf vf_add(vf a, vf b) { return vaddq_f64(a, b); }
 TK_INLINE vf vf_sub(vf a, vf b) { return vsubq_f64(a, b); }
@@ -127,6 +126,7 @@ TK_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f64(c, a, b); }
 TK_INLINE vf vf_sqrt(vf a) { return vsqrtq_f64(a); }
 TK_INLINE vf vf_round(vf a) { return vrndnq_f64(a); }
 TK_INLINE vf vf_floor(vf a) { return vrndmq_f64(a); }
+TK_INLINE vf vf_min(vf a, vf b) { return vminq_f64(a, b); }
 TK_INLINE vf vf_min_nan(vf a, vf b) { return vminq_f64(a, b); }
 TK_INLINE vf vf_max_nan(vf a, vf b) { return vmaxq_f64(a, b); }
 
@@ -162,7 +162,6 @@ typedef unsigned vm;
 
 TK_INLINE vf vf_splat(double x) { return x; }
 TK_INLINE vf vf_load(const double *p) { return *p; }
-TK_INLINE vf vf_load_floats(const float *p) { return *p; }
 TK_INLINE void vf_store(double *p, vf v) { *p = v; }
 TK_INLINE vf vf_add(vf a, vf b) { return a + b; }
 TK_INLINE vf vf_sub(vf a, vf b) { return a - b; }
@@ -172,6 +171,7 @@ TK_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 TK_INLINE vf vf_sqrt(vf a) { return sqrt(a); }
 TK_INLINE vf vf_round(vf a) { return rint(a); }
 TK_INLINE vf vf_floor(vf a) { return floor(a); }
+TK_INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }
 TK_INLINE vf vf_min_nan(vf a, vf b) { return a < b || a != a ? a : b; }
 TK_INLINE vf vf_max_nan(vf a, vf b) { return a > b || a != a ? a : b; }
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.autodiff import stop_gradient
+from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT64, INT16, INT32, INT64, DType, floating, promote
 from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor, TensorLike, is_readable
@@ -63,6 +64,8 @@ def euclidean_norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> 
 
 
 def _sum_of_squares(x: Tensor, axis: Axes) -> Tensor:
+    if is_readable(x):  # or else a compiled function may fuse the two steps
+        return run_kernel("SumOfSquares", {"x": x}, {"axis": axis, "keepdims": True})
     return reductions.sum(square(x), axis, keepdims=True)
 
 

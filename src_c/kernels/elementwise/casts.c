@@ -93,6 +93,10 @@ PLAIN(i32_to_u16, int32_t, uint16_t, a)
 PLAIN(i32_to_bool, int32_t, uint8_t, a != 0)
 PLAIN(bool_to_u16, uint8_t, uint16_t, a != 0)
 PLAIN(bool_to_i32, uint8_t, int32_t, a != 0)
+PLAIN(u8_to_i64, uint8_t, i64, a)
+PLAIN(u8_to_f64, uint8_t, double, a)
+PLAIN(i64_to_u8, i64, uint8_t, a)
+PLAIN(i64_to_u16, i64, uint16_t, a)
 PLAIN(i32_to_i64, int32_t, i64, a)
 PLAIN(i32_to_f64, int32_t, double, a)
 PLAIN(f32_to_f64, float, double, a)
@@ -114,6 +118,8 @@ TK_INLINE float odd_float(double x) {
 }
 PLAIN(f64_to_odd_f32, double, float, odd_float(a))
 
+PLAIN(clamped_to_u8, double, uint8_t, (int32_t)a)
+PLAIN(clamped_to_u16, double, uint16_t, (int32_t)a)
 PLAIN(clamped_to_i32, double, int32_t, a)
 /* No double lies between the largest that fits and 2^63. */
 PLAIN(clamped_to_i64, double, i64, (i64)a | (b >= 0x1p63 ? 1023 : 0))
@@ -124,12 +130,14 @@ static row_fn *const converters[TK_DTYPE_COUNT][TK_DTYPE_COUNT] = {
                 [TK_BOOL] = f32_to_bool, [TK_F16] = f32_to_f16, [TK_F64] = f32_to_f64},
     [TK_F16] = {[TK_F32] = f16_to_f32},
     [TK_F64] = {[TK_F32] = f64_to_f32, [TK_BOOL] = f64_to_bool},
-    [TK_U8] = {[TK_F32] = u8_to_f32, [TK_U16] = u8_to_u16, [TK_I16] = u8_to_u16, [TK_I32] = u8_to_i32, [TK_BOOL] = u8_to_bool},
+    [TK_U8] = {[TK_F32] = u8_to_f32, [TK_U16] = u8_to_u16, [TK_I16] = u8_to_u16, [TK_I32] = u8_to_i32, [TK_BOOL] = u8_to_bool,
+               [TK_I64] = u8_to_i64, [TK_F64] = u8_to_f64},
     [TK_U16] = {[TK_F32] = u16_to_f32, [TK_U8] = u16_to_u8, [TK_I32] = u16_to_i32, [TK_BOOL] = u16_to_bool},
     [TK_I16] = {[TK_F32] = i16_to_f32, [TK_U8] = u16_to_u8, [TK_I32] = i16_to_i32, [TK_BOOL] = u16_to_bool},
     [TK_I32] = {[TK_F32] = i32_to_f32, [TK_U8] = i32_to_u8, [TK_U16] = i32_to_u16, [TK_I16] = i32_to_u16,
                 [TK_BOOL] = i32_to_bool, [TK_I64] = i32_to_i64, [TK_F64] = i32_to_f64},
-    [TK_I64] = {[TK_F32] = i64_to_f32, [TK_I32] = i64_to_i32, [TK_BOOL] = i64_to_bool, [TK_F64] = i64_to_f64},
+    [TK_I64] = {[TK_F32] = i64_to_f32, [TK_I32] = i64_to_i32, [TK_BOOL] = i64_to_bool, [TK_F64] = i64_to_f64,
+                [TK_U8] = i64_to_u8, [TK_U16] = i64_to_u16, [TK_I16] = i64_to_u16},
     [TK_BOOL] = {[TK_F32] = bool_to_f32, [TK_U8] = u8_to_bool, [TK_U16] = bool_to_u16, [TK_I16] = bool_to_u16,
                  [TK_I32] = bool_to_i32},
 };
@@ -147,13 +155,8 @@ static void saturate(void *out, i64 to, const double *x, i64 n) {
     }
     tk_clamp_doubles(clamped, x, whole, lowest[to], highest[to]);
     const char *in[OPERANDS] = {BYTES(clamped), BYTES(x)};
-    if (to == TK_I64 || to == TK_I32) {
-        tk_apply(to == TK_I64 ? clamped_to_i64 : clamped_to_i32, out, type_bytes(to), in, 8, 2, n, 0);
-    } else {
-        int32_t words[CHUNK];
-        clamped_to_i32(words, clamped, clamped, clamped, n, 0);
-        tk_convert(out, to, words, TK_I32, n, 0);
-    }
+    row_fn *finish = to == TK_I64 ? clamped_to_i64 : to == TK_I32 ? clamped_to_i32 : to == TK_U8 ? clamped_to_u8 : clamped_to_u16;
+    tk_apply(finish, out, type_bytes(to), in, 8, 2, n, 0);
 }
 
 void tk_convert(void *out, i64 to, const void *x, i64 from, i64 n, int stream) {

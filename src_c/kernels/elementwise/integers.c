@@ -117,23 +117,42 @@ TK_INLINE vi divided(vf a, vf b, int wants_rest) {
         for (i64 i = 0; i < n; i += VL)                                                                 \
             store((T *)out + i, divided(widen((const T *)x + i), widen((const T *)y + i), wants_rest)); \
     }
-NARROW_DIVISION(FloorDiv_uint8_t, uint8_t, widen_u8, vi_store_u8, 0)
+NARROW_DIVISION(divide_bytes, uint8_t, widen_u8, vi_store_u8, 0)
 NARROW_DIVISION(Mod_uint8_t, uint8_t, widen_u8, vi_store_u8, 1)
 NARROW_DIVISION(FloorDiv_uint16_t, uint16_t, widen_u16, vi_store_u16, 0)
 NARROW_DIVISION(Mod_uint16_t, uint16_t, widen_u16, vi_store_u16, 1)
 NARROW_DIVISION(FloorDiv_int16_t, uint16_t, widen_i16, store_i16, 0)
 NARROW_DIVISION(Mod_int16_t, uint16_t, widen_i16, store_i16, 1)
 
-/* 0 and -1 become 1. A branch would keep the loop from vectorising. */
-TK_INLINE int32_t divisor(int32_t v) { return v ^ ((v ^ 1) & -((uint32_t)v + 1 < 2)); }
-
-TK_INLINE uint32_t floor_quotient(int32_t u, int32_t v) {
-    const int32_t whole = (int32_t)((double)u / v);
-    return (uint32_t)(whole - ((whole * v != u) & ((u ^ v) < 0)));
+/* By one number, bytes divide as a product with its reciprocal in 16 bits. */
+ROW(FloorDiv_uint8_t) {
+    const unsigned first = *(const uint8_t *)y;
+    if (first < 2 || !is_uniform(y, 1, n)) {
+        divide_bytes(out, x, y, z, n, stream);
+        return;
+    }
+    const uint16_t reciprocal = (uint16_t)(65536 / first + 1);
+    PLAIN_LOOP(uint8_t, uint8_t, (uint32_t)a * reciprocal >> 16)
 }
 
-PLAIN(FloorDiv_int32_t, int32_t, int32_t, floor_quotient(a, divisor(b)) * (divisor(b) == b ? 1u : (uint32_t)b))
-PLAIN(Mod_int32_t, int32_t, int32_t, (uint32_t)a - floor_quotient(a, divisor(b)) * (uint32_t)divisor(b))
+/* Dividing by 0 or -1 is multiplying by it, after a division by 1. That takes a loop of its own, since a choice
+ * before the division would keep the loop from vectorising. */
+#define WORD_DIVISION(name, ...)                                                                   \
+    ROW(name) {                                                                                    \
+        (void)z, (void)stream;                                                                     \
+        for (i64 i = 0; i < n; i += TK_GRANULE) {                                                  \
+            const int32_t *a = (const int32_t *)x + i, *b = (const int32_t *)y + i;                \
+            int32_t divisors[TK_GRANULE];                                                          \
+            for (int j = 0; j < TK_GRANULE; j++) divisors[j] = (uint32_t)b[j] + 1 < 2 ? 1 : b[j];  \
+            for (int j = 0; j < TK_GRANULE; j++) {                                                 \
+                const int32_t u = a[j], v = divisors[j], cut = (int32_t)((double)u / v);           \
+                const uint32_t whole = (uint32_t)cut - ((uint32_t)(u ^ v) >> 31 & (cut * v != u)); \
+                ((uint32_t *)out + i)[j] = __VA_ARGS__;                                            \
+            }                                                                                      \
+        }                                                                                          \
+    }
+WORD_DIVISION(FloorDiv_int32_t, whole * (uint32_t)(b[j] ^ v ^ 1))
+WORD_DIVISION(Mod_int32_t, (uint32_t)u - whole * (uint32_t)v)
 
 TK_INLINE i64 wide_div(i64 u, i64 v) {
     return v == 0 || v == -1 ? (i64)((uint64_t)u * (uint64_t)v) : u / v - ((u % v != 0) & ((u ^ v) < 0));

@@ -53,17 +53,13 @@ TK_INLINE vf vf_pow(vf u, vf v) {
     const vm one = vf_eq(v, K(1)), three = vf_eq(v, K(3)), whole = vm_or(vm_or(one, three), vf_eq(v, K(2)));
     const vf product = vf_mul(vf_select(one, u, vf_mul(u, u)), vf_select(three, u, K(1)));
     if (vm_all(whole)) return product;
-#ifdef TK_DOUBLES
-    return patch_pairs(product, whole, u, v, pow);
-#else
     vm usable;
     const vf power = pow_positive(u, v, &usable), result = vf_select(whole, product, vf_keep(usable, power));
     const vm known = vm_or(vm_or(whole, usable), vm_and(vi_eq(vf_bits(u), vi_splat(0)), vf_lt(K(0), v)));
-    return vm_all(known) ? result : patch_pairs(result, known, u, v, powf);
-#endif
+    return vm_all(known) ? result : patch_pairs(result, known, u, v, BY_WIDTH(powf, pow));
 }
 
-TK_INLINE vf vf_selu(vf x) { return vf_mul(below_zero(x, vf_mul(vf_expm1(x), K(1.6732632423543772))), K(1.0507009873554805)); }
+TK_INLINE vf vf_elu(vf x, double alpha) { return vm_bits(vf_lt(x, K(0))) ? below_zero(x, vf_mul(vf_expm1(x), K(alpha))) : x; }
 
 #define LONG_VECTORS(X)                                                     \
     X(Pow, vf_pow(a, b))                                                    \
@@ -94,8 +90,8 @@ TK_INLINE vf vf_selu(vf x) { return vf_mul(below_zero(x, vf_mul(vf_expm1(x), K(1
     X(Acosh, vf_acosh(a))                                                   \
     X(Atanh, vf_atanh(a))                                                   \
     X(Erf, vf_erf(a))                                                       \
-    X(Elu, below_zero(a, vf_expm1(a)))                                      \
-    X(Selu, vf_selu(a))                                                     \
+    X(Elu, vf_elu(a, 1))                                                    \
+    X(Selu, vf_mul(vf_elu(a, 1.6732632423543772), K(1.0507009873554805)))   \
     X(Sigmoid, vf_sigmoid(a))                                               \
     X(Softplus, vf_softplus(a))                                             \
     X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))

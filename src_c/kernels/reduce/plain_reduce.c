@@ -1,16 +1,15 @@
 /* Reducing integers, bools and doubles, in the passes that float_reduce.c describes. */
-#include <math.h>
-#include <string.h>
-
+#define TK_DOUBLES
 #include "kernels/elementwise/casts.h"
 #include "runtime/parallel.h"
+#include "simd/real.h"
 
-TK_PARAMS(reduce_params, op, type, out_type, outer, size, inner, chunk, fold, divisor);
+TK_PARAMS(reduce_params, op, type, out_type, outer, size, inner, chunk, fold, divisor, squares);
 TK_BUFFERS(reduce_buffers,
     TK_TYPED(out_type) *out;
     const TK_TYPED(type) *x TK_LENGTH(outer * size * inner););
 
-enum { STRIP = TK_FOLDED_ROW, BLOCK = 32, BAND = 16, SHORT_SLAB = 128 };
+enum { STRIP = TK_FOLDED_ROW, BLOCK = 32, BAND = 8, SHORT_SLAB = 128 };
 
 /* A total is just wide enough for the rows of one chunk that share it. */
 typedef struct {
@@ -19,76 +18,125 @@ typedef struct {
     void (*rows)(void *totals, const void *x, i64 rows, i64 stride, i64 width, int fresh);
     /* The same for `slabs` contiguous blocks of rows. */
     void (*slabs)(void *totals, const void *x, i64 slabs, i64 rows, i64 width);
+    /* The total of one contiguous line, or NULL if totals are too narrow for that. */
+    void (*line)(void *total, const void *x, i64 n);
 } reducer;
 
-/* The inner loops' fixed length lets compilers vectorise them. */
-#define REDUCER(name, T, Total, total_type, READ, COMBINE, identity)                                                           \
-    static void name##_rows(void *restrict results, const void *restrict values, i64 rows, i64 stride, i64 width, int fresh) { \
-        Total *totals = results;                                                                                               \
-        const T *x = values;                                                                                                   \
-        i64 i = 0;                                                                                                             \
-        for (; i + BLOCK <= width; i += BLOCK) {                                                                               \
-            Total band[BLOCK];                                                                                                 \
-            for (int j = 0; j < BLOCK; j++) band[j] = identity;                                                                \
-            for (i64 r = 0; r < rows; r++)                                                                                     \
-                IN_REGISTERS for (int j = 0; j < BLOCK; j++) band[j] = (Total)COMBINE(band[j], READ((x + r * stride + i)[j])); \
-            if (!fresh)                                                                                                        \
-                for (int j = 0; j < BLOCK; j++) band[j] = (Total)COMBINE(band[j], (totals + i)[j]);                            \
-            memcpy(totals + i, band, sizeof band);                                                                             \
-        }                                                                                                                      \
-        for (; i < width; i++) {                                                                                               \
-            Total band = identity;                                                                                             \
-            for (i64 r = 0; r < rows; r++) band = (Total)COMBINE(band, READ(x[r * stride + i]));                               \
-            totals[i] = fresh ? band : (Total)COMBINE(band, totals[i]);                                                        \
-        }                                                                                                                      \
-    }                                                                                                                          \
-    static void name##_slabs(void *restrict results, const void *restrict values, i64 slabs, i64 rows, i64 width) {            \
-        for (i64 i = 0; i < width; i++) {                                                                                      \
-            const T *x = (const T *)values + i;                                                                                \
-            for (i64 slab = 0; slab < slabs; slab++) {                                                                         \
-                const T *line = x + slab * rows * width;                                                                       \
-                Total total = READ(*line);                                                                                     \
-                for (i64 r = 1; r < rows; r++) total = (Total)COMBINE(total, READ(line[r * width]));                           \
-                ((Total *)results)[slab * width + i] = total;                                                                  \
-            }                                                                                                                  \
-        }                                                                                                                      \
-    }                                                                                                                          \
-    static const reducer name = {total_type, name##_rows, name##_slabs}
+#define SLABS(name, T, Total, READ, COMBINE)                                                                        \
+    static void name##_slabs(void *restrict results, const void *restrict values, i64 slabs, i64 rows, i64 width) { \
+        for (i64 i = 0; i < width; i++)                                                                             \
+            for (i64 slab = 0; slab < slabs; slab++) {                                                              \
+                const T *line = (const T *)values + slab * rows * width + i;                                        \
+                Total total = READ(*line);                                                                          \
+                for (i64 r = 1; r < rows; r++) total = (Total)COMBINE(total, READ(line[r * width]));                \
+                ((Total *)results)[slab * width + i] = total;                                                       \
+            }                                                                                                       \
+    }
 
-#if defined(__GNUC__) && !defined(__clang__)
-#define IN_REGISTERS _Pragma("GCC unroll 8") /* of the vectorised loop */
-#else
-#define IN_REGISTERS
-#endif
+/* Compilers vectorise loops whose length is a known multiple of the lanes. */
+#define INTEGERS(name, T, Total, total_type, READ, COMBINE, identity, has_line)                                                          \
+    static void name##_rows(void *restrict results, const void *restrict values, i64 rows, i64 stride, i64 width, int fresh) {           \
+        const i64 whole = width & -BLOCK;                                                                                                \
+        Total *totals = results;                                                                                                         \
+        for (i64 i = 0; fresh && i < whole; i++) totals[i] = identity;                                                                   \
+        for (i64 i = whole; fresh && i < width; i++) totals[i] = identity;                                                               \
+        for (i64 r = 0; r < rows; r += 2) {                                                                                              \
+            const T *x = (const T *)values + r * stride, *next = x + stride * (r + 1 < rows);                                            \
+            if (r + 1 < rows)                                                                                                            \
+                for (i64 i = 0; i < whole; i++) totals[i] = (Total)COMBINE(totals[i], (Total)COMBINE((Total)READ(x[i]), READ(next[i]))); \
+            else                                                                                                                         \
+                for (i64 i = 0; i < whole; i++) totals[i] = (Total)COMBINE(totals[i], READ(x[i]));                                       \
+            for (i64 k = r; k < tk_min(r + 2, rows); k++, x = next)                                                                      \
+                for (i64 i = whole; i < width; i++) totals[i] = (Total)COMBINE(totals[i], READ(x[i]));                                   \
+        }                                                                                                                                \
+    }                                                                                                                                    \
+    static void name##_line(void *result, const void *values, i64 n) {                                                                   \
+        const i64 whole = n & -(sizeof(T) == 1 ? 32 : (i64)(64 / sizeof(T)));                                                            \
+        const T *x = values;                                                                                                             \
+        enum { WAYS = sizeof(T) == 8 ? 8 : 1 }; /* too few lanes for a compiler to bother */                                             \
+        Total totals[WAYS];                                                                                                              \
+        for (int j = 0; j < WAYS; j++) totals[j] = identity;                                                                             \
+        for (i64 i = 0; i < whole; i += WAYS)                                                                                            \
+            TK_UNROLL for (int j = 0; j < WAYS; j++) totals[j] = (Total)COMBINE(totals[j], READ(x[i + j]));                              \
+        Total total = totals[0];                                                                                                         \
+        for (int j = 1; j < WAYS; j++) total = (Total)COMBINE(total, totals[j]);                                                         \
+        for (i64 i = whole; i < n; i++) total = (Total)COMBINE(total, READ(x[i]));                                                       \
+        *(Total *)result = total;                                                                                                        \
+    }                                                                                                                                    \
+    SLABS(name, T, Total, READ, COMBINE)                                                                                                 \
+    static const reducer name = {total_type, name##_rows, name##_slabs, has_line ? name##_line : NULL}
+
+/* Compilers may not reorder a sum of doubles, so these are in the vector words. */
+#define DOUBLES(name, READ, COMBINE, VECTOR_READ, vector_combine, identity)                                       \
+    static void name##_rows(void *results, const void *values, i64 rows, i64 stride, i64 width, int fresh) {      \
+        const double *x = values;                                                                                 \
+        double *totals = results;                                                                                 \
+        i64 i = 0;                                                                                                \
+        for (; i + VL <= width; i += VL) {                                                                        \
+            vf band = VECTOR_READ(vf_load(x + i));                                                                \
+            for (i64 r = 1; r < rows; r++) band = vector_combine(band, VECTOR_READ(vf_load(x + r * stride + i))); \
+            vf_store(totals + i, fresh ? band : vector_combine(vf_load(totals + i), band));                       \
+        }                                                                                                         \
+        for (; i < width; i++) {                                                                                  \
+            double band = READ(x[i]);                                                                             \
+            for (i64 r = 1; r < rows; r++) band = COMBINE(band, READ(x[r * stride + i]));                         \
+            totals[i] = fresh ? band : COMBINE(totals[i], band);                                                  \
+        }                                                                                                         \
+    }                                                                                                             \
+    static void name##_line(void *result, const void *values, i64 n) {                                            \
+        const double *x = values;                                                                                 \
+        vf total = vf_splat(identity);                                                                            \
+        i64 i = 0;                                                                                                \
+        while (i + 4 * VL <= n) {                                                                                 \
+            vf a = vf_splat(identity), b = a, c = a, d = a;                                                       \
+            for (const i64 stop = tk_min(n, i + 128 * VL); i + 4 * VL <= stop; i += 4 * VL) {                     \
+                a = vector_combine(a, VECTOR_READ(vf_load(x + i)));                                               \
+                b = vector_combine(b, VECTOR_READ(vf_load(x + i + VL)));                                          \
+                c = vector_combine(c, VECTOR_READ(vf_load(x + i + 2 * VL)));                                      \
+                d = vector_combine(d, VECTOR_READ(vf_load(x + i + 3 * VL)));                                      \
+            }                                                                                                     \
+            total = vector_combine(total, vector_combine(vector_combine(a, b), vector_combine(c, d)));            \
+        }                                                                                                         \
+        for (; i + VL <= n; i += VL) total = vector_combine(total, VECTOR_READ(vf_load(x + i)));                  \
+        double lanes[VL];                                                                                         \
+        vf_store(lanes, total);                                                                                   \
+        for (int k = 1; k < VL; k++) lanes[0] = COMBINE(lanes[0], lanes[k]);                                      \
+        for (; i < n; i++) lanes[0] = COMBINE(lanes[0], READ(x[i]));                                              \
+        *(double *)result = lanes[0];                                                                             \
+    }                                                                                                             \
+    SLABS(name, double, double, READ, COMBINE)                                                                    \
+    static const reducer name = {TK_F64, name##_rows, name##_slabs, name##_line}
 
 #define AS_IS(v) (v)
 #define TRUTH(v) ((v) != 0)
+#define SQUARE(v) ((v) * (v))
+#define VECTOR_SQUARE(v) vf_mul(v, v)
 #define ADD(a, b) ((a) + (b))
-#define WRAPPING_ADD(a, b) ((uint64_t)(a) + (uint64_t)(b))
-#define WRAPPING_MULTIPLY(a, b) ((uint64_t)(a) * (uint64_t)(b))
+#define MULTIPLY(a, b) ((a) * (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER_OR_NAN(a, b) ((b) != (b) ? (b) : LARGER(b, a))
 #define SMALLER_OR_NAN(a, b) ((b) != (b) ? (b) : SMALLER(b, a))
-#define EXTREMES(name, T, type, lowest, highest)            \
-    REDUCER(max_##name, T, T, type, AS_IS, LARGER, lowest); \
-    REDUCER(min_##name, T, T, type, AS_IS, SMALLER, highest)
+#define EXTREMES(name, T, type, lowest, highest)                \
+    INTEGERS(max_##name, T, T, type, AS_IS, LARGER, lowest, 1); \
+    INTEGERS(min_##name, T, T, type, AS_IS, SMALLER, highest, 1)
 
-REDUCER(sum_bool, uint8_t, uint16_t, TK_U16, TRUTH, ADD, 0);
-REDUCER(sum_u8, uint8_t, uint16_t, TK_U16, AS_IS, ADD, 0);
-REDUCER(sum_u16, uint16_t, int32_t, TK_I32, AS_IS, ADD, 0);
-REDUCER(sum_i16, int16_t, int32_t, TK_I32, AS_IS, ADD, 0);
-REDUCER(sum_i32, int32_t, i64, TK_I64, AS_IS, ADD, 0);
-REDUCER(sum_i64, i64, i64, TK_I64, AS_IS, WRAPPING_ADD, 0);
-REDUCER(sum_f64, double, double, TK_F64, AS_IS, ADD, 0);
-REDUCER(product_i64, i64, i64, TK_I64, AS_IS, WRAPPING_MULTIPLY, 1);
-REDUCER(max_f64, double, double, TK_F64, AS_IS, LARGER_OR_NAN, -INFINITY);
-REDUCER(min_f64, double, double, TK_F64, AS_IS, SMALLER_OR_NAN, INFINITY);
+INTEGERS(sum_bool, uint8_t, uint16_t, TK_U16, TRUTH, ADD, 0, 0);
+INTEGERS(sum_u8, uint8_t, uint16_t, TK_U16, AS_IS, ADD, 0, 0);
+INTEGERS(sum_u16, uint16_t, int32_t, TK_I32, AS_IS, ADD, 0, 0);
+INTEGERS(sum_i16, int16_t, int32_t, TK_I32, AS_IS, ADD, 0, 0);
+INTEGERS(sum_i32, int32_t, i64, TK_I64, AS_IS, ADD, 0, 1);
+INTEGERS(sum_i64, uint64_t, uint64_t, TK_I64, AS_IS, ADD, 0, 1);
+INTEGERS(product_i64, uint64_t, uint64_t, TK_I64, AS_IS, MULTIPLY, 1, 1);
 EXTREMES(u8, uint8_t, TK_U8, 0, UINT8_MAX);
 EXTREMES(u16, uint16_t, TK_U16, 0, UINT16_MAX);
 EXTREMES(i16, int16_t, TK_I16, INT16_MIN, INT16_MAX);
 EXTREMES(i32, int32_t, TK_I32, INT32_MIN, INT32_MAX);
 EXTREMES(i64, i64, TK_I64, INT64_MIN, INT64_MAX);
+DOUBLES(sum_f64, AS_IS, ADD, AS_IS, vf_add, 0);
+DOUBLES(squares_f64, SQUARE, ADD, VECTOR_SQUARE, vf_add, 0);
+DOUBLES(max_f64, AS_IS, LARGER_OR_NAN, AS_IS, vf_max_nan, -INFINITY);
+DOUBLES(min_f64, AS_IS, SMALLER_OR_NAN, AS_IS, vf_min_nan, INFINITY);
 
 #define BY_TYPE(op) \
     [TK_U8] = &op##_u8, [TK_U16] = &op##_u16, [TK_I16] = &op##_i16, [TK_I32] = &op##_i32, [TK_I64] = &op##_i64, [TK_F64] = &op##_f64
@@ -128,7 +176,7 @@ static void store_results(const reduce_job *job, i64 at, reduce_scratch *s, i64 
 static void reduce_slabs(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const reduce_params *p = job->p;
-    const reducer *t = reducers[p->op][p->type];
+    const reducer *t = p->squares ? &squares_f64 : reducers[p->op][p->type];
     reduce_scratch *s = scratch;
     for (i64 slab = begin; slab < end; slab += STRIP / p->inner) {
         const i64 slabs = tk_min(STRIP / p->inner, end - slab);
@@ -155,7 +203,7 @@ static void unfold(void *out, const reduce_params *p, reduce_scratch *s, i64 tot
 static void reduce_columns(const void *context, i64 begin, i64 end, void *scratch) {
     const reduce_job *job = context;
     const reduce_params *p = job->p;
-    const reducer *t = reducers[p->op][p->type];
+    const reducer *t = p->squares ? &squares_f64 : reducers[p->op][p->type];
     const i64 chunks = tk_ceil_div(p->size, p->chunk), strips = tk_ceil_div(p->inner, STRIP), inner = p->inner;
     const i64 bytes = type_bytes(p->type), type = p->fold > 1 && p->op == TK_SUM && p->type != TK_F64 ? TK_I64 : t->total_type;
     i64 column = begin % strips * STRIP, start = begin / strips % chunks * p->chunk, slab = begin / strips / chunks;
@@ -170,10 +218,12 @@ static void reduce_columns(const void *context, i64 begin, i64 end, void *scratc
             held = 0;
         }
         char *results = (char *)s->results + held * type_bytes(type);
-        if (p->fold > 1) {
+        if (inner == 1 && t->line) {
+            t->line(results, x, rows);
+        } else if (p->fold > 1) {
             const i64 fold = tk_min(p->fold, rows), whole = rows / fold, wide = fold * inner;
             combine_rows(t, s->totals, x, bytes, whole, wide, wide);
-            t->rows(s->totals, x + whole * wide * bytes, 1, 0, rows * inner - whole * wide, 0);
+            if (rows > whole * fold) t->rows(s->totals, x + whole * wide * bytes, 1, 0, rows * inner - whole * wide, 0);
             unfold(results, p, s, t->total_type, type, fold);
         } else {
             combine_rows(t, results, x, bytes, rows, inner, width);

@@ -17,43 +17,47 @@ typedef struct {
     i64 late, rows;  /* from a value to the result that it first enters, and how many do */
 } scan_job;
 
-/* Contiguous lines keep their total in a register, and others run a strip of totals down the rows. */
-#define SCAN(name, T, Total, COMBINE, VALUE, block, ...)                                                                     \
-    TK_INLINE void name##_row(T *restrict out, const T *restrict x, Total *restrict totals, i64 width) {                     \
-        i64 i = 0;                                                                                                           \
-        for (; block > 1 && i + block <= width; i += block)                                                                  \
-            for (int j = 0; j < block; j++) (out + i)[j] = (T)VALUE((totals + i)[j] = COMBINE((totals + i)[j], (x + i)[j])); \
-        for (; i < width; i++) out[i] = (T)VALUE(totals[i] = COMBINE(totals[i], x[i]));                                      \
-    }                                                                                                                        \
-    static void name(const void *context, i64 begin, i64 end, void *scratch) {                                               \
-        const scan_job job = *(const scan_job *)context;                                                                     \
-        const i64 size = job.p->size, inner = job.p->inner, strips = tk_ceil_div(inner, STRIP);                              \
-        const Total identity = __VA_ARGS__;                                                                                  \
-        T *out = job.out;                                                                                                    \
-        const T *x = job.x;                                                                                                  \
-        for (i64 item = begin; inner == 1 && item < end; item++) {                                                           \
-            i64 at = item * size + job.first;                                                                                \
-            Total total = identity;                                                                                          \
-            out[at] = (T)VALUE(identity);                                                                                    \
-            for (i64 r = 0; r < job.rows; r++, at += job.step) out[at + job.late] = (T)VALUE(total = COMBINE(total, x[at])); \
-        }                                                                                                                    \
-        for (i64 item = begin; inner > 1 && item < end; item++) {                                                            \
-            const i64 column = item % strips * STRIP, width = tk_min(STRIP, inner - column);                                 \
-            i64 at = item / strips * size * inner + column + job.first;                                                      \
-            for (i64 i = 0; i < width; i++) out[at + i] = (T)VALUE(((Total *)scratch)[i] = identity);                        \
-            for (i64 r = 0; r < job.rows; r++, at += job.step) name##_row(out + at + job.late, x + at, scratch, width);      \
-        }                                                                                                                    \
+/* Lines that lie close keep their total in a register, and others run a strip of totals down the rows. */
+#define SCAN(name, T, Total, COMBINE, VALUE, block, ...)                                                                         \
+    TK_INLINE void name##_row(T *restrict out, const T *restrict x, Total *restrict totals, i64 width) {                         \
+        i64 i = 0;                                                                                                               \
+        for (; block > 1 && i + block <= width; i += block)                                                                      \
+            for (int j = 0; j < block; j++) (out + i)[j] = (T)VALUE((totals + i)[j] = COMBINE((totals + i)[j], (x + i)[j]));     \
+        for (; i < width; i++) out[i] = (T)VALUE(totals[i] = COMBINE(totals[i], x[i]));                                          \
+    }                                                                                                                            \
+    static void name(const void *context, i64 begin, i64 end, void *scratch) {                                                   \
+        const scan_job job = *(const scan_job *)context;                                                                         \
+        const i64 size = job.p->size, inner = job.p->inner, strips = tk_ceil_div(inner, STRIP);                                  \
+        const Total identity = __VA_ARGS__;                                                                                      \
+        T *out = job.out;                                                                                                        \
+        const T *x = job.x;                                                                                                      \
+        const int by_line = inner <= (block > 1 ? 1 : 4);                                                                        \
+        for (i64 i = 0; by_line && i < inner; i++)                                                                               \
+            for (i64 item = begin; item < end; item++) {                                                                         \
+                i64 at = item * size * inner + i + job.first;                                                                    \
+                Total total = identity;                                                                                          \
+                out[at] = (T)VALUE(identity);                                                                                    \
+                for (i64 r = 0; r < job.rows; r++, at += job.step) out[at + job.late] = (T)VALUE(total = COMBINE(total, x[at])); \
+            }                                                                                                                    \
+        for (i64 item = begin; !by_line && item < end; item++) {                                                                 \
+            const i64 column = item % strips * STRIP, width = tk_min(STRIP, inner - column);                                     \
+            i64 at = item / strips * size * inner + column + job.first;                                                          \
+            for (i64 i = 0; i < width; i++) out[at + i] = (T)VALUE(((Total *)scratch)[i] = identity);                            \
+            for (i64 r = 0; r < job.rows; r++, at += job.step) name##_row(out + at + job.late, x + at, scratch, width);          \
+        }                                                                                                                        \
     }
 
 #define AS_IS(v) (v)
 #define ADD(a, b) ((a) + (b))
 #define MULTIPLY(a, b) ((a) * (b))
+#define TIMES(a, b) moved_on(a, times((scaled){(a).part, (a).exponent}, b))
+#define TIMES_FLOAT(a, b) moved_on(a, times_float((scaled){(a).part, (a).exponent}, b))
 SCAN(sum_f32, float, double, ADD, AS_IS, BLOCK, 0)
 SCAN(sum_f64, double, double, ADD, AS_IS, BLOCK, 0)
 SCAN(sum_i32, uint32_t, uint32_t, ADD, AS_IS, BLOCK, 0)
 SCAN(sum_i64, uint64_t, uint64_t, ADD, AS_IS, BLOCK, 0)
-SCAN(product_f32, float, scaled, times, value_of, 1, {1, 0})
-SCAN(product_f64, double, scaled, times, value_of, 1, {1, 0})
+SCAN(product_f32, float, running_product, TIMES_FLOAT, running_value, 1, {1, 1, 1, 0})
+SCAN(product_f64, double, running_product, TIMES, running_value, 1, {1, 1, 1, 0})
 SCAN(product_i32, uint32_t, uint32_t, MULTIPLY, AS_IS, 1, 1)
 SCAN(product_i64, uint64_t, uint64_t, MULTIPLY, AS_IS, 1, 1)
 
@@ -67,7 +71,7 @@ static int scan(const void *params, const void *buffers) {
     const i64 step = p->reverse ? -p->inner : p->inner, width = tk_min(p->inner, STRIP);
     const scan_job job = {.p = p, .out = b->out, .x = b->x, .first = p->reverse ? (p->size - 1) * p->inner : 0,
                           .step = step, .late = p->exclusive ? step : 0, .rows = p->size - p->exclusive};
-    return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP), tk_grain(p->size * width), width * (i64)sizeof(scaled),
+    return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP), tk_grain(p->size * width), width * (i64)sizeof(running_product),
                            scans[p->op][p->type], &job);
 }
 

@@ -180,7 +180,7 @@ MATH vf vf_cosh(vf x) {
 
 /* log1p(small), or log(2 size) where the square that went into `small` might have overflowed. */
 TK_NOINLINE vf log1p_or_log_twice(vf small, vf size) {
-    const vm is_large = vf_lt(K(1e9f), size);
+    const vm is_large = vf_lt(K(BY_WIDTH(1e9, 1e17)), size);
     return vf_add(vf_log1p(vf_select(is_large, size, small)), vf_keep(is_large, K(0.6931471805599453)));
 }
 
@@ -232,6 +232,35 @@ TK_INLINE vf pow_positive(vf x, vf y, vm *usable) {
     vi n;
     const vf rest = exp_reduced(product, &n);
     return times_two_to(vf_add(vf_add(vf_fma(rest, lost, lost), rest), K(1)), n);
+}
+#elif defined(TK_FMA_ROUNDS_ONCE)
+/* What the rounding of a product or of a sum lost. A sum's first term is 0 or the larger. */
+TK_INLINE vf product_error(vf a, vf b, vf product) { return vf_fma(a, b, vf_neg(product)); }
+TK_INLINE vf sum_error(vf a, vf b, vf sum) { return vf_add(vf_sub(a, sum), b); }
+
+/* The same in doubles, whose range takes a second term of the series in two parts. */
+TK_INLINE vf pow_positive(vf x, vf y, vm *usable) {
+    static const double c[] = {2. / 25, 2. / 23, 2. / 21, 2. / 19, 2. / 17, 2. / 15, 2. / 13, 2. / 11, 2. / 9, 2. / 7, 2. / 5};
+    vf e;
+    const vf f = vf_sub(mantissa(x, &e), K(1)), sum = vf_add(f, K(2)), inverse = vf_div(K(1), sum), s = vf_mul(f, inverse);
+    const vf s_low = vf_mul(vf_neg(vf_fma(s, sum_error(K(2), f, sum), product_error(s, sum, f))), inverse);
+    const vf z = vf_mul(s, s), cube = vf_mul(z, s), term = vf_mul(cube, K(2. / 3));
+    const vf cube_low = vf_fma(product_error(s, s, z), s, product_error(z, s, cube));
+    vf small = vf_fma(cube, vf_fma(POLYNOMIAL(z, c), z, K(0x1p-53 / 3)), product_error(cube, K(2. / 3), term));
+    small = vf_fma(vf_add(s_low, s_low), vf_fma(z, vf_add(z, K(1)), K(1)), vf_fma(cube_low, K(2. / 3), small));
+    const vf twice = vf_add(s, s), series = vf_add(twice, term), octaves = vf_mul(e, K(LN2_HIGH)), rough = vf_add(octaves, series);
+    small = vf_add(vf_fma(e, K(LN2_LOW), small), vf_add(sum_error(twice, term, series), sum_error(octaves, series, rough)));
+    const vf logarithm = vf_add(rough, small), product = vf_mul(y, logarithm);
+    const vf lost = vf_fma(y, sum_error(rough, small, logarithm), product_error(y, logarithm, product));
+    *usable = vm_and(is_normal(x), vf_lt(vf_abs(product), K(EXP_REACH)));
+    vi n;
+    const vf rest = exp_reduced(product, &n);
+    return times_two_to(vf_add(vf_add(vf_fma(rest, lost, lost), rest), K(1)), n);
+}
+#else
+TK_INLINE vf pow_positive(vf x, vf y, vm *usable) {
+    *usable = vf_lt(y, y);
+    return x;
 }
 #endif
 

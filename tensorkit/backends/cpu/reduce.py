@@ -8,15 +8,15 @@ from typing import Any
 
 from tensorkit.backends.cpu.boundary import constant, launch
 from tensorkit.backends.cpu.elementwise import cast, mapped
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, working
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.axes import Along, Reduction, Scan
 
 _OPS = {"Sum": "SUM", "Mean": "SUM", "Prod": "PRODUCT", "Max": "MAXIMUM", "Min": "MINIMUM"}
-_OPS |= {"Any": "MAXIMUM", "All": "MINIMUM"}
-_ROW_CHUNK = 1 << 16
+_OPS |= {"Any": "MAXIMUM", "All": "MINIMUM", "SumOfSquares": "SUM"}
+_ROW_CHUNKS = {FLOAT32: 1 << 16, FLOAT64: 1 << 12}  # floats have a wider dtype to add their blocks in
 _FLOATS = (FLOAT32, FLOAT64)
 _SEARCHED_ROW = 32  # from here on, a row of bools is worth a call that can stop early
 _SHORT_LINE = 32  # beyond this, NumPy's vector search for an extreme is the quicker
@@ -25,8 +25,8 @@ _SHORT_LINE = 32  # beyond this, NumPy's vector search for an extreme is the qui
 def _cut(lines: Along, dtype: DType) -> tuple[int, int]:
     """How many values of a line make one chunk, and how many rows are folded into one."""
     _, size, inner = lines
-    if dtype is FLOAT32 and inner == 1:
-        return _ROW_CHUNK, 1
+    if dtype in _ROW_CHUNKS and inner == 1:
+        return _ROW_CHUNKS[dtype], 1
     lanes = 16 if dtype is FLOAT32 else 32
     fold = lanes // math.gcd(inner, lanes)
     while fold * inner < 256 and 32 * fold <= size:
@@ -45,41 +45,41 @@ def _product(plan: Plan[Reduction]) -> Program | None:
     lines, *others = plan.geometry.passes
     if others:
         return None
-    fold = _cut(lines, FLOAT64)[1]
-    return launch(
-        "multiply_floats", plan, {"x": plan.inputs[0]}, type=plan.dtype, fold=fold, **lines._asdict()
-    )
+    kernel = "multiply_floats" if plan.dtype is FLOAT32 else "multiply_doubles"
+    return launch(kernel, plan, {"x": plan.inputs[0]}, type=plan.dtype, **lines._asdict())
 
 
 def _reduce(name: str, plan: Plan[Reduction]) -> Program | None:
     op, (source,) = _OPS[name], plan.inputs
-    if not _has_kernels(source) or (name == "Mean" and source.dtype is INT64):  # whose sum may wrap
+    if op == "PRODUCT" and source.dtype.kind == "f":
+        return _product(plan) if source.dtype in _FLOATS else None
+    if source.dtype.kind == "c" or (name == "Mean" and source.dtype is INT64):  # whose sum may wrap
         return None
-    if op == "PRODUCT" and source.dtype in _FLOATS:
-        return _product(plan)
-    passes, steps = list(plan.geometry.passes), []
+    passes, steps, squares = list(plan.geometry.passes), [], name == "SumOfSquares"
     if op == "PRODUCT" and source.dtype is not INT64:
         steps.append(cast(source, INT64))
         source = steps[0].output
-    between = INT64 if op == "SUM" and source.dtype not in _FLOATS else source.dtype
+    between = INT64 if op == "SUM" and source.dtype.kind != "f" else working(source.dtype)
+    result = spec_of(plan.shape, FLOAT32 if between is FLOAT32 else plan.dtype)
     while passes:
         lines = passes.pop(0)
         searches = between is BOOL and lines.inner == 1 and lines.size >= _SEARCHED_ROW
-        chunk, fold = (lines.size, 1) if searches else _cut(lines, source.dtype)
+        chunk, fold = (lines.size, 1) if searches else _cut(lines, between)
         left = lines._replace(size=ceil_div(lines.size, chunk))
         if left.size > 1:
             passes.insert(0, left)
-        target = spec_of(tuple(left), between) if passes else spec_of(plan.shape, plan.dtype)
-        kernel, params = "search_bools", dict[str, Any](op=constant(op), outer=lines.outer, size=lines.size)
+        target = spec_of(tuple(left), between) if passes else result
+        params: dict[str, Any] = {"op": constant(op), "outer": lines.outer, "size": lines.size}
+        kernel = "search_bools" if searches else "reduce_floats" if between is FLOAT32 else "reduce_plain"
         if not searches:
             divisor = plan.geometry.size if name == "Mean" and not passes else 1
-            params |= {"inner": lines.inner, "chunk": chunk, "fold": fold, "divisor": divisor}
-            kernel = "reduce_floats" if source.dtype is FLOAT32 else "reduce_plain"
+            params |= {"type": source.dtype, "inner": lines.inner, "chunk": chunk, "fold": fold}
+            params |= {"divisor": divisor, "squares": squares}
         if kernel == "reduce_plain":
-            params |= {"type": source.dtype, "out_type": target.dtype}
+            params["out_type"] = target.dtype
         steps.append(launch(kernel, target, {"x": source}, **params))
-        source = target
-    return chain(steps)
+        source, squares = target, False
+    return chain([*steps, cast(result, FLOAT16)] if plan.dtype is FLOAT16 else steps)
 
 
 for _name in _OPS:
@@ -91,7 +91,17 @@ def _argmax(op: str, plan: Plan[Reduction]) -> Program | None:
     params: dict[str, Any] = dict(lines._asdict(), op=constant(op))
     if x.dtype is FLOAT32 and plan.dtype is INT32:
         fold = _cut(lines, FLOAT32)[1] if lines.size >= 256 else 1
-        return launch("argmax_floats", plan, {"x": x}, chunk=1, fold=fold, divisor=1, **params)
+        return launch(
+            "argmax_floats",
+            plan,
+            {"x": x},
+            type=FLOAT32,
+            chunk=1,
+            fold=fold,
+            divisor=1,
+            squares=False,
+            **params,
+        )
     is_short = lines.size * lines.inner <= (_SHORT_LINE if lines.inner == 1 else constant("FOLDED_ROW"))
     if _has_kernels(x) and is_short:
         return launch("short_argmax", plan, {"x": x}, type=x.dtype, **params)

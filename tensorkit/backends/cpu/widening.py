@@ -16,7 +16,7 @@ from tensorkit.core.steps import Builder, Program
 
 _CONVOLUTIONS = ("Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _FOR_FLOAT16 = (
-    *("Sum", "Mean", "Max", "Min", "ArgMax", "ArgMin", "Cumsum", "Prod", "Cumprod", "Softmax", "LogSoftmax"),
+    *("ArgMax", "ArgMin", "Cumsum", "Prod", "Cumprod", "Softmax", "LogSoftmax"),
     *("BatchMatMul", *_CONVOLUTIONS, "UnsortedSegmentSum", "GatherV2Grad"),
     *("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "AvgPoolGrad", "AvgPool3DGrad", "FlatMorphology"),
     *("ResizeBilinear", "Resample", "GaussianBlur", "GaussianBlur3D", "BoxBlur", "MedianFilter"),

@@ -23,6 +23,7 @@ def wide(dtype: DType) -> Any:
 
 kernel("Sum")(lambda plan, x: x.sum(plan.geometry.axes, wide(plan.dtype)))
 kernel("Mean")(lambda plan, x: x.sum(plan.geometry.axes, wide(plan.dtype)) / plan.geometry.size)
+kernel("SumOfSquares")(lambda plan, x: np.square(x).sum(plan.geometry.axes, wide(plan.dtype)))
 kernel("Max")(lambda plan, x: x.max(plan.geometry.axes))
 kernel("Min")(lambda plan, x: x.min(plan.geometry.axes))
 kernel("All")(lambda plan, x: x.all(plan.geometry.axes))

@@ -56,7 +56,7 @@ def _form(shape: Shape, strides: Shape) -> Form:
     return Form.SCATTERED if shape[-1] % 4 else Form.ALIGNED_RUNS if strides[-1] else Form.REPEATED
 
 
-def _map(name: str, plan: Plan[Map]) -> Program | None:
+def elementwise(name: str, plan: Plan[Map]) -> Program | None:
     g, count = plan.geometry, math.prod(plan.shape)
     operands = [*(spec.dtype for spec in plan.inputs), *(g.dtype for _ in g.constants)]
     if any(dtype not in TYPE_CODES for dtype in (*operands, plan.dtype)):
@@ -85,4 +85,4 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
 
 
 for _name in _OPS:
-    binder(_name)(partial(_map, _name))
+    binder(_name)(partial(elementwise, _name))

@@ -6,12 +6,14 @@ from enum import IntEnum
 from functools import partial
 from typing import Any
 
+from tensorkit.backends.opencl.elementwise import elementwise
 from tensorkit.backends.opencl.runtime.launch import binder, codes, group_size, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, TYPE_DEFINES
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, DType
 from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, spec_of
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.axes import Along, Reduction, Scan
+from tensorkit.geometry.elementwise import Map
 
 
 class Op(IntEnum):
@@ -134,6 +136,13 @@ def _reduce(name: str, plan: Plan[Reduction]) -> Program | None:
     if x.dtype not in TYPE_CODES or (x.dtype is INT64 and name in (*_POSITIONS, "Mean")):
         return None
     return None if name in _POSITIONS and plan.dtype is not INT32 else reduction(name, x, plan, plan.geometry)
+
+
+@binder("SumOfSquares")
+def _sum_of_squares(plan: Plan[Reduction]) -> Program | None:
+    (x,) = plan.inputs
+    squares = elementwise("Square", Plan(x.shape, x.dtype, Map((x.size,), ((1,),), x.dtype, ()), inputs=(x,)))
+    return squares and chain([squares, reduction("Sum", x, plan, plan.geometry)])
 
 
 def _scan_passes(op: Op, encoding: Encoding, source: Spec, output: Spec, geometry: Scan) -> Program:

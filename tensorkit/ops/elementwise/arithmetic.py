@@ -284,7 +284,7 @@ def add_n(tensors: Sequence[TensorLike]) -> Tensor:
         if x.dtype is not xs[0].dtype:
             raise TypeError(f"add_n: tensors must have one dtype, got {xs[0].dtype} and {x.dtype}")
     if xs[0].dtype is FLOAT16:  # a partial sum may be beyond its range
-        return converted(functools.reduce(add, map(widened, xs)), FLOAT16)
+        return converted(functools.reduce(add, xs[1:], widened(xs[0])), FLOAT16)
     return functools.reduce(add, xs)._keep()
 
 

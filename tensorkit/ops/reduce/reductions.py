@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from tensorkit.core import checks, dtypes
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, INT32, INT64, DType
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
@@ -15,7 +15,7 @@ from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Reduction, one_axis, some_axes
 from tensorkit.ops.arguments import widened
-from tensorkit.ops.elementwise.arithmetic import div
+from tensorkit.ops.elementwise.arithmetic import add, div, mul_no_nan
 from tensorkit.ops.elementwise.logic import equal, truth, where
 from tensorkit.ops.shape import reshape
 
@@ -223,8 +223,14 @@ def _logical(x: Spec, count: int) -> DType:
     return BOOL
 
 
-def _declare(name: str, result: Callable[[Spec, int], DType]) -> None:
-    @plan(name, name.lower(), "x")
+def _wide_float(x: Spec, count: int) -> DType:
+    if x.dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"x must be float32 or float64, got {x.dtype}")
+    return x.dtype
+
+
+def _declare(name: str, result: Callable[[Spec, int], DType], op: str | None = None) -> None:
+    @plan(name, op or name.lower(), "x")
     def reduction(x: Spec, axis: Any = None, keepdims: Any = False) -> Plan[Reduction]:
         geometry, keep = Reduction.of(x.shape, some_axes(axis, x.ndim)), checks.flag(keepdims, "keepdims")
         axes = geometry.axes
@@ -235,6 +241,7 @@ def _declare(name: str, result: Callable[[Spec, int], DType]) -> None:
 _declare("Sum", lambda x, count: dtypes.summed(x.dtype, count))
 _declare("Prod", lambda x, count: dtypes.summed(x.dtype, count))
 _declare("Mean", lambda x, count: dtypes.floating(x.dtype))
+_declare("SumOfSquares", _wide_float, "euclidean_norm")
 _declare("Max", _ordered)
 _declare("Min", _ordered)
 _declare("All", _logical)
@@ -259,6 +266,11 @@ def kept(y: Tensor, call: Saved) -> Tensor:
 @gradient("Sum", "x")
 def _sum_gradient(dy: Tensor, call: Saved) -> Tensor:
     return run_kernel("BroadcastTo", {"x": kept(dy, call)}, {"shape": call.x.shape})
+
+
+@gradient("SumOfSquares", "x", "x")
+def _squares_gradient(dy: Tensor, call: Saved) -> Tensor:
+    return mul_no_nan(kept(dy, call), add(call.x, call.x))
 
 
 @gradient("Mean", "x")
