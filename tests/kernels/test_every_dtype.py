@@ -1,4 +1,4 @@
-"""Elementwise ops, casts, reductions and scans in each real dtype on the C kernels, against NumPy and SciPy."""
+"""Elementwise ops, casts, reductions and scans in each real dtype, against NumPy and SciPy."""
 
 import itertools
 from fractions import Fraction
@@ -147,6 +147,13 @@ def test_every_cast_at_every_tail(isa, source):
 
         for got, wanted in zip(results_on(isa, casts), results_on("numpy", casts), strict=True):
             assert_array_equal(got, wanted, strict=True)
+
+
+@in_c
+def test_the_sign_of_every_float16(isa):
+    x = np.arange(1 << 16, dtype="uint16").view("float16")
+    got = results_on(isa, lambda: [tk.neg(x), tk.abs(x)])
+    assert [y.tobytes() for y in got] == [(-x).tobytes(), abs(x).tobytes()]
 
 
 @in_c

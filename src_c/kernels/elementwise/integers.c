@@ -104,6 +104,10 @@ ROWS_OF_TYPE(int32_t, uint32_t)
 ROWS_OF_TYPE(int64_t, uint64_t)
 LOGIC(TYPED_ROW, uint8_t)
 
+/* The sign of a float16 is a bit. */
+PLAIN(Neg_float16, uint16_t, uint16_t, a ^ 0x8000)
+PLAIN(Abs_float16, uint16_t, uint16_t, a & 0x7FFF)
+
 /* Vector units have no integer division. In floats that hold the operands with bits to spare, it is exact.
  * Dividing by 0 gives 0, and by -1 may wrap. */
 TK_INLINE vi divided(vf a, vf b, int wants_rest) {
@@ -203,6 +207,7 @@ static row_fn *row_of(i64 op, i64 type) {
     if (type == TK_I16) ROW_OF(int16_t, uint16_t)
     if (type == TK_I32) ROW_OF(int32_t, uint32_t)
     if (type == TK_I64) ROW_OF(int64_t, uint64_t)
+    if (type == TK_F16) return op == TK_OP_Neg ? Neg_float16 : Abs_float16;
     switch (op) { LOGIC(ROW_CASE, uint8_t) }
     return NULL;
 }

@@ -75,7 +75,7 @@ TK_INLINE vf vf_elu(vf x, double alpha) { return vm_bits(vf_lt(x, K(0))) ? below
     X(FloorDiv, floor_division(a, b, 0))                                    \
     X(Mod, floor_division(a, b, 1))                                         \
     X(NormalCdf, normal_cdf(a))                                             \
-    X(Gelu, mul_no_nan(a, normal_cdf(a)))                                   \
+    X(Gelu, vf_gelu(a))                                                     \
     X(Silu, mul_no_nan(a, vf_sigmoid(a)))                                   \
     X(Sin, sine(a, 0))                                                      \
     X(Cos, sine(a, 1))                                                      \

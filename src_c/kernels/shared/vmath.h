@@ -21,7 +21,7 @@
 TK_INLINE vf polynomial(vf x, const real *c, int count) {
     vf y = K(c[0]);
     int i = 1;
-    if (count > 10) {
+    if (count >= 10) {
         const vf square = vf_mul(x, x);
         vf other = K(c[1]);
         TK_UNROLL
@@ -292,10 +292,12 @@ MATH vf vf_atan2(vf y, vf x) {
     return flip_sign(vf_select(vi_lt(vf_bits(x), vi_splat(0)), vf_sub(K(PI), angle), angle), y);
 }
 
-/* The chance that a standard normal value is above t >= 0. exp would magnify what the rounding of t^2 loses. */
+#define TAIL_REACH BY_WIDTH(15, 40) /* from here on, the tail below is 0 */
+
+/* The chance that a standard normal value is above t, from 0 to TAIL_REACH. exp would magnify what the rounding of
+ * t^2 loses. */
 MATH vf normal_tail(vf t) {
     static const real c[] = {TAIL_FIT};
-    t = at_most(t, BY_WIDTH(15, 40));
     const vf high = leading(t), square = vf_mul(t, t), inverse = vf_div(K(1), vf_add(t, K(TAIL_PIVOT)));
     const vf lost = vf_fma(vf_sub(t, high), vf_add(t, high), vf_sub(vf_mul(high, high), square));
     const vf ratio = vf_mul(POLYNOMIAL(vf_mul(vf_sub(t, K(TAIL_PIVOT)), inverse), c), inverse);
@@ -303,8 +305,14 @@ MATH vf normal_tail(vf t) {
 }
 
 MATH vf normal_cdf(vf x) {
-    const vf tail = normal_tail(vf_abs(x));
+    const vf tail = normal_tail(at_most(vf_abs(x), TAIL_REACH));
     return vf_select(vf_lt(x, K(0)), tail, vf_select(vf_eq(x, K(0)), K(0.5f), vf_sub(K(1), tail)));
+}
+
+/* x times normal_cdf(x). Where the tail is 0, it must not meet an infinity. */
+MATH vf vf_gelu(vf x) {
+    const vf t = at_most(vf_abs(x), TAIL_REACH);
+    return vf_fma(vf_neg(t), normal_tail(t), at_least(x, 0));
 }
 
 MATH vf vf_erf(vf x) {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
-from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT32, FLOAT64, INT32, UINT8, DType
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, DType
 from tensorkit.core.plan import Plan, Shape, Spec, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
@@ -89,6 +89,8 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
         return None
     if dtype is BOOL and row.rule != "logic":  # which takes any byte as a bool, so nothing needs converting
         dtype = UINT8
+    elif plan.dtype is FLOAT16 and name in ("Neg", "Abs"):
+        dtype = FLOAT16
     op = constant("OP_Prelu" if name == "LeakyRelu" else f"OP_{name}")
     result = BOOL if plan.dtype is BOOL else dtype
     return _tiled(_KERNELS.get(dtype, "map_integers"), op, plan, dtype, result, row.cost)
