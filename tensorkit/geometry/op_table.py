@@ -2,7 +2,7 @@
 
 A row's `floats` and `integers` are OpenCL C expressions in the operands a, b and c. They serve
 scalars and vectors alike: `T` is the operands' type, and a test gives any non-zero value for true.
-The C backend finds its version in src_c/kernels/elementwise/ under the row's name.
+The C backend finds its version in src_c/kernels/elementwise/ by the row's name.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _sigmoid(a: Array) -> Any:
 
 
 def _normal_cdf(a: Array) -> Any:
-    return np.frompyfunc(math.erfc, 1, 1)(a.astype(np.float64) * -math.sqrt(0.5)).astype(np.float64) / 2
+    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(a.astype(np.float64) * -math.sqrt(0.5)), np.float64) / 2
 
 
 def _gated(gate: Callable[[Array], Any]) -> Callable[[Array], Any]:

@@ -58,7 +58,11 @@ def euclidean_norm(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> 
     >>> tk.euclidean_norm([3.0, 4.0]).item()
     5.0
     """
-    x = inexact(operand(x, "x"))
+    return _euclidean_norm(operand(x, "x"), axis, keepdims)
+
+
+def _euclidean_norm(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    x = inexact(x)
     x = unary.abs(x) if x.dtype.kind == "c" else x
     return converted(_quadratic(_sum_of_squares, widened(x), axis, keepdims, root=True), x.dtype)
 
@@ -142,14 +146,14 @@ def norm(
         raise ValueError(f"axis must be one axis or two different ones, got {axis!r}")
     if isinstance(ord, str):
         checks.choice(ord, "ord", ("euclidean", "fro") if len(axes or x.shape) == 2 else ("euclidean",))
-        return euclidean_norm(x, axes, keepdims)
+        return _euclidean_norm(x, axes, keepdims)
     power = checks.number(ord, "ord")
     if power == -math.inf and x.dtype.kind == "i":  # the lowest integer would stay negative, and so win
         x = arithmetic.maximum(x, -int(np.iinfo(x.dtype).max))
     if axes is not None and len(axes) == 2:
         return _matrix_norm(x, power, axes, keepdims)
     if power == 2:
-        return euclidean_norm(x, axes, keepdims)
+        return _euclidean_norm(x, axes, keepdims)
     if power in (1, math.inf, -math.inf):
         reduction = reductions.sum if power == 1 else reductions.max if power > 0 else reductions.min
         return reduction(unary.abs(x), axes, keepdims)

@@ -21,19 +21,22 @@ typedef union {
     char bytes[TK_TILE_BYTES + 8 * TK_GRANULE];
 } tile_buffer;
 
-/* The last granule goes through buffers that have room. */
+/* A last granule that is not full overlaps the one before, or else goes through buffers that have room. */
 void tk_apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, i64 in_bytes, i64 count, i64 n, int stream) {
     const i64 whole = n & -TK_GRANULE, rest = n - whole;
     const int second = count > 1, third = count > 2 ? 2 : 0;
     if (whole) function(out, in[0], in[second], in[third], whole, stream && !((uintptr_t)out % VBYTES));
-    if (rest) {
+    if (rest && whole) {
+        const i64 at = (n - TK_GRANULE) * in_bytes;
+        function(out + (n - TK_GRANULE) * out_bytes, in[0] + at, in[second] + at, in[third] + at, TK_GRANULE, 0);
+    } else if (rest) {
         i64 last[1 + OPERANDS][TK_GRANULE];
         for (i64 k = 0; k < count; k++) {
             for (i64 i = 0; i < TK_GRANULE * in_bytes; i += VBYTES) vi_store((char *)last[1 + k] + i, vi_splat(0));
-            memcpy(last[1 + k], in[k] + whole * in_bytes, (size_t)(rest * in_bytes));
+            memcpy(last[1 + k], in[k], (size_t)(rest * in_bytes));
         }
         function(last[0], last[1], last[1 + second], last[1 + third], rest, 0);
-        memcpy(out + whole * out_bytes, last[0], (size_t)(rest * out_bytes));
+        memcpy(out, last[0], (size_t)(rest * out_bytes));
     }
 }
 

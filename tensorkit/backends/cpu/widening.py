@@ -1,7 +1,7 @@
 """Dtypes that have no kernels of their own go through those of a wider one, between two casts.
 
-This module is imported after the families whose binders it wraps. The elementwise ones convert a tile at a
-time.
+This module is imported after the families whose binders it wraps. Elementwise ops, sums and extremes convert
+a tile at a time.
 """
 
 from __future__ import annotations

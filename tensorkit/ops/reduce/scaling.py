@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from tensorkit.core.autodiff import custom_grad, grad, stop_gradient
+from tensorkit.core.dtypes import DType
 from tensorkit.core.tensor import Tensor, is_readable
 from tensorkit.ops.elementwise.activation import clip_by_value
 from tensorkit.ops.elementwise.arithmetic import div, maximum, mul, mul_no_nan, sub
 from tensorkit.ops.elementwise.unary import neg
 from tensorkit.ops.reduce.reductions import Axes, max, min
+
+_FEW = 32  # values that Python looks through sooner than NumPy starts two reductions
 
 
 def is_safe_square(squares: Tensor) -> bool:
@@ -21,8 +25,14 @@ def is_safe_square(squares: Tensor) -> bool:
     """
     if not is_readable(squares):
         return False
-    values, limit = squares.numpy(), 2.0 ** (np.finfo(squares.dtype).maxexp // 2)
-    return not values.size or (1 / limit < float(values.min()) and float(values.max()) < limit)
+    values, limit = squares.numpy(), _root_of_range(squares.dtype)
+    ends = values.ravel().tolist() if values.size <= _FEW else (float(values.min()), float(values.max()))
+    return all(1 / limit < value < limit for value in ends)
+
+
+@functools.cache
+def _root_of_range(dtype: DType) -> float:
+    return 2.0 ** int(np.finfo(dtype).maxexp // 2)
 
 
 def is_safe_size(largest: Tensor) -> bool:
