@@ -55,13 +55,42 @@ def inputs(shape: tuple[int, int], dtype: str) -> tuple[Names, Names, Names]:
             dtype if dtype[0] == "f" else "f"
         ),
     }
-    last = {"image": x[None, ..., None], "filter": np.ones((3, 3, 1, 1), dtype)}
-    first = {"image": x[None, None], "filter": np.ones((1, 1, 3, 3), dtype)}
-    common = MODULES | {"half": (shape[0] // 2, shape[1] // 2), "image_size": shape}
+    arrays |= {
+        "short": x.reshape(-1)[: min(x.size // 4, 700)],
+        "labels": rng.integers(0, shape[1], len(x)),
+        "points": np.stack([rng.integers(0, size, x.size) for size in shape], 1),
+        "z": (x + 1j * y).astype("complex64"),
+        "gates": rng.normal(size=(shape[1] + 4, 16)).astype(dtype),
+        "state": x[:, :4].copy(),
+        "bias": np.zeros(16, dtype),
+    }
+    volume, rgb = x.reshape(1, 2, -1, shape[1]), np.stack([x, y, x], -1)
+    turn = np.array([[0.96, -0.28, 0], [0.28, 0.96, 0], [0, 0, 1]], "float32")
+    turn3d = np.pad(turn, [(0, 0), (0, 1)])
+    last = {
+        **{"image": x[None, ..., None], "volume": volume[..., None], "rgb": rgb[None]},
+        **{"signals": x[..., None], "blocks": x.reshape(1, shape[0] // 2, -1, 4)},
+        **{f"filter{rank}d": np.ones((3,) * rank + (1, 1), dtype) for rank in (1, 3)},
+        **{"filter": np.ones((3, 3, 1, 1), dtype), "point": np.ones((1, 1, 1, 1), dtype)},
+        **{"heights": np.zeros((3, 3, 1), dtype), "turn": turn.reshape(-1)[:8], "turn3d": turn3d},
+        "pooled": volume[:, :1, ::2, ::2, None],
+    }
+    first = {
+        **{"image": x[None, None], "volume": volume[None], "rgb": np.moveaxis(rgb, -1, 0)[None].copy()},
+        **{"signals": x[:, None], "blocks": x.reshape(1, 4, shape[0] // 2, -1)},
+        **{f"filter{rank}d": np.ones((1, 1) + (3,) * rank, dtype) for rank in (1, 3)},
+        **{"filter": np.ones((1, 1, 3, 3), dtype), "point": np.ones((1, 1, 1, 1), dtype)},
+        **{"turn": turn[None, :2].astype(dtype), "turn3d": turn3d[None].astype(dtype)},
+        **{"pooled": volume[None, :, :1, ::2, ::2], "taps": np.full((1, 1, 1, 7), 1 / 7).astype(dtype)},
+    }
+    common = MODULES | {"half": (shape[0] // 2, shape[1] // 2), "image_size": shape, "array": x}
+    common |= {"height": shape[0], "width": shape[1], "size": x.size, "dtype": dtype}
     return (
         common | {name: tk.tensor(a, dtype=a.dtype) for name, a in (arrays | last).items()},
-        common | arrays,
-        common | {name: torch.tensor(a) for name, a in (arrays | first).items()},
+        common | arrays | {"image": last["image"], "rgb": last["rgb"], "turn": turn},
+        common
+        | {name: torch.tensor(a) for name, a in (arrays | first).items()}
+        | {"dtype": getattr(torch, dtype)},
     )
 
 

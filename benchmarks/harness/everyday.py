@@ -13,6 +13,8 @@ INTEGERS = ("uint8", "int16", "int32", "int64")
 NUMBERS = (*FLOATS, *INTEGERS)
 BOOLS = ("bool",)
 IMAGES = (*FLOATS, "uint8", "int32")
+_PEERS = ("np", "torch")
+ONCE = ("float32",)  # for a call that has one dtype
 
 
 class Case(NamedTuple):
@@ -64,6 +66,10 @@ ELEMENTWISE = [
     Case("tk.step(x)", "(x > 0).astype(x.dtype)", "(x > 0).to(x.dtype)"),
     Case("tk.add_n([x, y, x])", "x + y + x", "x + y + x"),
     Case("tk.complex(x, y)", "x + 1j * y", "torch.complex(x, y)", ("float32",)),
+    Case("tk.conj(z)", "np.conj(z)", "torch.conj_physical(z)", ONCE),
+    Case("tk.real(z)", "z.real.copy()", "z.real.contiguous()", ONCE),
+    Case("tk.imag(z)", "z.imag.copy()", "z.imag.contiguous()", ONCE),
+    Case("tk.moving_average(x, y, 0.9, None, False)", "x + 0.1 * (y - x)", "torch.lerp(x, y, 0.1)", FLOATS),
     *(
         Case(f"tk.cast(x, '{to}')", f"x.astype('{to}')", f"x.to(torch.{to})", (*NUMBERS, *BOOLS))
         for to in (*NUMBERS, *BOOLS)
@@ -143,6 +149,92 @@ ARRANGING = [
     Case("tk.unsorted_segment_sum(x, picks, len(x))", "", "torch.zeros_like(x).index_add_(0, picks, x)"),
     Case("tk.scatter_nd(picks[:, None], x, x.shape)", "", "torch.zeros_like(x).index_add_(0, picks, x)"),
     Case("tk.tensor_scatter_update(x, picks[:, None], y)", "", "x.index_put((picks,), y)"),
+    # points are coordinates in x, labels has a column for each row, and short is the start of line.
+    Case("tk.gather_nd(x, points)", "x[points[:, 0], points[:, 1]]", "x[points[:, 0], points[:, 1]]"),
+    Case("tk.in_top_k(x, labels, 2)", "", "(torch.topk(x, 2).indices == labels[:, None]).any(1)"),
+    Case("tk.lower_bound(sorted_rows[0], y)", *(f"{m}.searchsorted(sorted_rows[0], y)" for m in _PEERS)),
+    Case("tk.upper_bound(sorted_rows, y)", "", "torch.searchsorted(sorted_rows, y, right=True)"),
+    Case("tk.setdiff1d(line, row)", *(f"line[~{m}.isin(line, row)]" for m in _PEERS)),
+    Case(
+        "tk.dense_bincount(line, line, 100)",
+        "np.bincount(line, line, 100)",
+        "torch.bincount(line, line, 100)",
+        INTEGERS,
+    ),
+    Case(
+        "tk.confusion_matrix(line, line, 100)",
+        "np.bincount(line.astype(int) * 100 + line, minlength=10_000).reshape(100, 100)",
+        "torch.bincount(line.long() * 100 + line, minlength=10_000).reshape(100, 100)",
+        INTEGERS,
+    ),
+    *_alike("reshape", "x, (-1, 2)", NUMBERS),
+    *_alike("ravel squeeze clone:copy:clone", "x", NUMBERS),
+    *_alike("expand_dims:expand_dims:unsqueeze", "x, 1", NUMBERS),
+    *_alike("diag", "short", NUMBERS),
+    *(
+        Case(f"tk.{ours}", f"np.{numpy}.copy()", f"torch.{torch}.contiguous()")
+        for ours, numpy, torch in (
+            ("transpose(x)", "transpose(x)", "t(x)"),
+            ("reverse(x, 0)", "flip(x, 0)", "flip(x, [0])"),
+            *((call,) * 3 for call in ("moveaxis(x, 0, 1)", "swapaxes(x, 0, 1)", "diagonal(x)")),
+        )
+    ),
+    Case("tk.slice(x, (1, 1))", "x[1:, 1:].copy()", "x[1:, 1:].contiguous()"),
+    Case("tk.strided_slice(x, (0, 0), x.shape, (1, 2))", "x[:, ::2].copy()", "x[:, ::2].contiguous()"),
+    Case(
+        "tk.split(x, 2, 1)",
+        "[part.copy() for part in np.split(x, 2, 1)]",
+        "[part.contiguous() for part in x.chunk(2, 1)]",
+    ),
+    Case(
+        "tk.unstack(x, int(height > width))",
+        "[part.copy() for part in (x.T if height > width else x)]",
+        "[part.clone() for part in x.unbind(int(height > width))]",
+    ),
+    Case(
+        "tk.meshgrid(row, column)",
+        "np.meshgrid(row, column)",
+        "[grid.contiguous() for grid in torch.meshgrid(row, column[:, 0], indexing='xy')]",
+    ),
+    Case("tk.depth_to_space(blocks, 2)", "", "F.pixel_shuffle(blocks, 2)"),
+    Case("tk.space_to_batch_nd(image, (2, 2), [(0, 0)] * 2)", "", "F.pixel_unshuffle(image, 2)"),
+    Case("tk.batch_to_space_nd(x.reshape(4, *half), (2, 2), [(0, 0)] * 2)", "", "F.pixel_shuffle(blocks, 2)"),
+    Case("tk.linalg.band_part(x, 1, 2)", *(f"{m}.triu({m}.tril(x, 2), -1)" for m in _PEERS)),
+    Case(
+        "tk.signal.frame(x, 4, 2)",
+        "np.lib.stride_tricks.sliding_window_view(x, 4, 1)[:, ::2].copy()",
+        "x.unfold(1, 4, 2).clone(memory_format=torch.contiguous_format)",
+    ),
+]
+
+# array is x in NumPy, and dtype is its dtype in each library's own terms.
+CREATING = [
+    *_alike("zeros ones", "image_size, dtype=dtype", NUMBERS),
+    *_alike("fill:full:full", "image_size, 3, dtype=dtype", NUMBERS),
+    *_alike("eye", "height, width, dtype=dtype", NUMBERS),
+    *_alike("range:arange:arange", "size, dtype=dtype", ("float32", "float64", "int32", "int64")),
+    *_alike("linspace", "0, 1, size, dtype=dtype", FLOATS),
+    *_alike("tensor:array:tensor", "array, dtype=dtype", NUMBERS),
+    *_alike("scalar:array:tensor", "3, dtype=dtype", NUMBERS),
+    *_alike("from_numpy::from_numpy from_dlpack", "array", NUMBERS),
+    *_alike("broadcast_args:broadcast_shapes:broadcast_shapes", "image_size, (1, width)", ONCE),
+    Case("tk.stop_gradient(x)", "", "x.detach()"),
+    Case("tk.signal.hann_window(size)", "np.hanning(size)", "torch.hann_window(size)", ONCE),
+    Case("tk.signal.hamming_window(size)", "np.hamming(size)", "torch.hamming_window(size)", ONCE),
+    Case("tk.image.grid(image_size)", "np.stack(np.indices(image_size, 'f')[::-1], -1)", "", ONCE),
+    Case(
+        "tk.random.integers(image_size, 0, 100, dtype)",
+        "rng.integers(0, 100, image_size, dtype)",
+        "torch.randint(100, image_size, dtype=dtype)",
+        INTEGERS,
+    ),
+    Case(
+        "tk.random.truncated_normal(image_size, dtype=dtype)",
+        "",
+        "torch.nn.init.trunc_normal_(torch.empty_like(x))",
+        FLOATS,
+    ),
+    Case("tk.random.multinomial(x, 4, normalized=True)", "", "torch.multinomial(x, 4, True)", FLOATS),
 ]
 
 LINEAR = [
@@ -174,7 +266,42 @@ LINEAR = [
         FLOATS,
     ),
     Case("tk.random.dropout(x, 0.5)", "", "F.dropout(x)", FLOATS),
+    Case("tk.outer_product(short, short)", "np.outer(short, short)", "torch.outer(short, short)"),
+    Case("tk.linalg.qr(x)", "np.linalg.qr(x)", "torch.linalg.qr(x)", FLOATS),
+    Case("tk.linalg.gram_schmidt(x[:4])", "np.linalg.qr(x[:4].T)", "torch.linalg.qr(x[:4].T)", FLOATS),
+    *(
+        Case(f"tk.spectral.{name}(z)", f"np.fft.{name}(z)", f"torch.fft.{name}(z)", ONCE)
+        for name in ("fft", "ifft", "irfft")
+    ),
+    Case(
+        "tk.signal.stft(line, 16, 8)",
+        "",
+        "torch.stft(line, 16, 8, window=torch.hann_window(16), center=False, return_complex=True)",
+        ONCE,
+    ),
+    Case("tk.losses.compute_weighted_loss(x, y, 'sum')", "np.sum(x * y)", "torch.sum(x * y)", FLOATS),
+    Case(
+        "tk.losses.cosine_distance(x, y, 1)",
+        *(f"{m}.mean(1 - (x * y).sum(1))" for m in _PEERS),
+        dtypes=FLOATS,
+    ),
+    Case(
+        "tk.losses.hinge_loss(x, y)",
+        "np.maximum(1 - (2 * x - 1) * y, 0).mean()",
+        "torch.relu(1 - (2 * x - 1) * y).mean()",
+        FLOATS,
+    ),
+    Case(
+        "tk.basic_lstm_cell(1.0, gates, bias, x, state, state)",
+        "",
+        "torch.lstm_cell(x, (state, state), gates[:-4].T, gates[-4:].T, bias, bias)",
+        FLOATS,
+    ),
+    Case("tk.local_response_normalization(rgb, 1)", "", "F.local_response_norm(rgb, 3, 3, 0.5)", FLOATS),
 ]
+
+_DILATE, _ERODE = "F.max_pool{}d({}, 3, 1, 1)", "-F.max_pool{}d(-{}, 3, 1, 1)"
+_WARP = "F.grid_sample({0}, F.affine_grid({1}, {0}.shape, True), '{2}', align_corners=True)"
 
 # image is x as a batch of one, in each library's own layout, and half is half its size.
 WINDOWS = [
@@ -203,12 +330,112 @@ WINDOWS = [
     ),
     Case("tk.conv2d(image, filter, 1, 'same')", "", "F.conv2d(image, filter, padding=1)", FLOATS),
     Case("tk.depthwise_conv2d(image, filter, 1, 'same')", "", "F.conv2d(image, filter, padding=1)", FLOATS),
+    # signals are x's rows, volume is x in two layers, rgb has three channels, and turn is a rotation.
+    *(
+        Case(f"tk.{ours}", "", f"F.{torch}", FLOATS)
+        for ours, torch in (
+            ("conv1d(signals, filter1d, 1, 'same')", "conv1d(signals, filter1d, padding=1)"),
+            ("conv3d(volume, filter3d, 1, 'same')", "conv3d(volume, filter3d, padding=1)"),
+            (
+                "conv2d_transpose(image, filter, image.shape, 1, 'same')",
+                "conv_transpose2d(image, filter, padding=1)",
+            ),
+            (
+                "conv3d_transpose(volume, filter3d, volume.shape, 1, 'same')",
+                "conv_transpose3d(volume, filter3d, padding=1)",
+            ),
+            (
+                "separable_conv2d(image, filter, point, 1, 'same')",
+                "conv2d(F.conv2d(image, filter, padding=1), point)",
+            ),
+        )
+    ),
+    Case(
+        "tk.avg_pool3d_grad(pooled, volume, 2, 2, 'valid')",
+        "",
+        "torch.ops.aten.avg_pool3d_backward(pooled, volume, [2] * 3, [2] * 3, [0] * 3, False, True, None)",
+        FLOATS,
+    ),
+    *(
+        Case(f"tk.{ours}", "", torch, IMAGES)
+        for ours, torch in (
+            ("avg_pool3d(volume, 2, 2, 'valid')", "F.avg_pool3d(volume, 2)"),
+            ("max_pool3d(volume, 2, 2, 'valid')", "F.max_pool3d(volume, 2)"),
+            ("max_pool_with_argmax(image, 2, 2, 'valid')", "F.max_pool2d(image, 2, return_indices=True)"),
+            ("pool(image, 2, 'max', 'valid', 2)", "F.max_pool2d(image, 2, 1, 0, 2)"),
+            ("dilation2d(image, heights, 1, 'same')", _DILATE.format(2, "image")),
+            ("erosion2d(image, heights, 1, 'same')", _ERODE.format(2, "image")),
+            ("image.erode(image, 3)", _ERODE.format(2, "image")),
+            ("image.opening(image, 3)", _DILATE.format(2, _ERODE.format(2, "image"))),
+            ("image.closing(image, 3)", _ERODE.format(2, _DILATE.format(2, "image"))),
+            ("image.dilate3d(volume, 3)", _DILATE.format(3, "volume")),
+            ("image.erode3d(volume, 3)", _ERODE.format(3, "volume")),
+            ("image.opening3d(volume, 3)", _DILATE.format(3, _ERODE.format(3, "volume"))),
+            ("image.closing3d(volume, 3)", _ERODE.format(3, _DILATE.format(3, "volume"))),
+            (
+                "image.gaussian_blur(image, 1, radius=3)",
+                "F.conv2d(F.conv2d(image, taps, padding='same'), taps.mT, padding='same')",
+            ),
+            (
+                "image.gaussian_blur3d(volume, 1, radius=3)",
+                "F.conv3d(F.conv3d(F.conv3d(volume, taps[None], padding='same'), taps[None].mT, "
+                "padding='same'), taps[None].transpose(2, 4), padding='same')",
+            ),
+            (
+                "image.median_filter(image, 3)",
+                "F.pad(image, [1] * 4, 'replicate').unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).median(4)",
+            ),
+            ("image.resize3d(volume, (2, *half))", "F.interpolate(volume, (2, *half), mode='trilinear')"),
+            ("image.transform(image, turn, 'bilinear')", _WARP.format("image", "turn", "bilinear")),
+            ("image.rotate(image, 16)", _WARP.format("image", "turn", "bilinear")),
+            ("image.rotate_with_offset(image, 0.28)", _WARP.format("image", "turn", "nearest")),
+            ("image.transform3d(volume, turn3d)", _WARP.format("volume", "turn3d", "bilinear")),
+            (
+                "image.crop_and_resize(image, [[0, 0, 0.5, 0.5]], [0], image_size)",
+                "F.interpolate(image[..., : half[0], : half[1]], image_size, mode='bilinear')",
+            ),
+        )
+    ),
+    Case("tk.image.flip_left_right(rgb)", "rgb[:, :, ::-1].copy()", "rgb.flip(3)", IMAGES),
+    Case("tk.image.grayscale_to_rgb(image)", "image.repeat(3, 3)", "image.repeat(1, 3, 1, 1)", IMAGES),
+    Case(
+        "tk.image.rgb_to_grayscale(rgb)",
+        "(rgb @ np.array([0.2989, 0.5871, 0.114], 'f')).astype(dtype)",
+        "(0.2989 * rgb[:, 0] + 0.5871 * rgb[:, 1] + 0.114 * rgb[:, 2]).to(dtype)",
+        IMAGES,
+    ),
+    Case(
+        "tk.image.threshold(image[0])",
+        "(image[0] > 127.5) * np.int32(255)",
+        "(image[0] > 127.5).int() * 255",
+        IMAGES,
+    ),
+    Case("tk.image.invert_matrix(turn)", "np.linalg.inv(turn)", "", ONCE),
+    Case("tk.image.compose_matrices(turn, turn)", "(both := turn @ turn) / both[2, 2]", "", ONCE),
 ]
 
 GROUPS = {
     "elementwise": ELEMENTWISE,
     "reductions": REDUCTIONS,
     "arranging": ARRANGING,
+    "creating": CREATING,
     "linear": LINEAR,
     "windows": WINDOWS,
+}
+
+# The public functions that are left out, by the reason.
+EXEMPT = {
+    "it is no op, but a setting, a query, a file's reader or a function of functions": """
+        compile custom_grad devices empty_cache get_backend get_num_threads grad grads jacobian jvp load_model
+        load_tensors memory profile register_backend register_gradient register_kernel save_tensors
+        set_backend set_num_threads show_config synchronize use_backend value_and_grad value_and_grads vjp
+        warm_up random.get_state random.set_seed random.set_state
+    """,
+    "neither NumPy nor PyTorch has a counterpart": """
+        ensure_shape image.ball image.disk image.distance_transform image.distance_transform3d image.label
+        image.label3d image.ssim image.homography_matrix image.matrix_from_3x3 image.matrix_to_3x3
+        image.rotation_matrix image.scale_matrix image.shift_matrix image.non_max_suppression
+        image.non_max_suppression_padded image.non_max_suppression_with_score image.register image.register3d
+        image.register_dense image.register_dense3d
+    """,
 }
