@@ -82,6 +82,9 @@ cdef class Launch:
         self.name, self.output, self.tables = name, output, tuple(tables.values())
 
     def __call__(self, *inputs):
+        return self.launch(inputs)
+
+    cdef object launch(self, tuple inputs):
         out = self.output_layout.allocate()
         self.run(cnp.PyArray_DATA(out), inputs)
         return out

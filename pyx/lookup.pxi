@@ -38,13 +38,13 @@ cdef bint surely_same(a, b) except -1:
 
 
 @cython.binding(False)
-def find_call(dict calls, name, backend, inputs, attrs, tuple direct, /):
+def find_call(calls, name, backend, inputs, attrs, tuple direct, /):
     """The cached call and its inputs' buffers. None if there is none, or an input is no tensor.
 
     With `direct`, which core/dispatch.py describes, a call that has a backend is run, and gives its tensor.
     """
     cdef bint has_arrays = False
-    if type(inputs) is not dict or not (attrs is None or type(attrs) is dict):
+    if not (isinstance(calls, dict) and type(inputs) is dict and (attrs is None or type(attrs) is dict)):
         return None
     cdef dict tensors = inputs, options = attrs
     cdef Py_ssize_t count = len(tensors), attr_count = 0 if options is None else len(options), i = 0
@@ -72,7 +72,7 @@ def find_call(dict calls, name, backend, inputs, attrs, tuple direct, /):
             for label, value in options.items():
                 put(key, i, (label, value))
                 i += 1
-        call = calls.get(key)
+        call = (<dict>calls).get(key)
     except (AttributeError, TypeError):  # an input is a number or a list, or an attr cannot be hashed
         return None
     if not isinstance(call, tuple):

@@ -47,9 +47,10 @@ def store(key: Key, call: Call) -> None:
     size = bytes_in((key, call.plan.geometry, call.program), set())
     if call.fallback:
         size *= 2  # it binds the plan a second time, for another backend
-    if size > MAX_BYTES:
-        return
     calls = registry.calls
+    if size > MAX_BYTES:
+        calls.epoch = object()  # so that no shortcut keeps it either
+        return
     if not calls or len(calls) >= MAX_CALLS or _held_bytes + size > MAX_BYTES:
         calls.clear()
         _held_bytes = 0

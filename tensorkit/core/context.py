@@ -29,7 +29,8 @@ class State:
         self.profiles = tuple(block.profile for block in blocks if block.profile is not None)
 
 
-current: ContextVar[State] = ContextVar("tensorkit", default=State(()))  # noqa: B039
+PLAIN = State(())
+current: ContextVar[State] = ContextVar("tensorkit", default=PLAIN)
 default_backend = os.environ.get("TENSORKIT_BACKEND") or "auto"
 
 # The open tapes belong to the process and not to a context, since a function under `grad` may hand its

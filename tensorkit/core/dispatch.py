@@ -15,6 +15,7 @@ from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, KEPT, as_dtype
 from tensorkit.core.plan import spec_of
+from tensorkit.core.rehearsal import recorded, rehearsals
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
 from tensorkit.core.tracing import Symbol
@@ -50,7 +51,7 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
     [11.0, 22.0]
     """
     state = _state()
-    direct = None if _traces or _tapes or state.profiles else _DIRECT
+    direct = None if _traces or _tapes or rehearsals or state.profiles else _DIRECT
     found = _find_call(_calls, name, state.backend or context.default_backend, inputs, attrs, direct)
     if type(found) is Tensor:
         return found
@@ -64,8 +65,8 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
     call: Call
     call, buffers = found
 
-    data = None
-    if _traces and (trace := tracing.recorder(buffers)):
+    data: Any = recorded(call, inputs, buffers) if rehearsals else None
+    if _traces and data is None and (trace := tracing.recorder(buffers)):
         with named_errors(call.kernel.op):
             data, buffers = trace.record(call, inputs, buffers, attrs)
     try:

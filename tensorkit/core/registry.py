@@ -132,6 +132,19 @@ class Backend:
         return {}
 
 
+class Calls(dict[tuple[Any, ...], Any]):
+    """Resolved calls by key, and the shortcuts that are made of them."""
+
+    def __init__(self) -> None:
+        self.shortcuts: dict[bytes, Any] = {}
+        self.epoch = object()  # changes whenever a call is dropped
+
+    def clear(self) -> None:
+        super().clear()
+        self.epoch = object()
+        self.shortcuts.clear()
+
+
 kernels: dict[str, Kernel] = {}
 user_kernels: set[str] = set()  # the names that `register_kernel` declared
 user_gradients: set[str] = set()  # the kernels that `register_gradient` gave a rule
@@ -139,7 +152,7 @@ compositions: dict[str, Callable[..., Any]] = {}
 gradients: dict[str, dict[str, Gradient]] = {}
 binders: dict[tuple[str, str], Binder] = {}
 # The engine's resolved calls. They depend on all of the above, so every registration drops them.
-calls: dict[tuple[Any, ...], Any] = {}
+calls = Calls()
 compiled: weakref.WeakSet[Any] = weakref.WeakSet()  # functions, whose traces hold such calls too
 
 # Imported on first use, so that importing tensorkit stays quick and loads no driver.

@@ -16,6 +16,7 @@ from tensorkit.core.plan import HOST, AnyPlan, Spec, spec_of
 from tensorkit.core.registry import Backend, Kernel
 from tensorkit.core.steps import Program, Run
 from tensorkit.core.tensor import move
+from tensorkit.system.extension import native
 
 # The host finishes a cheaper call within a GPU's latency, so such a call never imports the accelerator.
 _LEAST_OFFLOADED_COST = 5_000_000
@@ -178,7 +179,8 @@ def _view(kernel: Kernel, plan: AnyPlan) -> Call:
     device, shape = plan.inputs[0].device, plan.shape
     output = spec_of(shape, plan.dtype, device)
     if device == HOST:
-        return Call(lambda buffer: np.ndarray.reshape(buffer, shape), output, None, kernel, plan)
+        run = native.View(output) if native else lambda buffer: np.ndarray.reshape(buffer, shape)
+        return Call(run, output, None, kernel, plan)
     # A device's reshape may never look at the buffer, and `move` refuses what only stands for one.
     reshape = registry.device_owner(device).reshape
     return Call(lambda buffer: reshape(move(buffer, output, device), shape), output, None, kernel, plan)

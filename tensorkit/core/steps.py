@@ -12,6 +12,7 @@ plans memory can join programs with `Builder.add`, and give `Program.execute` a 
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from tensorkit.core.plan import Spec
+from tensorkit.system.extension import native
 
 Run: TypeAlias = Callable[..., Any]  # input buffers in, the output buffer out
 Slot: TypeAlias = int  # a buffer of a program. Its inputs come first
@@ -72,23 +74,21 @@ class Program:
         self.constants = constants
         self.written = written
         self.result = result
-        last_reader = {slot: index for index, step in enumerate(steps) for slot in step.inputs}
-        freed = [slot for slot in last_reader if slot in written and slot != result]
+        freed = _freed(steps, written, [result])
         self._schedule: _Schedule = [
-            (
-                step[0],
-                _picker(step.inputs),
-                step.output if isinstance(step, Step) else None,
-                [slot for slot in freed if last_reader[slot] == index],
-            )
-            for index, step in enumerate(steps)
+            (step[0], _picker(step.inputs), step.output if isinstance(step, Step) else None, slots)
+            for step, slots in zip(steps, freed, strict=True)
         ]
         # These do not refer to the program, so reference counting frees its tables.
-        self._run: Run = partial(_run_eagerly, self._schedule, constants, result)
+        self._run: Run
         if len(steps) == 1 and isinstance(only := steps[0], Step) and not constants:
             run = only.launch.function if isinstance(only.launch, Function) else only.launch
             pick = _picker(only.inputs)
             self._run = run if only.inputs == tuple(range(arity)) else lambda *inputs: run(*pick(inputs))
+        elif native:
+            self._run = _native_schedule(arity, steps, constants, written, [result])
+        else:
+            self._run = partial(_run_eagerly, self._schedule, constants, result)
 
     @property
     def output(self) -> Spec:
@@ -105,6 +105,36 @@ class Program:
     def execute(self, buffers: dict[Slot, Any]) -> Any:
         """Run on the inputs in `buffers`. It may also hold written slots; the rest are allocated."""
         return _execute(self._schedule, buffers | self.constants, self.result)
+
+
+def _freed(
+    steps: Sequence[Step | Check], written: dict[Slot, Spec], kept: Sequence[Slot]
+) -> list[list[Slot]]:
+    """For each step, the temporaries that it reads last."""
+    freed: list[list[Slot]] = [[] for _ in steps]
+    for slot, index in {slot: index for index, step in enumerate(steps) for slot in step.inputs}.items():
+        if slot in written and slot not in kept:
+            freed[index].append(slot)
+    return freed
+
+
+def _native_schedule(
+    arity: int,
+    steps: Sequence[Step | Check],
+    constants: dict[Slot, Any],
+    written: dict[Slot, Spec],
+    results: Sequence[Slot],
+) -> Run:
+    """`_run_eagerly` in the extension. A call gives the first of the results."""
+    writers = Counter(step.output for step in steps if isinstance(step, Step))
+    entries = []
+    for step, freed in zip(steps, _freed(steps, written, results), strict=True):
+        run, output = step[0], step.output if isinstance(step, Step) else None
+        is_plain = isinstance(run, Function) and output is not None and writers[output] == 1
+        entries.append((run[0] if is_plain else run, step.inputs, output, freed))  # type: ignore[index]
+    slots = [constants.get(slot) for slot in range(max([arity - 1, *constants, *written]) + 1)]
+    schedule: Run = native.Schedule(arity, entries, slots, results[0])
+    return schedule
 
 
 def _picker(slots: tuple[Slot, ...]) -> Callable[[Any], Sequence[Any]]:
@@ -171,6 +201,10 @@ class Builder:
 
     def program(self, result: Slot) -> Program:
         return Program(len(self.inputs), tuple(self._steps), self._constants, self._written, result)
+
+    def schedule(self, results: Sequence[Slot]) -> Run:
+        """The steps as the extension runs them, for a caller that wants several of their buffers."""
+        return _native_schedule(len(self.inputs), self._steps, self._constants, self._written, results)
 
     def _next_slot(self) -> Slot:
         return len(self.inputs) + len(self._constants) + len(self._written)

@@ -14,12 +14,18 @@ from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, constant, working
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.registry import Function
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Borrowed, Tensor, TensorLike, as_tensor, as_tensors, has_float64, wrap
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.shape import reshape
 
 
 def composed(op: Function) -> Function:
+    """`composed_impure`, for an op whose result depends on its arguments alone, and so can have shortcuts."""
+    return with_shortcuts(composed_impure(op))
+
+
+def composed_impure(op: Function) -> Function:
     """Mark an op that is made of other ops.
 
     Every error starts with the name of this op, which the user called, and not of one inside it. If one of

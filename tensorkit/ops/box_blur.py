@@ -12,6 +12,7 @@ from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.box_blur import BoxAxis, BoxBlur
@@ -24,6 +25,7 @@ MAX_WINDOW = 2**20  # the sum of a window of 16-bit values fits int64
 _COST_PER_VALUE = 8
 
 
+@with_shortcuts
 def box_blur(images: TensorLike, size: int | Sequence[int]) -> Tensor:
     """Replace each pixel by the mean of a rectangle around it.
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT16, FLOAT64, INT32, INT64, DType, floating, promote, working
-from tensorkit.core.tensor import Tensor, TensorLike, is_readable
+from tensorkit.core.rehearsal import surely
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import composed, floats, like, operand, same_shape, widened
 from tensorkit.ops.elementwise import unary
 from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
@@ -86,7 +87,7 @@ def _reduced_squares(
     `losses(unit)` gives them divided by `unit ** 2`. The unit is a power of two, and so changes no digit.
     """
     loss = _reduced(losses(None), dtype, weights, reduction)
-    if reduction == "none" or dtype is FLOAT16 or (is_readable(loss) and not math.isinf(loss.item())):
+    if reduction == "none" or dtype is FLOAT16 or surely(lambda value: not math.isinf(value), loss):
         return loss
     unit = where(isinf(loss), _ERROR_UNIT, ones_like(loss))
     return _reduced(losses(unit), dtype, weights, reduction) * unit * unit

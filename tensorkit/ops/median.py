@@ -10,6 +10,7 @@ from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.median import MAX_SIZE, Median
@@ -21,6 +22,7 @@ _COST_PER_TAP = 8
 _MOST_COST = 2000  # for a pixel: a large window slides a histogram
 
 
+@with_shortcuts
 def median_filter(images: TensorLike, size: int | Sequence[int]) -> Tensor:
     """The median of a window around each pixel, channel by channel.
 

@@ -12,6 +12,7 @@ from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL
 from tensorkit.core.registry import Function
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import arithmetic, logic, unary
 from tensorkit.ops.elementwise.cast import converted
@@ -34,7 +35,9 @@ def attach(name: str, kind: Callable[[Any], Any] | None = None) -> Callable[[Fun
 
     def register(function: Function) -> Function:
         function.__name__, function.__qualname__ = name, f"Tensor.{name}"
-        setattr(Tensor, name, kind(function) if kind else function)
+        is_op = function.__annotations__.get("return") == "Tensor" and "copy" not in name
+        method = with_shortcuts(function) if is_op else function
+        setattr(Tensor, name, kind(method) if kind else method)
         return function
 
     return register

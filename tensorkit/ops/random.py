@@ -18,7 +18,7 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, D
 from tensorkit.core.plan import HOST, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, default_device, tensor, wrap
-from tensorkit.ops.arguments import composed, floats, inexact, operand
+from tensorkit.ops.arguments import composed_impure, floats, inexact, operand
 from tensorkit.ops.elementwise.logic import where
 
 Seed: TypeAlias = "int | np.random.Generator | None"
@@ -33,7 +33,7 @@ _locked: dict[int, np.random.Generator] = {}  # by the thread that is forking
 _STATE_VERSION, _STATE_SIZE = 1, 8
 
 
-@composed
+@composed_impure
 def set_seed(seed: int | None) -> None:
     """Make the calls that have no `seed` of their own repeatable from here on.
 
@@ -91,7 +91,7 @@ def _state() -> Array:
     return np.array([*words, now["has_uint32"], now["uinteger"]], np.uint64).view(INT64)
 
 
-@composed
+@composed_impure
 def set_state(state: TensorLike) -> None:
     """Go back to a place in the random stream, in this process or another.
 
@@ -192,7 +192,7 @@ def _within(value: Any, name: str, dtype: DType) -> float:
     return number
 
 
-@composed
+@composed_impure
 def uniform(
     shape: int | Sequence[int],
     minval: float = 0,
@@ -234,7 +234,7 @@ def uniform(
     return _drawn(draw, seed, shape, dtype, device)
 
 
-@composed
+@composed_impure
 def normal(
     shape: int | Sequence[int],
     mean: float = 0,
@@ -266,7 +266,7 @@ def normal(
     return _drawn(draw, seed, shape, dtype, device)
 
 
-@composed
+@composed_impure
 def truncated_normal(
     shape: int | Sequence[int],
     mean: float = 0,
@@ -321,7 +321,7 @@ def _scaled(standard: Draw, mean: Any, stddev: Any, dtype: DType) -> Draw:
     return draw
 
 
-@composed
+@composed_impure
 def integers(
     shape: int | Sequence[int],
     minval: int,
@@ -355,7 +355,7 @@ def integers(
     return _drawn(lambda generator: generator.integers(low, high, shape, dtype), seed, shape, dtype, device)
 
 
-@composed
+@composed_impure
 def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normalized: bool = False) -> Tensor:
     """Draw classes from categorical distributions, with replacement.
 
@@ -396,7 +396,7 @@ def _edges(logits: Tensor, normalized: bool) -> Tensor:
     return wrap(edges)
 
 
-@composed
+@composed_impure
 def dropout(
     x: TensorLike, rate: float, noise_shape: Sequence[int | None] | None = None, seed: Seed = None
 ) -> Tensor:

@@ -12,6 +12,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, UINT8, DType
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.regions import Distances, Labelling, Masks, Slices
 from tensorkit.ops.arguments import split_axes
@@ -22,6 +23,7 @@ MAX_DISTANCE_SIDE = 2**24  # float32 counts this far
 MIN_SPACING, MAX_SPACING = 1e-30, 1e30
 
 
+@with_shortcuts
 def label(mask: TensorLike, connectivity: int = 1) -> tuple[Tensor, Tensor]:
     """Number the connected components of a mask.
 
@@ -46,6 +48,7 @@ def label(mask: TensorLike, connectivity: int = 1) -> tuple[Tensor, Tensor]:
         return _label(mask, 2, connectivity)
 
 
+@with_shortcuts
 def label3d(mask: TensorLike, connectivity: int = 1) -> tuple[Tensor, Tensor]:
     """Number the connected components of a 3-D mask, as `label` does in an image.
 
@@ -67,6 +70,7 @@ def label3d(mask: TensorLike, connectivity: int = 1) -> tuple[Tensor, Tensor]:
         return _label(mask, 3, connectivity)
 
 
+@with_shortcuts
 def distance_transform(mask: TensorLike, spacing: float | Sequence[float] | None = None) -> Tensor:
     """The exact Euclidean distance from each pixel to the nearest pixel that is 0.
 
@@ -88,6 +92,7 @@ def distance_transform(mask: TensorLike, spacing: float | Sequence[float] | None
         return run_kernel("DistanceTransform", {"mask": _bytes(mask)}, {"rank": 2, "spacing": spacing})
 
 
+@with_shortcuts
 def distance_transform3d(mask: TensorLike, spacing: float | Sequence[float] | None = None) -> Tensor:
     """The exact Euclidean distance from each voxel to the nearest voxel that is 0.
 

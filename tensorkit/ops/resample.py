@@ -14,6 +14,7 @@ from tensorkit.core.dispatch import freeze, run_kernel
 from tensorkit.core.dtypes import UINT8
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.resample import METHODS, UNCHANGED, Filter, Gaussian, Resample, Stretch
@@ -39,6 +40,7 @@ _METHODS_2D = {
 _METHODS_3D = {"nearest": ("nearest", "nearest"), "trilinear": _LINEAR}
 
 
+@with_shortcuts
 def resize(
     images: TensorLike, size: Sequence[int], method: Method = "bilinear", *, antialias: bool = True
 ) -> Tensor:
@@ -72,6 +74,7 @@ def resize(
         return run_kernel("Resample", {"x": x}, {"size": size, "method": chosen})
 
 
+@with_shortcuts
 def resize3d(
     volumes: TensorLike, size: Sequence[int], method: Method3d = "trilinear", *, antialias: bool = False
 ) -> Tensor:
@@ -119,6 +122,7 @@ def resize3d_block(
         return run_kernel("Resample", {"x": block}, {**_volume_attrs(size, method, antialias), "slab": cuts})
 
 
+@with_shortcuts
 def gaussian_blur(
     images: TensorLike, sigma: float | Sequence[float], *, radius: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -141,6 +145,7 @@ def gaussian_blur(
     return run_kernel("GaussianBlur", {"x": images}, {"sigma": sigma, "radius": radius})
 
 
+@with_shortcuts
 def gaussian_blur3d(
     volumes: TensorLike, sigma: float | Sequence[float], *, radius: int | Sequence[int] | None = None
 ) -> Tensor:

@@ -11,6 +11,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, DTypeLike, as_dtype, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.resize import MAX_SIDE, Resize, Scale
@@ -18,6 +19,7 @@ from tensorkit.ops.elementwise import arithmetic, unary
 from tensorkit.ops.elementwise.cast import converted
 
 
+@with_shortcuts
 def resize_bilinear(
     images: TensorLike,
     size: Sequence[int],
@@ -56,6 +58,7 @@ def resize_bilinear(
     return run_kernel("ResizeBilinear", {"images": images}, attrs)
 
 
+@with_shortcuts
 def resize_nearest_neighbor(
     images: TensorLike, size: Sequence[int], align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:

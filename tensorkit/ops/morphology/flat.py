@@ -14,6 +14,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
 from tensorkit.geometry.morphology import Flat
@@ -80,6 +81,7 @@ def _inverted(x: Tensor) -> Tensor:
     return run_kernel("Sub", {"a": wrap(np.asarray(~x.dtype.type(0))), "b": x})
 
 
+@with_shortcuts
 def dilate(images: TensorLike, footprint: Footprint) -> Tensor:
     """Flat dilation: the maximum under a footprint, at each pixel.
 
@@ -101,6 +103,7 @@ def dilate(images: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(images, footprint_attrs(footprint, 2), minimum=False)
 
 
+@with_shortcuts
 def erode(images: TensorLike, footprint: Footprint) -> Tensor:
     """Flat erosion: the minimum under a footprint, at each pixel.
 
@@ -120,6 +123,7 @@ def erode(images: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(images, footprint_attrs(footprint, 2), minimum=True)
 
 
+@with_shortcuts
 def opening(images: TensorLike, footprint: Footprint) -> Tensor:
     """Remove bright details that the footprint does not fit into: `erode`, then `dilate`.
 
@@ -140,6 +144,7 @@ def opening(images: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(flat_filter(images, attrs, minimum=True), attrs, minimum=False, mirrored=True)
 
 
+@with_shortcuts
 def closing(images: TensorLike, footprint: Footprint) -> Tensor:
     """Fill dark details that the footprint does not fit into: `dilate`, then `erode`.
 

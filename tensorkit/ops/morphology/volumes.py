@@ -7,12 +7,14 @@ import numpy as np
 from tensorkit.core import checks
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import Array
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.morphology.flat import Footprint, flat_filter, footprint_attrs
 
 MAX_BALL_RADIUS = 256
 
 
+@with_shortcuts
 def dilate3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
     """Flat dilation of a volume: the maximum under a footprint, at each voxel.
 
@@ -34,6 +36,7 @@ def dilate3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(volumes, footprint_attrs(footprint, 3), minimum=False)
 
 
+@with_shortcuts
 def erode3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
     """Flat erosion of a volume: the minimum under a footprint, at each voxel.
 
@@ -53,6 +56,7 @@ def erode3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(volumes, footprint_attrs(footprint, 3), minimum=True)
 
 
+@with_shortcuts
 def opening3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
     """Remove bright details that the footprint does not fit into: `erode3d`, then `dilate3d`.
 
@@ -73,6 +77,7 @@ def opening3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
         return flat_filter(flat_filter(volumes, attrs, minimum=True), attrs, minimum=False, mirrored=True)
 
 
+@with_shortcuts
 def closing3d(volumes: TensorLike, footprint: Footprint) -> Tensor:
     """Fill dark details that the footprint does not fit into: `dilate3d`, then `erode3d`.
 

@@ -20,6 +20,7 @@ from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
 from tensorkit.core.plan import Shape
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import (
     Tensor,
     TensorLike,
@@ -226,6 +227,7 @@ def matrix_from_3x3(matrix: TensorLike) -> Tensor:
         return _packed(_normalised(_entries(matrix, "matrix", (3, 3))), matrix)
 
 
+@with_shortcuts
 def rotate(
     images: TensorLike,
     degrees: TensorLike,

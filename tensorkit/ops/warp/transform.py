@@ -11,6 +11,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, FLOAT64, DTypeLike, names_float64
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.geometry.sampling import Interpolation, TransformFillMode
@@ -21,6 +22,7 @@ from tensorkit.ops.warp import higher_gradients as _higher  # noqa: F401  (regis
 from tensorkit.ops.warp.sampling_kernels import exact_number, transform_by_sampling
 
 
+@with_shortcuts
 def transform(
     image: TensorLike,
     transforms: TensorLike,

@@ -1,0 +1,282 @@
+# The way from a public op's arguments straight to its launches. core/shortcuts.py explains and records them.
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+
+from types import FunctionType
+
+
+cdef extern from "Python.h":
+    """
+    #include <structmember.h>
+
+    #define tk_slot_offset(descriptor) (((PyMemberDescrObject *)(descriptor))->d_member->offset)
+
+    /* Cython has no way to declare that instances are called, and bound, as functions are. */
+    static void tk_call_as_function(PyObject *instance, void *field) {
+        Py_TYPE(instance)->tp_vectorcall_offset = (char *)field - (char *)instance;
+        Py_TYPE(instance)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+    }
+    """
+    Py_ssize_t tk_slot_offset(descriptor)
+    void tk_call_as_function(instance, void *field)
+    Py_ssize_t PyVectorcall_NARGS(size_t count)
+    object PyObject_Vectorcall(function, PyObject **args, size_t count, PyObject *names)
+    object PyVectorcall_Call(function, args, kwargs)
+    object PyMethod_New(function, instance)
+    bint is_ascii "PyUnicode_IS_ASCII"(text)
+    int PyContextVar_Get(variable, PyObject *default, PyObject **value) except -1
+
+
+cdef enum:
+    KEY_WORDS = 96
+    KEY_DEPTH = 4
+
+cdef enum:  # the low bits of the word that starts a value in a key. Those of an address are 0
+    KEY_INT = 1
+    KEY_FLOAT
+    KEY_TEXT
+    KEY_TUPLE
+    KEY_LIST
+    KEY_SLICE
+    KEY_ARRAY
+
+cdef struct Key:
+    int64_t words[KEY_WORDS]
+    Py_ssize_t size
+
+# From `start_shortcuts`.
+cdef type tensor_class
+cdef Py_ssize_t data_offset, spec_offset, id_offset
+cdef object current_state, plain_state, note_call
+cdef dict context_names, shortcuts
+cdef set open_tapes, open_traces
+
+
+def start_shortcuts(type tensor not None, context, set traces not None, dict table not None, note):
+    global tensor_class, data_offset, spec_offset, id_offset, current_state, plain_state, context_names
+    global open_tapes, open_traces, shortcuts, note_call
+    tensor_class = tensor
+    data_offset, spec_offset = tk_slot_offset(tensor._data), tk_slot_offset(tensor._spec)
+    id_offset = tk_slot_offset(tensor._id)
+    current_state, plain_state, context_names = context.current, context.PLAIN, vars(context)
+    open_tapes, open_traces, shortcuts, note_call = context.tapes, traces, table, note
+
+
+cdef inline PyObject **member(x, Py_ssize_t offset) noexcept:
+    return <PyObject **>(<char *><PyObject *>x + offset)
+
+
+cdef inline void set_member(x, Py_ssize_t offset, value) noexcept:
+    Py_INCREF(value)
+    member(x, offset)[0] = <PyObject *>value
+
+
+cdef object new_tensor(data, spec):
+    out = PyType_GenericAlloc(<PyTypeObject *>tensor_class, 0)
+    set_member(out, data_offset, data)
+    set_member(out, spec_offset, spec)
+    set_member(out, id_offset, 0)
+    return out
+
+
+cdef inline bint add_word(Key *key, int64_t word) noexcept:
+    if key.size == KEY_WORDS:
+        return False
+    key.words[key.size] = word
+    key.size += 1
+    return True
+
+
+cdef inline bint add_address(Key *key, PyObject *value) noexcept:
+    return add_word(key, <int64_t><uintptr_t>value)
+
+
+cdef bint add_value(Key *key, value, list operands, int depth) except -1:
+    """Whether a value has a key. Its tensors and arrays go to `operands`."""
+    cdef PyObject *data
+    cdef const char *text
+    cdef Py_ssize_t size, i
+    cdef int overflow
+    cdef int64_t word
+    cdef double number
+    if type(value) is tensor_class:
+        data = member(value, data_offset)[0]
+        if data == NULL or type(<object>data) is not cnp.ndarray:
+            return False
+        operands.append(value)
+        return add_address(key, member(value, spec_offset)[0])
+    if type(value) is int:
+        word = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return not overflow and add_word(key, KEY_INT) and add_word(key, word)
+    if type(value) is float:
+        number = value
+        memcpy(&word, &number, sizeof(word))
+        return add_word(key, KEY_FLOAT) and add_word(key, word)
+    if value is None or type(value) is bool or value is Ellipsis:
+        return add_address(key, <PyObject *>value)
+    if type(value) is str:
+        if len(<str>value) > 8 * (KEY_WORDS - key.size - 2) or not is_ascii(value):
+            return False
+        text = PyUnicode_AsUTF8AndSize(value, &size)
+        add_word(key, KEY_TEXT | size << 8)
+        key.words[key.size + size // 8] = 0
+        memcpy(&key.words[key.size], text, size)
+        key.size += size // 8 + 1
+        return True
+    if type(value) is tuple or type(value) is list:
+        if depth == KEY_DEPTH:
+            return False
+        add_word(key, (KEY_TUPLE if type(value) is tuple else KEY_LIST) | len(value) << 8)
+        for item in value:
+            if not add_value(key, item, operands, depth + 1):
+                return False
+        return key.size < KEY_WORDS
+    if type(value) is slice:
+        return (
+            depth < KEY_DEPTH
+            and add_word(key, KEY_SLICE)
+            and add_value(key, (<slice>value).start, operands, depth + 1)
+            and add_value(key, (<slice>value).stop, operands, depth + 1)
+            and add_value(key, (<slice>value).step, operands, depth + 1)
+        )
+    if type(value) is cnp.ndarray:
+        # Some ops tell a list of arrays from one of tensors, and take an array of rank 0 for a number.
+        size = cnp.PyArray_NDIM(value)
+        if depth or not size or not cnp.PyArray_ISCARRAY_RO(value):
+            return False
+        operands.append(value)
+        add_word(key, KEY_ARRAY | size << 8 | <int64_t>cnp.PyArray_TYPE(value) << 16)
+        for i in range(size):
+            add_word(key, cnp.PyArray_DIM(value, i))
+        return key.size < KEY_WORDS
+    return (type(value) is type or isinstance(value, cnp.dtype)) and add_address(key, <PyObject *>value)
+
+
+cdef bytes key_of(op, PyObject **args, Py_ssize_t count, PyObject *names, list operands):
+    """All that a call's launches depend on. None if it has to go through the dispatcher."""
+    cdef Key key
+    cdef PyObject *found
+    cdef Py_ssize_t i
+    if len(open_tapes) or len(open_traces):
+        return None
+    PyContextVar_Get(current_state, NULL, &found)
+    state = <object>found
+    Py_DECREF(state)
+    if state is not plain_state and state.profiles:
+        return None
+    backend = None if state is plain_state else state.backend
+    if backend is None:
+        backend = context_names["default_backend"]
+    key.size = 0
+    add_address(&key, <PyObject *>op)
+    if backend != "auto" and not add_value(&key, backend, operands, 0):
+        return None
+    add_word(&key, count << 8 | KEY_INT)
+    if names != NULL:
+        count += len(<tuple>names)
+        if not add_value(&key, <object>names, operands, 0):
+            return None
+    for i in range(count):
+        if not add_value(&key, <object>args[i], operands, 0):
+            return None
+    return PyBytes_FromStringAndSize(<char *>key.words, key.size * sizeof(int64_t))
+
+
+@cython.final
+cdef class Shortcut:
+    """A call's steps, and its results as (slot, spec). A result with no spec is that operand itself.
+
+    `pack` makes the op's result from a list of them, or is None for one tensor. `kept` holds the objects
+    whose addresses are in the key.
+    """
+
+    cdef Schedule schedule
+    cdef list results
+    cdef object pack, kept
+
+    def __cinit__(self, Schedule schedule not None, list results not None, pack, kept):
+        self.schedule, self.results, self.pack, self.kept = schedule, results, pack, kept
+
+    def __len__(self):
+        return len(self.schedule.entries)
+
+    cdef object take(self, list operands):
+        cdef list buffers = self.schedule.slots[:]
+        cdef Py_ssize_t i
+        for i in range(len(operands)):
+            x = operands[i]
+            buffers[i] = <object>member(x, data_offset)[0] if type(x) is tensor_class else x
+        self.schedule.fill(buffers)
+        if self.pack is None:
+            return result_of(self.results[0], operands, buffers)
+        return self.pack([result_of(result, operands, buffers) for result in self.results])
+
+
+cdef inline object result_of(tuple result, list operands, list buffers):
+    cdef Py_ssize_t slot = result[0]
+    return operands[slot] if result[1] is None else new_tensor(buffers[slot], result[1])
+
+
+cdef object call_op(op, PyObject **args, size_t flagged_count, PyObject *names):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count), i
+    cdef list operands = []
+    cdef bytes key = key_of(op, args, count, names, operands)
+    cdef PyObject *entry = NULL if key is None else PyDict_GetItemWithError(shortcuts, key)
+    found = 0 if entry == NULL else <object>entry
+    if type(found) is Shortcut:
+        try:
+            return (<Shortcut>found).take(operands)
+        except Exception:
+            pass  # the op meets the same fault, and has the words or the remedy for it
+    out = PyObject_Vectorcall((<Op>op).function, args, flagged_count, names)
+    if key is not None and type(found) is int:
+        labels = () if names == NULL else <tuple>names
+        note_call(op, key, [<object>args[i] for i in range(count + len(labels))], labels, out)
+    return out
+
+
+@cython.final
+cdef class Op:
+    """Stands for a function, and takes the shortcut of a call that has one."""
+
+    cdef void *vectorcall
+    cdef object function
+    cdef object __weakref__
+    cdef dict __dict__
+
+    def __cinit__(self, function):
+        self.function, self.vectorcall = function, <void *>call_op
+        tk_call_as_function(self, &self.vectorcall)
+
+    def __call__(self, /, *args, **kwargs):
+        return PyVectorcall_Call(self, args, kwargs)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else PyMethod_New(self, instance)
+
+    def __getattr__(self, name):
+        return getattr(self.function, name)
+
+    def __reduce__(self):
+        return self.__qualname__
+
+    def __repr__(self):
+        return repr(self.function)
+
+    @property
+    def __class__(self):  # for `inspect`, `help` and `doctest`
+        return FunctionType
+
+    def _key(self, list values not None, tuple labels not None):
+        """The key of a call, whose last values go by those labels."""
+        if len(labels) > len(values):
+            raise ValueError("there are more labels than values")
+        cdef tuple args = tuple(values)
+        cdef PyObject *names = <PyObject *>labels if labels else NULL
+        return key_of(self, PySequence_Fast_ITEMS(args), len(args) - len(labels), names, [])
