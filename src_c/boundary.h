@@ -11,7 +11,7 @@ typedef int64_t i64;
 /* Each code with the NumPy dtype that it stands for. */
 #define TK_DTYPES(X)                                                                                   \
     X(TK_F32, float32) X(TK_U8, uint8) X(TK_U16, uint16) X(TK_I16, int16) X(TK_I32, int32) X(TK_BOOL, bool) \
-    X(TK_I64, int64) X(TK_F16, float16)
+    X(TK_I64, int64) X(TK_F16, float16) X(TK_F64, float64)
 
 #define TK_CONSTANTS(X)                                                                        \
     /* What a warp reads outside the image */                                                  \
@@ -48,6 +48,7 @@ typedef int64_t i64;
     X(TK_MAX_THREADS, 256)                                                                     \
     X(TK_MAX_LANES, 16)          /* floats in the widest vector */                             \
     X(TK_MAX_SOURCES, 21)        /* of one launch of strided copies */                         \
+    X(TK_MOST_INSERTED, 48)      /* elements of a row that are sorted by insertion */          \
     X(TK_FUSED_BUFFERS, 22)      /* of a fused kernel, besides its first output */             \
     X(TK_STREAM_BYTES, 8 << 20)  /* outputs from this size on are written past the caches */
 

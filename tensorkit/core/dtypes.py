@@ -26,6 +26,7 @@ SUPPORTED = (BOOL, UINT8, UINT16, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64
 
 # Equal dtypes need not be one object; going through this table lets callers compare with `is`.
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
+NAMED = {dtype.name: dtype for dtype in SUPPORTED}
 _NARROWED = {**_CANONICAL, FLOAT64: FLOAT32, np.dtype("complex128"): COMPLEX64}
 LEVELS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 KEPT = frozenset(SUPPORTED) - {FLOAT64}  # an array of one of these becomes a tensor as it is
@@ -33,6 +34,8 @@ KEPT = frozenset(SUPPORTED) - {FLOAT64}  # an array of one of these becomes a te
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """The supported dtype that `dtype` names."""
+    if type(dtype) is str and dtype in NAMED:
+        return NAMED[dtype]
     try:
         # NumPy would take None for float64.
         return _CANONICAL[np.dtype(object if dtype is None else dtype).newbyteorder("=")]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorkit.core import context, registry, tracing
 from tensorkit.core.checks import MAX_RANK, UnknownValueError, named_errors, resolve_shape
-from tensorkit.core.dtypes import FLOAT64, KEPT, Array, DType, DTypeLike, refuse_masked, to_array
+from tensorkit.core.dtypes import FLOAT64, KEPT, NAMED, Array, DType, DTypeLike, refuse_masked, to_array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[A
 
 _ids = itertools.count(1)
 _shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by `from_numpy`
+_SMALL_BYTES = 1 << 20  # a copy of these is not worth guarding against a lack of memory
+_SHAREABLE = KEPT | {FLOAT64}
 _NUMBERS = frozenset([bool, int, float, complex])
 _FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
 
@@ -404,6 +406,13 @@ def default_device() -> str:
     return HOST if name in ("auto", "cpu", "numpy") else registry.backend(name).device
 
 
+def placed(array: Array, device: str | None) -> Tensor:
+    """`wrap`, on a device. None stands for the chosen backend's."""
+    device = device or default_device()
+    data = array if device == HOST else registry.device_owner(device).upload(array)
+    return Tensor(data, spec_of(array.shape, array.dtype, device))
+
+
 def tensor(
     values: TensorLike,
     shape: int | Sequence[int] | None = None,
@@ -433,6 +442,11 @@ def tensor(
     >>> tk.tensor([1, 2, 3, 4], shape=(2, 2)).tolist()
     [[1, 2], [3, 4]]
     """
+    if type(values) is np.ndarray and shape is None and device is None and values.nbytes <= _SMALL_BYTES:
+        own = values.dtype
+        is_kept = own in KEPT if dtype is None else type(dtype) is str and NAMED.get(dtype) is own
+        if is_kept and default_device() == HOST:
+            return wrap(values.copy())
     with named_errors("tensor"):
         if isinstance(values, Tensor):
             if trace := tracing.tracing_of(values):
@@ -443,8 +457,7 @@ def tensor(
         if shape is not None:
             array = array.reshape(resolve_shape(shape, array.shape))
         device = device or default_device()
-        data = array.copy() if device == HOST else registry.device_owner(device).upload(array)
-        return Tensor(data, spec_of(array.shape, array.dtype, device))
+        return placed(array.copy() if device == HOST else array, device)
 
 
 def from_numpy(a: Array) -> Tensor:
@@ -462,13 +475,17 @@ def from_numpy(a: Array) -> Tensor:
     >>> tk.from_numpy(np.arange(3.0)).dtype
     dtype('float64')
     """
-    with named_errors("from_numpy"):
-        if not isinstance(a, np.ndarray):
-            raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
-        # A view of its own keeps its shape when the caller reshapes the array in place.
-        view = to_array(a, a.dtype).view()
+    if not (
+        type(a) is np.ndarray and a.dtype in _SHAREABLE and (flags := a.flags).c_contiguous and flags.aligned
+    ):
+        with named_errors("from_numpy"):
+            if not isinstance(a, np.ndarray):
+                raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
+            a = to_array(a, a.dtype)
+    view = a.view()  # which keeps its shape when the caller reshapes the array in place
+    if id(view.base) not in _shared:
         _shared[id(view.base)] = view.base
-        return wrap(view)
+    return wrap(view)
 
 
 def shares_an_array(x: Tensor) -> bool:

@@ -26,3 +26,9 @@ class Bins(NamedTuple):
             rounded_up = np.where(limits < edges, np.nextafter(limits, np.float32(np.inf)), limits)
             rounded_down = np.where(limits > edges, np.nextafter(limits, np.float32(-np.inf)), limits)
         return np.append(rounded_up[:-1], rounded_down[-1])
+
+
+def refuse_negative(x: Array) -> None:
+    """The check of the integers that `bincount` is given."""
+    if x.size and (least := x.item() if x.size == 1 else x.min()) < 0:
+        raise ValueError(f"x must not be negative, got {least}")

@@ -15,7 +15,17 @@ from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, 
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.registry import Function
 from tensorkit.core.shortcuts import with_shortcuts
-from tensorkit.core.tensor import Borrowed, Tensor, TensorLike, as_tensor, as_tensors, has_float64, wrap
+from tensorkit.core.tensor import (
+    Borrowed,
+    Tensor,
+    TensorLike,
+    as_tensor,
+    as_tensors,
+    default_device,
+    has_float64,
+    is_readable,
+    wrap,
+)
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.shape import reshape
 
@@ -93,6 +103,11 @@ def like(x: TensorLike, name: str, other: Tensor) -> Tensor:
     else:
         x = floats(x, name)
     return x if other.device in (HOST, x.device) else x.to(other.device)
+
+
+def stays_on_host(*xs: Tensor) -> bool:
+    """Whether to use a kernel that only the host has. For a device or a trace, an op is composed."""
+    return all(map(is_readable, xs)) and default_device() == HOST
 
 
 def same_shape(**tensors: Tensor) -> None:

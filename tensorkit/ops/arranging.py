@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tensorkit.core import checks, limits
+from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT16, INT64
-from tensorkit.core.plan import spec_of
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.geometry.axes import one_axis, some_axes
-from tensorkit.ops.arguments import as_indices, composed, like, operand, tensor_list, viewed, widened
+from tensorkit.geometry.axes import Along, one_axis, some_axes
+from tensorkit.ops.arguments import (
+    as_indices,
+    composed,
+    like,
+    operand,
+    stays_on_host,
+    tensor_list,
+    viewed,
+    widened,
+)
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.gather import gather
-from tensorkit.ops.layout.rearrange import broadcast_to, concat, reverse, transpose
+from tensorkit.ops.layout.rearrange import broadcast_to, concat, pad, reverse, transpose
 from tensorkit.ops.layout.slicing import along
 from tensorkit.ops.shape import reshape
 
@@ -274,11 +287,34 @@ def diff(
     size = a.shape[at]
     if count >= size or not a.size:
         return along(a, at, 0, max(size - count, 0))
-    y = widened(a)
-    for length in range(size - 1, size - 1 - count, -1):
-        later, earlier = along(y, at, 1, length), along(y, at, 0, length)
-        y = later != earlier if y.dtype is BOOL else later - earlier
+    y = widened(a) if count > 1 else a
+    for _ in range(count):
+        y = _differences(y, at)
     return converted(y, FLOAT16) if a.dtype is FLOAT16 else y
+
+
+def _differences(x: Tensor, axis: int) -> Tensor:
+    if x.dtype.kind in "iuf" and stays_on_host(x):
+        return run_kernel("Difference", {"x": x}, {"axis": axis})
+    later, earlier = (along(x, axis, start, x.shape[axis] - 1) for start in (1, 0))
+    return later != earlier if x.dtype is BOOL else later - earlier
+
+
+@plan("Difference", "diff", "x")
+def _plan_difference(x: Spec, axis: Any) -> Plan[Along]:
+    at = one_axis(axis, x.ndim)
+    if x.dtype.kind not in "iuf" or not x.shape[at]:
+        raise ValueError(f"x must have real numbers along axis {axis}, got {x.dtype} of shape {x.shape}")
+    return Plan((*x.shape[:at], x.shape[at] - 1, *x.shape[at + 1 :]), x.dtype, Along.of(x.shape, at))
+
+
+@gradient("Difference", "x")
+def _difference_gradient(dy: Tensor, call: Saved) -> Tensor:
+    at = one_axis(call.attrs["axis"], dy.ndim)
+    later, earlier = (
+        pad(dy, [ends if axis == at else (0, 0) for axis in range(dy.ndim)]) for ends in ((1, 0), (0, 1))
+    )
+    return later - earlier
 
 
 def _edge(values: TensorLike | None, name: str, a: Tensor, axis: int) -> list[Tensor]:

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import checks, limits
+from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Array
-from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, promote
+from tensorkit.core.plan import HOST, Plan, Spec
 from tensorkit.core.registry import plan
+from tensorkit.core.rehearsal import surely
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.core.tracing import reads_values
-from tensorkit.geometry.counting import Bins
-from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape
+from tensorkit.geometry.counting import Bins, refuse_negative
+from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, same_shape, viewed
+from tensorkit.ops.elementwise.arithmetic import minimum
 from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.gather import unsorted_segment_sum
 from tensorkit.ops.layout import slicing
 from tensorkit.ops.reduce import reductions
@@ -155,23 +158,33 @@ def _bins(x: Tensor, weights: TensorLike | None, size: int, rows: int) -> Tensor
     size = checks.integer(size, "size", 0, 2**62 // max(rows, 1))
     if x.size and x.dtype.kind not in "iu":
         raise TypeError(f"x must have an integer dtype, got {x.dtype}")
-    values = x.numpy().astype(INT64).reshape(rows, x.size // max(rows, 1))
-    if x.size and values.min() < 0:
-        raise ValueError(f"x must not be negative, got {values.min()}")
-    total = rows * size
-    slots = np.where(values < size, values + np.arange(rows)[:, None] * size, total).reshape(-1)
+    x = x if x.device == HOST else x.to(HOST)
+    values, total = viewed(x if x.size else converted(x, INT32), (rows, x.size // max(rows, 1))), rows * size
     weights = None if weights is None else operand(weights, "weights")
-    if weights is None or (x.size and not weights.size):  # the TensorFlows spell "no weights" as []
-        return converted(_count(slots, total), FLOAT32)
+    is_count = weights is None or (x.size and not weights.size)  # the TensorFlows spell "no weights" as []
+    if x.size and x.dtype.kind == "i" and not (is_count and total):
+        least = reductions.min(x)
+        if not surely(lambda value: value.item() >= 0, least):
+            refuse_negative(least.numpy())
+    if weights is None or is_count:
+        return viewed(converted(run_kernel("Bincount", {"x": values}, {"size": size}), FLOAT32), (total,))
     same_shape(x=x, weights=weights)
-    sums = unsorted_segment_sum(reshape(weights, x.size), as_indices(slots, total), total + 1)
+    slots = converted(values, promote(values.dtype, index_dtype(total + size)))
+    if rows == 1:
+        slots = minimum(slots, size)
+    else:
+        slots = where(slots < size, slots + as_indices(np.arange(rows)[:, None] * size, total + size), total)
+    sums = unsorted_segment_sum(viewed(weights, slots.shape), slots, total + 1)
     return slicing.slice(sums, [0], [total])
 
 
-def _count(slots: Array, total: int) -> Tensor:
-    """How often each slot below `total` occurs."""
-    limits.check_output(spec_of((total,), INT64))
-    return wrap(np.bincount(slots, minlength=total)[:total].astype(index_dtype(slots.size)))
+@plan("Bincount", "bincount", "x")
+def _plan_bincount(x: Spec, size: Any) -> Plan[None]:
+    """How often each integer below `size` occurs in each row. The kernel refuses negative ones."""
+    checks.rank(x, "x", 2)
+    if x.dtype.kind not in "iu":
+        raise TypeError(f"x must have an integer dtype, got {x.dtype}")
+    return Plan((x.shape[0], checks.integer(size, "size", 0)), index_dtype(x.size), None)
 
 
 @reads_values
@@ -194,14 +207,25 @@ def confusion_matrix(labels: TensorLike, predictions: TensorLike, num_classes: i
     labels, predictions = operand(labels, "labels", 1), operand(predictions, "predictions", 1)
     same_shape(labels=labels, predictions=predictions)
     classes = checks.integer(num_classes, "num_classes", 1, 2**31)
-    slots = _classes(labels, "labels", classes) * classes + _classes(predictions, "predictions", classes)
-    return reshape(_count(slots, classes**2), (classes, classes))
+    dtype = index_dtype(classes**2)
+    slots = _classes(labels, "labels", classes, dtype) * classes + _classes(
+        predictions, "predictions", classes, dtype
+    )
+    counts = run_kernel("Bincount", {"x": viewed(slots, (1, slots.size))}, {"size": classes**2})
+    return reshape(counts, (classes, classes))
 
 
-def _classes(x: Tensor, name: str, classes: int) -> Array:
+def _classes(x: Tensor, name: str, classes: int, dtype: DType) -> Tensor:
     checks.real(x._spec, name)
+    if (
+        x.size
+        and x.dtype.kind in "iu"
+        and surely(lambda least: least.item() >= 0, reductions.min(x))
+        and surely(lambda most: most.item() < classes, reductions.max(x))
+    ):
+        return converted(x, dtype)
     values = x.numpy().astype(np.float64)
     wrong = values[(values < 0) | (values >= classes) | (values != np.floor(values))]
     if wrong.size:
         raise ValueError(f"{name} must be whole numbers from 0 to {classes - 1}, got {wrong[0]:g}")
-    return values.astype(INT64)
+    return wrap(values.astype(dtype))

@@ -9,13 +9,13 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorkit.core import checks, limits
-from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DTypeLike, as_dtype, to_array
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DType, DTypeLike, as_dtype, to_array
 from tensorkit.core.plan import ceil_div, spec_of
-from tensorkit.core.tensor import Tensor, TensorLike, is_followed, tensor
-from tensorkit.ops.arguments import composed, like, operand
+from tensorkit.core.tensor import Tensor, TensorLike, is_followed, placed, placeholder, tensor
+from tensorkit.ops.arguments import composed, like, operand, viewed
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.layout import slicing
-from tensorkit.ops.layout.rearrange import broadcast_to, pad
+from tensorkit.ops.layout.rearrange import broadcast_to
 from tensorkit.ops.shape import reshape
 
 
@@ -84,8 +84,15 @@ def range(
         start, step = start / scale, step / scale
     ends = [start * scale, (start + max(count - 1, 0) * step) * scale]
     dtype = to_array(ends if whole else [float(end) for end in ends], dtype).dtype
+    if whole and dtype.kind in "if" and max(map(abs, (*ends, step, ends[1] - ends[0]))) < _exact_below(dtype):
+        return placed(np.arange(start, start + count * step, step, dtype=dtype), device)
     values = start + np.arange(count, dtype=INT64 if whole else FLOAT64) * (step if count > 1 else 0)
-    return tensor(values if scale == 1 else values * scale, dtype=dtype, device=device)
+    return placed(to_array(values if scale == 1 else values * scale, dtype), device)
+
+
+def _exact_below(dtype: DType) -> int:
+    """Integers below this, and their sums, are exact in the dtype and in the float that NumPy counts with."""
+    return 1 << min(np.finfo(dtype).nmant if dtype.kind == "f" else 8 * dtype.itemsize - 2, 50)
 
 
 def _steps(start: float, stop: float, step: float) -> float:
@@ -140,8 +147,8 @@ def linspace(
         return converted(low * (1 - fractions) + high * fractions, dtype).to(fractions.device)
     first, last = float(_finite(start, "start")), float(_finite(stop, "stop"))
     scale = 1 if math.isfinite(last - first) else 2
-    values = np.linspace(first / scale, last / scale, count) * scale
-    return tensor(values, dtype=dtype, device=device)
+    values = np.linspace(first / scale, last / scale, count)
+    return placed(to_array(values if scale == 1 else values * scale, dtype), device)
 
 
 @composed
@@ -176,7 +183,7 @@ def eye(
     values = np.zeros(spec.shape, spec.dtype)
     diagonal = np.arange(min(rows, columns) if spec.size else 0)
     values[..., diagonal, diagonal] = 1
-    return tensor(values, dtype=spec.dtype, device=device)
+    return placed(values, device)
 
 
 @composed
@@ -195,9 +202,10 @@ def diag(x: TensorLike) -> Tensor:
     [[1, 0], [0, 2]]
     """
     x = operand(x, "x")
-    # In the flattened matrix, `size` zeros follow each element of the diagonal.
-    spaced = pad(reshape(x, (x.size, 1)), [[0, 0], [0, x.size]])
-    return reshape(slicing.slice(reshape(spaced, spaced.size), [0], [x.size**2]), x.shape * 2)
+    # In the flattened matrix the diagonal is a strided slice, and this is that slice's adjoint.
+    inputs = {"dy": viewed(x, (x.size,)), "x": placeholder(spec_of((x.size**2,), x.dtype))}
+    attrs = {"begin": (0,), "end": (x.size**2,), "strides": (x.size + 1,)}
+    return reshape(run_kernel("StridedSliceGrad", inputs, attrs), x.shape * 2)
 
 
 @composed

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from typing import Any
+
 import numpy as np
 
 from tensorkit.core import checks
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.plan import Plan, Shape, Spec
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.geometry.axes import one_axis
-from tensorkit.ops.arguments import as_indices, composed, operand, viewed
+from tensorkit.ops.arguments import as_indices, composed, operand, stays_on_host, viewed
 from tensorkit.ops.arranging import permuted
 from tensorkit.ops.elementwise.logic import where
+from tensorkit.ops.layout.rearrange import broadcast_to
 from tensorkit.ops.layout.slicing import sliced
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import reshape
@@ -108,6 +117,36 @@ def _triangle(m: TensorLike, k: int, lower: bool) -> Tensor:
     if not m.size:
         return reshape(m, shape)
     rows, columns = shape[-2:]
-    edge = as_indices(np.arange(rows)[:, None] + min(max(k, -rows), columns), rows + columns)
-    column = as_indices(np.arange(columns), columns).to(m.device)
-    return where(column <= edge if lower else column >= edge, m, wrap(np.zeros((), m.dtype)))
+    m = broadcast_to(m, shape) if m.ndim == 1 else m
+    return band(m, -rows, k) if lower else band(m, k, columns)
+
+
+def band(m: Tensor, first: int, last: int) -> Tensor:
+    """The diagonals from `first` to `last` of matrices that are not empty, and zeros around them."""
+    if stays_on_host(m):
+        return run_kernel("BandPart", {"x": m}, {"first": first, "last": last})
+    rows, columns = m.shape[-2:]
+    first, last = _within(m.shape, first, last)
+    row = as_indices(np.arange(rows)[:, None], rows + columns)
+    column = as_indices(np.arange(columns), rows + columns).to(m.device)
+    sides = [column >= row + first] if first > -rows else []
+    sides += [column <= row + last] if last < columns or not sides else []
+    return where(functools.reduce(operator.and_, sides), m, wrap(np.zeros((), m.dtype)))
+
+
+def _within(shape: Shape, first: Any, last: Any) -> tuple[int, int]:
+    rows, columns = shape[-2:]
+    low, high = (min(max(checks.integer(end, "a diagonal"), -rows), columns) for end in (first, last))
+    return low, high
+
+
+@plan("BandPart", "band_part", "x")
+def _plan_band(x: Spec, first: Any, last: Any) -> Plan[tuple[int, int]]:
+    if x.ndim < 2:
+        raise ValueError(f"x must have rank 2 or more, got shape {x.shape}")
+    return Plan(x.shape, x.dtype, _within(x.shape, first, last))
+
+
+@gradient("BandPart", "x")
+def _band_gradient(dy: Tensor, call: Saved) -> Tensor:
+    return band(dy, *call.plan.geometry)

@@ -8,20 +8,24 @@ from typing import Any
 import numpy as np
 
 from tensorkit.core import limits, tracing
-from tensorkit.core.checks import named_errors
-from tensorkit.core.dtypes import INT64, Array, refuse_masked
+from tensorkit.core.checks import PUBLIC_ERRORS, named_errors
+from tensorkit.core.dtypes import BOOL, INT16, INT32, INT64, SUPPORTED, Array, refuse_masked
 from tensorkit.core.plan import spec_of
-from tensorkit.core.tensor import Tensor, is_sequence, is_traced
-from tensorkit.ops.arguments import as_indices
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, is_readable, is_sequence, is_traced, wrap
+from tensorkit.ops.arguments import as_indices, viewed
+from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.layout.slicing import sliced
 from tensorkit.ops.shape import reshape
 
 _ALL = slice(None)
+_INDEX_DTYPES = frozenset(dtype for dtype in SUPPORTED if dtype.kind in "biu")
 
 
 def index(x: Tensor, key: Any) -> Tensor:
+    if (type(key) in (Tensor, Borrowed, np.ndarray)) and (found := _by_one_array(x, key)) is not None:
+        return found
     with named_errors("indexing"):
         parts = key if isinstance(key, tuple) else (key,)
         if tracing.traces and any(is_traced(part) and not _is_mask(part) for part in parts):
@@ -32,6 +36,23 @@ def index(x: Tensor, key: Any) -> Tensor:
         if any(isinstance(entry, np.ndarray) for entry in entries):
             return _with_arrays(x, entries)
         return _sliced(x, entries)
+
+
+def _by_one_array(x: Tensor, key: Tensor | Array) -> Tensor | None:
+    """The keys that need no arithmetic: a mask, or indices that are not negative. None for the rest."""
+    if not (key.ndim and x.ndim and x.size and key.dtype in _INDEX_DTYPES):
+        return None
+    picks = as_tensor(key, "indexing")
+    if not is_readable(picks) or not is_readable(x):
+        return None
+    if picks.dtype is BOOL:
+        if picks.shape != x.shape[: picks.ndim]:
+            return None
+        x, picks = viewed(x, (picks.size, *x.shape[picks.ndim :])), wrap(picks._data.ravel().nonzero()[0])
+    try:
+        return gather(x, converted(picks, INT32) if picks.dtype is INT16 else picks)
+    except PUBLIC_ERRORS:
+        return None
 
 
 def _is_mask(entry: Any) -> bool:

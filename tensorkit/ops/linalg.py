@@ -9,14 +9,13 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT16, FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors, wrap
-from tensorkit.ops.arguments import composed, floats, operand
+from tensorkit.ops.arguments import composed, floats, operand, widened
+from tensorkit.ops.diagonals import band
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.layout.rearrange import concat, pad, stack, transpose
 from tensorkit.ops.layout.slicing import unstack
 from tensorkit.ops.matmul import matmul
@@ -49,9 +48,7 @@ def band_part(a: TensorLike, num_lower: int, num_upper: int) -> Tensor:
     upper = checks.integer(num_upper, "num_upper", most=columns)
     if not a.size:
         return a._keep()
-    band = np.tri(rows, columns, columns if upper < 0 else upper, bool)
-    band &= ~np.tri(rows, columns, -1 - (rows if lower < 0 else lower), bool)
-    return where(wrap(band), a, wrap(np.zeros((), a.dtype)))
+    return band(a, -rows if lower < 0 else -lower, columns if upper < 0 else upper)
 
 
 @composed
@@ -74,7 +71,7 @@ def qr(x: TensorLike, full_matrices: bool = False) -> QR:
     ((2, 1), [[-5.0]])
     """
     x = floats(x, "x", least_rank=2)
-    wide = converted(x, FLOAT32) if x.dtype is FLOAT16 else x
+    wide = widened(x)
     q = run_kernel("QRBasis", {"x": wide}, {"full_matrices": full_matrices})
     return QR(converted(q, x.dtype), converted(_triangle(q, wide), x.dtype))
 
@@ -173,6 +170,7 @@ def gram_schmidt(xs: TensorLike) -> Tensor | list[Tensor]:
         raise ValueError(
             f"there can be at most {x.shape[1]} orthogonal vectors of that size, got {x.shape[0]}"
         )
-    basis = _flipped(qr(_flipped(x)).q)
+    basis = converted(_flipped(run_kernel("QRBasis", {"x": widened(_flipped(x))})), x.dtype)
     # Gram-Schmidt leaves each vector on the side of the one that it came from.
-    return where(reductions.sum(basis * x, 1, keepdims=True) < 0, -basis, basis)
+    is_opposed = reductions.sum(basis * x, 1, keepdims=True) < 0
+    return basis * (1 - 2 * converted(is_opposed, x.dtype))

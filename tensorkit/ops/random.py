@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import threading
@@ -17,12 +18,14 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype, to_array
 from tensorkit.core.plan import HOST, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import plan
-from tensorkit.core.tensor import Tensor, TensorLike, default_device, tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, default_device, placed, wrap
 from tensorkit.ops.arguments import composed_impure, floats, inexact, operand
 from tensorkit.ops.elementwise.logic import where
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 Draw: TypeAlias = Callable[["np.random.Generator"], Array]
+
+_Prepared: TypeAlias = tuple[Draw, Shape, DType]
 
 _shared: np.random.Generator | None = None  # set by `set_seed`
 _unseeded: dict[int, np.random.Generator] = {}  # by process, so that forked workers draw apart
@@ -132,11 +135,15 @@ def set_state(state: TensorLike) -> None:
     _in_turn(restore)
 
 
-def _drawn(draw: Draw, seed: Seed, shape: Shape, dtype: DType, device: str | None, *beside: Tensor) -> Tensor:
+def _drawn(draw: Draw, shape: Shape, dtype: DType, seed: Seed, device: str | None, *beside: Tensor) -> Tensor:
     """What `draw` gives. A compiled function draws at each call, unless the seed is a number."""
-    trace = tracing.recorder(x._data for x in beside)
+    trace = tracing.recorder(x._data for x in beside) if tracing.traces else None
     if trace is None or not (seed is None or isinstance(seed, np.random.Generator)):
-        return tensor(draw(_generator(seed)), dtype=dtype, device=device)
+        values = draw(_generator(seed))
+        return placed(
+            values if type(values) is np.ndarray and values.dtype is dtype else to_array(values, dtype),
+            device,
+        )
     generator = partial(_generator, None) if seed is None else trace.draws_from(seed)
     x: Tensor = trace.each_call(lambda _: to_array(draw(generator()), dtype), spec_of(shape, dtype))
     return x.to(device or default_device())
@@ -147,8 +154,7 @@ def _generator(seed: Seed) -> np.random.Generator:
         return seed
     if seed is not None:
         return np.random.Generator(np.random.PCG64(checks.integer(seed, "seed", 0)))
-    process = os.getpid()
-    return _shared or _unseeded.get(process) or _unseeded.setdefault(process, _fresh())
+    return _shared or _unseeded.get(process := os.getpid()) or _unseeded.setdefault(process, _fresh())
 
 
 def _fresh() -> np.random.Generator:
@@ -179,6 +185,20 @@ def _result(shape: Any, dtype: DTypeLike, kinds: str = "f") -> tuple[Shape, DTyp
         )
     limits.check_output(spec)
     return spec.shape, spec.dtype
+
+
+def _remembered(prepare: Callable[..., _Prepared]) -> Callable[..., _Prepared]:
+    """Check plain arguments only once: that takes ten times as long as a small draw."""
+    cached = functools.lru_cache(256, typed=True)(prepare)
+
+    def prepared(shape: Any, *options: Any) -> _Prepared:
+        for value in (*shape, *options) if type(shape) is tuple else (shape, *options):
+            kind = type(value)
+            if not (kind is int or kind is str or isinstance(value, np.dtype) or (kind is float and value)):
+                return prepare(shape, *options)  # it may change, or be one of two equal zeros
+        return cached(shape, *options)
+
+    return prepared
 
 
 def _drawn_as(dtype: DType) -> Any:
@@ -220,18 +240,26 @@ def uniform(
     >>> bool(x.min() >= 2), bool(x.max() < 3)
     (True, True)
     """
+    return _drawn(*_uniform(shape, minval, maxval, dtype), seed, device)
+
+
+@_remembered
+def _uniform(shape: Any, minval: Any, maxval: Any, dtype: Any) -> _Prepared:
     shape, dtype = _result(shape, dtype)
     low, high = (dtype.type(_within(*end, dtype)) for end in ((minval, "minval"), (maxval, "maxval")))
     if low > high:
         raise ValueError(f"minval must not be above maxval, got {minval!r} and {maxval!r}")
+    is_unit, below = (low, high) == (0, 1) and dtype is _drawn_as(dtype), np.nextafter(high, low)
 
     def draw(generator: np.random.Generator) -> Array:
-        shares = generator.random(shape, _drawn_as(dtype))
+        shares: Array = generator.random(shape, _drawn_as(dtype))
+        if is_unit:
+            return shares
         # Weighing the ends cannot overflow as their difference can. Rounding may still reach maxval.
         values = np.asarray((1 - shares) * float(low) + shares * float(high), dtype)
-        return np.asarray(np.clip(values, low, np.nextafter(high, low)))
+        return np.asarray(values.clip(low, below))
 
-    return _drawn(draw, seed, shape, dtype, device)
+    return draw, shape, dtype
 
 
 @composed_impure
@@ -261,9 +289,14 @@ def normal(
     >>> round(tk.random.normal([10000], mean=5, seed=0).mean().item(), 1)
     5.0
     """
+    return _drawn(*_normal(shape, mean, stddev, dtype), seed, device)
+
+
+@_remembered
+def _normal(shape: Any, mean: Any, stddev: Any, dtype: Any) -> _Prepared:
     shape, dtype = _result(shape, dtype)
     draw = _scaled(lambda generator: generator.standard_normal(shape, _drawn_as(dtype)), mean, stddev, dtype)
-    return _drawn(draw, seed, shape, dtype, device)
+    return draw, shape, dtype
 
 
 @composed_impure
@@ -303,13 +336,15 @@ def truncated_normal(
             far = far[np.abs(values[far]) > 2]
         return np.reshape(values, shape)
 
-    return _drawn(_scaled(draw, mean, stddev, dtype), seed, shape, dtype, device)
+    return _drawn(_scaled(draw, mean, stddev, dtype), shape, dtype, seed, device)
 
 
 def _scaled(standard: Draw, mean: Any, stddev: Any, dtype: DType) -> Draw:
     if (spread := _within(stddev, "stddev", dtype)) < 0:
         raise ValueError(f"stddev must not be negative, got {stddev!r}")
     centre = _within(mean, "mean", dtype)
+    if (centre, spread) == (0, 1):
+        return standard
 
     def draw(generator: np.random.Generator) -> Array:
         values = standard(generator)
@@ -348,11 +383,16 @@ def integers(
     >>> sorted(set(tk.random.integers([100], 1, 4, seed=0).tolist()))
     [1, 2, 3]
     """
+    return _drawn(*_integers(shape, minval, maxval, dtype), seed, device)
+
+
+@_remembered
+def _integers(shape: Any, minval: Any, maxval: Any, dtype: Any) -> _Prepared:
     shape, dtype = _result(shape, dtype, "iu")
     bounds = np.iinfo(dtype)
     low = checks.integer(minval, "minval", bounds.min, bounds.max)
     high = checks.integer(maxval, "maxval", low + 1, bounds.max + 1)
-    return _drawn(lambda generator: generator.integers(low, high, shape, dtype), seed, shape, dtype, device)
+    return lambda generator: generator.integers(low, high, shape, dtype), shape, dtype
 
 
 @composed_impure
@@ -377,7 +417,7 @@ def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normali
     count = checks.integer(num_samples, "num_samples", 0)
     shape, _ = _result((*logits.shape[:-1], count), FLOAT64)
     edges = _edges(stop_gradient(logits), checks.flag(normalized, "normalized"))
-    values = _drawn(lambda generator: generator.random(shape), seed, shape, FLOAT64, HOST, logits)
+    values = _drawn(lambda generator: generator.random(shape), shape, FLOAT64, seed, HOST, logits)
     draws = {"sorted_sequence": edges, "values": values}
     return run_kernel("SearchSorted", draws, {"side": "right"}).to(logits.device)
 
@@ -389,9 +429,10 @@ def _edges(logits: Tensor, normalized: bool) -> Tensor:
     with np.errstate(all="ignore"):
         if not normalized:
             weights = np.exp(weights - weights.max(-1, keepdims=True))
-        edges = weights.cumsum(-1)
-        edges /= edges[..., -1:]
-    if not (np.isfinite(edges) & (weights >= 0)).all():
+        is_negative = weights.size and weights.min() < 0
+        edges = weights.cumsum(-1, out=weights)
+        edges /= edges[..., -1:].copy()
+    if is_negative or not np.isfinite(edges[..., -1]).all():
         raise ValueError("each row must give finite chances that are not negative and not all 0")
     return wrap(edges)
 
@@ -425,7 +466,7 @@ def dropout(
         return x._keep()
     # The key is an input because each new attr would cost a new plan.
     key = _drawn(
-        lambda generator: generator.bit_generator.random_raw(2).view(INT64), seed, (2,), INT64, x.device, x
+        lambda generator: generator.bit_generator.random_raw(2).view(INT64), (2,), INT64, seed, x.device, x
     )
     kept = run_kernel("RandomMask", {"key": key}, {"shape": shape, "rate": chance})
     return where(kept, x * (1 / (1 - chance)), 0)

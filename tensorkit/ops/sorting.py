@@ -1,4 +1,4 @@
-"""Ordering, searching and sets. NumPy finds the indices, and a gather carries the gradient."""
+"""Ordering, searching and sets. The host finds the indices, and a gather carries the gradient."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.geometry.axes import one_axis
-from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand
+from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, viewed
 from tensorkit.ops.arranging import flat_unless, moved, with_rank
 from tensorkit.ops.elementwise.logic import equal
 from tensorkit.ops.gather import gather
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
+
+_MOST_COMPARED = 4096  # pairs, which take as long as `isin` takes to start
 
 
 class Selection(NamedTuple):
@@ -239,10 +241,22 @@ def unique(x: TensorLike, axis: int = 0) -> Selection:
     x = operand(x, "x", least_rank=1)
     axis = one_axis(axis, x.ndim)
     count = x.shape[axis]
-    _, first, inverse = np.unique(_keys(x.numpy(), axis), return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    values = gather(x, as_indices(first[order], count), axis)
-    return Selection(values, as_indices(np.argsort(order)[inverse], count))
+    if x.size == count and x.dtype.kind != "c":
+        keys = viewed(x, (count,))
+    else:
+        keys = wrap(np.unique(_keys(x.numpy(), axis), return_inverse=True)[1])
+    numbers = run_kernel("NumberDistinct", {"x": keys})
+    seen = np.maximum.accumulate(numbers.numpy())
+    first = seen.searchsorted(np.arange(seen[-1] + 1 if count else 0, dtype=seen.dtype))
+    return Selection(gather(x, wrap(first), axis), numbers)
+
+
+@plan("NumberDistinct", "unique", "x")
+def _plan_distinct(x: Spec) -> Plan[None]:
+    """Numbers the distinct values in order of appearance, and gives each element its value's number."""
+    checks.real(x, "x")
+    checks.rank(x, "x", 1)
+    return Plan(x.shape, index_dtype(x.size), None)
 
 
 def _keys(x: Array, axis: int) -> Array:
@@ -277,7 +291,10 @@ def setdiff1d(x: TensorLike, y: TensorLike) -> Selection:
     if x.size and y.size and (x.dtype.kind in "fc") != (y.dtype.kind in "fc"):
         raise TypeError(f"x and y must both be integers or both be floats, got {x.dtype} and {y.dtype}")
     values, others = x.numpy(), y.numpy()
-    found = np.isin(values, others) | (np.isnan(values) & np.isnan(others).any())
+    is_small = x.size * y.size <= _MOST_COMPARED
+    found = np.asarray((values[:, None] == others).any(1)) if is_small else np.isin(values, others)
+    if y.dtype.kind in "fc" and np.isnan(others).any():
+        found |= np.isnan(values)
     indices = as_indices(np.flatnonzero(~found), x.size)
     return Selection(gather(x, indices), indices)
 
@@ -304,4 +321,4 @@ def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
     if x.shape[axis:end] != mask.shape:
         raise ValueError(f"a mask of shape {mask.shape} does not match shape {x.shape} from axis {axis}")
     merged = reshape(x, (*x.shape[:axis], mask.size, *x.shape[end:]))
-    return gather(merged, as_indices(np.flatnonzero(mask.numpy()), mask.size), axis)
+    return gather(merged, wrap(mask.numpy().ravel().nonzero()[0]), axis)

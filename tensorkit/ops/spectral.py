@@ -10,14 +10,16 @@ import numpy as np
 
 from tensorkit.core import checks, limits
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64
+from tensorkit.core.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64, Array
 from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, tensor, wrap
+from tensorkit.core.tensor import Tensor, TensorLike, placed, placeholder, tensor, wrap
+from tensorkit.geometry.layout import Copies, Walk, copy
 from tensorkit.ops.arguments import as_indices, composed, floats, like, operand
-from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import pad
+
+_FEW_COSINES = 4096
 
 
 @composed
@@ -180,11 +182,36 @@ def frame(
     step, size = checks.integer(frame_step, "frame_step", 1), x.shape[-1]
     starts = range(0, size if checks.flag(pad_end, "pad_end") else size - length + 1, step)
     limits.check_output(spec_of((max(len(starts), 1), length), INT64))
-    # Frames are made of whole blocks, which are gathered much faster than single samples.
-    block, used = math.gcd(length, step), starts[-1] + length if starts else 0
-    blocks = _with_length(x, used, pad_value).reshape(*x.shape[:-1], used // block, block)
-    places = np.arange(len(starts))[:, None] * (min(step, size) // block) + np.arange(length // block)
-    return gather(blocks, as_indices(places, used), x.ndim - 1).reshape(*x.shape[:-1], len(starts), length)
+    x = _with_length(x, max(starts[-1] + length, size), pad_value) if starts else x
+    return run_kernel("Frame", {"x": x}, {"count": len(starts), "length": length, "step": min(step, size)})
+
+
+@plan("Frame", "frame", "x")
+def _plan_frames(x: Spec, count: Any, length: Any, step: Any) -> Plan[Copies]:
+    count, length = checks.integer(count, "count", 0), checks.integer(length, "length", 1)
+    if not x.ndim:
+        raise ValueError("x must have rank 1 or more, got shape ()")
+    step = checks.integer(step, "step", min(count, 1), x.shape[-1])
+    if count and (count - 1) * step + length > x.shape[-1]:
+        raise ValueError(f"{count} frames of {length}, {step} apart, do not fit shape {x.shape}")
+    copies = copy(0, (math.prod(x.shape[:-1]), count, length), Walk(0, (x.shape[-1], step, 1)))
+    return Plan((*x.shape[:-1], count, length), x.dtype, Copies(copies))
+
+
+@gradient("Frame", "x")
+def _frames_gradient(dy: Tensor, call: Saved) -> Tensor:
+    *batch, count, length = dy.shape
+    step = int(call.attrs["step"])
+    # Frames are made of whole blocks, which are added much faster than single samples.
+    block, used = math.gcd(length, step), (count - 1) * step + length if count else 0
+    places = np.arange(count)[:, None] * (step // block) + np.arange(length // block)
+    inputs = {
+        "dy": dy.reshape(*batch, *places.shape, block),
+        "indices": as_indices(places, used),
+        "x": placeholder(spec_of((*batch, used // block, block), dy.dtype)),
+    }
+    sums = run_kernel("GatherV2Grad", inputs, {"axis": len(batch)})
+    return _with_length(sums.reshape(*batch, used), call.x.shape[-1])
 
 
 def _cosine_window(window_length: int, level: float) -> Tensor:
@@ -192,7 +219,20 @@ def _cosine_window(window_length: int, level: float) -> Tensor:
     limits.check_output(spec_of((length,), FLOAT64))
     if length == 1:
         return tensor([1.0])
-    return tensor(level - (1 - level) * np.cos(2 * np.pi * np.arange(length) / (length - length % 2)))
+    period = length - length % 2
+    rising = level - (1 - level) * _cosines(period // 2 + 1, period)
+    return placed(np.concatenate([rising, rising[-2::-1][: length - len(rising)]], dtype=FLOAT32), None)
+
+
+def _cosines(count: int, period: int) -> Array:
+    """`cos(2 pi i / period)`. Many come from few, by the rule for a sum of angles."""
+    fine = 2 * np.pi * np.arange(min(count, _FEW_COSINES)) / period
+    if count <= _FEW_COSINES:
+        return np.asarray(np.cos(fine))
+    coarse = 2 * np.pi * np.arange(0, count, _FEW_COSINES)[:, None] / period
+    cosines = np.cos(coarse) * np.cos(fine)
+    cosines -= np.sin(coarse) * np.sin(fine)
+    return np.asarray(cosines.reshape(-1)[:count])
 
 
 @composed

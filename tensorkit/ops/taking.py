@@ -1,30 +1,39 @@
-"""NumPy's ways to pick elements by index, made of `gather`. No index is read on the host."""
+"""NumPy's ways to pick elements by index, made of `gather`. No index is fetched from a device."""
 
 from __future__ import annotations
+
+import contextlib
 
 import numpy as np
 
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import BOOL, INT64, SUPPORTED, promote
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops.arguments import index_dtype, operand, viewed
+from tensorkit.ops.arguments import index_dtype, operand, stays_on_host, viewed
 from tensorkit.ops.arranging import flat_unless, permuted, with_rank
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import where
 from tensorkit.ops.gather import gather
 
 
-def _from_front(indices: TensorLike, size: int) -> Tensor:
-    """Indices in which the negative ones have been counted from the end. `gather` checks the range."""
+def _indices(indices: TensorLike) -> Tensor:
     if isinstance(indices, np.ndarray | np.generic) and indices.dtype.kind in "iu":
         if indices.dtype == np.uint64:  # the cast would wrap the largest to negative ones
             indices = np.minimum(indices, np.uint64(2**63 - 1))
         indices = indices if indices.dtype in SUPPORTED else indices.astype(INT64)
-    picks = operand(indices, "indices")
+    return operand(indices, "indices")
+
+
+def _gathered(x: Tensor, picks: Tensor, axis: int, batch_dims: int = 0) -> Tensor:
+    """`gather`, with negative indices counted from the end."""
     if picks.dtype.kind != "i":
-        return picks
+        return gather(x, picks, axis, batch_dims)
+    size = x.shape[axis]
     picks = converted(picks, promote(picks.dtype, index_dtype(size)))
-    return where((picks < 0) & (picks >= -size), picks + size, picks)
+    if stays_on_host(x, picks):
+        with contextlib.suppress(IndexError):  # most calls have none, and `gather` looks anyway
+            return gather(x, picks, axis, batch_dims)
+    return gather(x, where((picks < 0) & (picks >= -size), picks + size, picks), axis, batch_dims)
 
 
 def take(a: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
@@ -46,8 +55,8 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """
     with named_errors("take"):
         a, at = flat_unless(with_rank(operand(a, "a"), 1), axis)
-        picks = _from_front(indices, a.shape[at])
-        return gather(a, converted(picks, INT64) if picks.dtype is BOOL else picks, at)
+        picks = _indices(indices)
+        return _gathered(a, converted(picks, INT64) if picks.dtype is BOOL else picks, at)
 
 
 def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
@@ -71,7 +80,7 @@ def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1)
     """
     with named_errors("take_along_axis"):
         x, at = flat_unless(operand(arr, "arr"), axis)
-        return _pick_along(x, _from_front(indices, x.shape[at]), at)
+        return _pick_along(x, _indices(indices), at)
 
 
 def _pick_along(x: Tensor, picks: Tensor, at: int) -> Tensor:
@@ -87,4 +96,6 @@ def _pick_along(x: Tensor, picks: Tensor, at: int) -> Tensor:
         raise ValueError(f"shapes {x.shape} and {picks.shape} must broadcast, but for axis {at}")
     table = viewed(permuted(x, order), tuple(x.shape[i] for i in order if i not in of_picks))
     picks = viewed(permuted(picks, order), tuple(picks.shape[i] for i in order if i not in of_x))
-    return permuted(gather(table, picks, len(shared), len(shared)), [order.index(i) for i in range(x.ndim)])
+    return permuted(
+        _gathered(table, picks, len(shared), len(shared)), [order.index(i) for i in range(x.ndim)]
+    )

@@ -94,6 +94,14 @@ class Fuzzer:
 
     def check(self, case, targets):
         """Whether the call is valid. Raises if it is mishandled."""
+        if (
+            case.name == "SearchSorted"
+            and (rows := case.inputs.get("sorted_sequence")) is not None
+            and rows.ndim
+        ):
+            case = case._replace(
+                inputs={**case.inputs, "sorted_sequence": np.sort(rows)}
+            )  # as the op requires
         want = _outcome(case, "numpy")
         refused = isinstance(want, Exception)
         self.counts["refused" if refused else "valid"] += 1
@@ -192,6 +200,7 @@ def _typical_calls():
     """The docstrings' examples are too small to reach the fast paths that real images take."""
     rng = np.random.default_rng(0)
     matrix = np.float32([0.9, 0.1, 1, -0.1, 1.1, 0.5, 0.001, 0.002])
+    tk.dot(np.arange(70), np.arange(70))
     for channels, dtype in [(3, "float32"), (1, "float32"), (3, "uint8"), (4, "uint16")]:
         x = (200 * rng.random((2, 21, 37, channels))).astype(dtype)
         tk.image.resize_bilinear(x, (18, 45), half_pixel_centers=channels == 3, dtype=dtype)

@@ -124,6 +124,7 @@ case(lambda *xs: tk.vstack(xs), M, (3,))
 case(lambda x, before, after: tk.diff(x, 2, 1, before, after), M, (), (2, 2))
 for _op in (tk.diagonal, tk.trace):
     case(_op, (3, 2, 4), offset=-1, axis1=2, axis2=0)
+case(tk.dot, (3,), (3,))
 for _op in (tk.tril, tk.triu):
     case(_op, (2, 3, 4), k=1)
 case(tk.broadcast_to, (2, 1), shape=(4, 2, 3))
@@ -284,7 +285,7 @@ KERNELS_WITHOUT_GRADIENT = set(
     All Any ArgMax ArgMin BitwiseAnd Dilation2DWinners Equal FlatIndex Greater GreaterEqual IsFinite IsInf
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
     Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
-    ArgSort Histogram ScatterSources SearchSorted TopKIndices
+    ArgSort Bincount Histogram NumberDistinct ScatterSources SearchSorted TopKIndices
     """.split()  # noqa: SIM905
 )
 # Inputs that only ever hold integers or bools.

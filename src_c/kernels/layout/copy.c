@@ -8,7 +8,7 @@
 #include "runtime/parallel.h"
 #include "simd/simd.h"
 
-TK_PARAMS(copies_params, count, stream);
+TK_PARAMS(copies_params, count, stream, shuffles);
 TK_BUFFERS(copies_buffers,
     void *out;
     TK_OPTIONAL const void *sources[TK_MAX_SOURCES];
@@ -21,7 +21,7 @@ typedef struct {
     const copy_axis *outer;
     char *out;
     const char *x;
-    i64 stream;
+    i64 stream, shuffles;
 } copy_job;
 
 TK_INLINE void move_line(char *out, const char *x, i64 count, i64 read, i64 write, i64 unit, i64 half) {
@@ -92,7 +92,34 @@ static void transpose_block(char *out, const char *x, copy_axis rows, copy_axis 
     if ((rows.size -= fast_rows) != 0) move_block(out + fast_rows * rows.write, x + 4 * fast_rows, rows, columns, 4);
 }
 
-static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis columns, i64 unit, int stream) {
+/* A line of groups, each of `group.size` units, that is written without gaps and read from nearby bytes: a reversal, a
+ * repeat or a short stride. One shuffle makes several groups. Gives how many it made, and leaves the last few. */
+static i64 shuffle_line(char *out, const char *x, copy_axis line, copy_axis group, i64 unit, copy_axis lines) {
+    const i64 bytes = group.size * unit, apart = llabs(line.read), span = (group.size - 1) * llabs(group.read) + unit;
+    if (line.write != bytes || (group.size > 1 && group.write != unit) || !apart || bytes > 16 || span > 16) return 0;
+    const i64 each = tk_min(16 / bytes, (16 - span) / apart + 1);
+    /* The 16 bytes of a load or a store stay within those of the line. */
+    const i64 last = line.size - tk_max(tk_ceil_div(16, bytes), tk_ceil_div(16 - span, apart) + 1);
+    if (each * group.size < 3 || last < 4 * each) return 0;
+    const i64 lowest = tk_min(0, (group.size - 1) * group.read), start = line.read > 0 ? lowest : lowest + span - 16;
+    uint8_t picks[16] = {0}, *pick = picks;
+    for (i64 g = 0; g < each; g++)
+        for (i64 u = 0; u < group.size; u++)
+            for (i64 byte = 0; byte < unit; byte++) *pick++ = (uint8_t)(g * line.read + u * group.read + byte - start);
+    const vi pattern = vi_quad_splat(picks);
+    for (i64 r = 0; r < lines.size; r++)
+        for (i64 i = 0; i <= last; i += each)
+            vi_store_quad(out + r * lines.write + i * bytes, vi_quad_shuffle(vi_quad_splat(x + (r * lines.read + i * line.read + start)), pattern), 0);
+    return (last / each + 1) * each;
+}
+
+static void move_shuffled(char *out, const char *x, copy_axis rows, copy_axis columns, i64 unit) {
+    const copy_axis one = {1, 0, 0};
+    const i64 done = columns.write == unit ? shuffle_line(out, x, columns, one, unit, rows) : shuffle_line(out, x, columns, rows, unit, one);
+    if ((columns.size -= done) != 0) move_block(out + done * columns.write, x + done * columns.read, rows, columns, unit);
+}
+
+static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis columns, i64 unit, int stream, int shuffles) {
     const i64 bytes = columns.size * unit;
     const int runs = columns.write == unit && columns.read == unit;
     if (runs && stream && (bytes >= 2048 || !(((uintptr_t)out | (uintptr_t)(rows.write | bytes)) % 64)))
@@ -103,6 +130,8 @@ static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis column
         for (i64 r = 0; r < rows.size; r++) repeat_unit(out + r * rows.write, x + r * rows.read, unit, bytes);
     else if (unit == 4 && columns.write == 4 && rows.read == 4 && llabs(columns.read) < INT32_MAX / VL)
         transpose_block(out, x, rows, columns, stream);
+    else if (shuffles)
+        move_shuffled(out, x, rows, columns, unit);
     else
         move_block(out, x, rows, columns, unit);
 }
@@ -124,7 +153,7 @@ static void copy_tiles(const void *context, i64 begin, i64 end, void *scratch) {
         }
         rows.size = tk_min(copy->tile_rows, rows.size - row);
         columns.size = tk_min(copy->tile_columns, columns.size - column);
-        copy_tile(job->out + write, job->x + read, rows, columns, copy->unit, (int)job->stream);
+        copy_tile(job->out + write, job->x + read, rows, columns, copy->unit, (int)job->stream, (int)job->shuffles);
     }
     if (job->stream) tk_stream_fence();
 }
@@ -135,7 +164,7 @@ static int strided_copies(const void *params, const void *buffers) {
     for (const copy_header *copy = b->copies; copy < b->copies + p->count; copy++) {
         const copy_axis *axes = b->axes + copy->first_axis, *outer = axes + 2;
         const copy_job job = {.copy = copy, .rows = axes[0], .columns = axes[1], .outer = outer, .out = b->out,
-                              .x = b->sources[copy->source], .stream = p->stream};
+                              .x = b->sources[copy->source], .stream = p->stream, .shuffles = p->shuffles};
         i64 tiles = tk_ceil_div(job.rows.size, copy->tile_rows) * tk_ceil_div(job.columns.size, copy->tile_columns);
         for (i64 axis = 0; axis < copy->rank; axis++) tiles *= outer[axis].size;
         tk_parallel_for(tiles, tk_grain(copy->tile_rows * copy->tile_columns * copy->unit / 4), 0, copy_tiles, &job);

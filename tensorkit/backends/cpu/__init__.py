@@ -8,6 +8,7 @@ from tensorkit.backends.cpu import elementwise as elementwise
 from tensorkit.backends.cpu import fused as fused
 from tensorkit.backends.cpu import gather as gather
 from tensorkit.backends.cpu import layout as layout
+from tensorkit.backends.cpu import linalg as linalg
 from tensorkit.backends.cpu import matmul as matmul
 from tensorkit.backends.cpu import median as median
 from tensorkit.backends.cpu import morphology as morphology
@@ -16,6 +17,10 @@ from tensorkit.backends.cpu import reduce as reduce
 from tensorkit.backends.cpu import regions as regions
 from tensorkit.backends.cpu import resample as resample
 from tensorkit.backends.cpu import resize as resize
+from tensorkit.backends.cpu import separable as separable
+from tensorkit.backends.cpu import sorting as sorting
+from tensorkit.backends.cpu import spectral as spectral
 from tensorkit.backends.cpu import warp as warp
+from tensorkit.backends.cpu import warp_doubles as warp_doubles
 from tensorkit.backends.cpu import widening as widening
 from tensorkit.backends.cpu.backend import BACKEND as BACKEND

@@ -1,15 +1,17 @@
-"""Histograms."""
+"""Histograms, and the bins of integers."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.core import registry
 from tensorkit.core.dtypes import FLOAT32, INT32, Array, DType
 from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Program, chain
-from tensorkit.geometry.counting import Bins
+from tensorkit.core.steps import Builder, Program, chain
+from tensorkit.geometry.axes import Reduction
+from tensorkit.geometry.counting import Bins, refuse_negative
 
 _COPIES = 4  # of a table that is small enough for them all to stay in the nearest cache
 _SMALL_TABLE = 2048
@@ -56,3 +58,17 @@ def _histogram(plan: Plan[Bins]) -> Program | None:
         "histogram_total", plan, {"counts": counts}, {"firsts": firsts}, tables=parts * copies, **sizes
     )
     return chain([count, total])
+
+
+@binder("cpu", "Bincount")
+def _bincount(plan: Plan[None]) -> Program | None:
+    (x,), (rows, bins) = plan.inputs, plan.shape
+    if plan.dtype is not INT32:
+        return None
+    build = Builder(1)
+    if x.dtype.kind == "i":
+        least = Plan((), x.dtype, Reduction.of(x.shape, (0, 1)), inputs=(x,))
+        reduce = registry.binders["Min", "cpu"](least)
+        build.check(refuse_negative, build.add(reduce, 0) if reduce else 0)
+    count = launch("bincount", plan, {"x": x}, rows=rows, size=x.shape[1], bins=bins, dtype=x.dtype)
+    return build.program(build.add(count, 0))

@@ -1,4 +1,4 @@
-"""Every kernel that only moves elements, as tiles for src_c/kernels/layout/copy.c."""
+"""Every kernel that only moves elements, as tiles for src_c/kernels/layout/copy.c, and differences."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkit.backends.cpu.boundary import constant, launch
+from tensorkit.backends.cpu.resize import shuffles_bytes
 from tensorkit.core import registry
+from tensorkit.core.dtypes import FLOAT16
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
+from tensorkit.geometry.axes import Along
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy
 
 _LINE = 64  # bytes
@@ -49,6 +52,10 @@ def _tiles(copy: Copy, itemsize: int, source: int, first_axis: int) -> tuple[_He
     crosses = 0 < abs(nearest.read) < abs(columns.read)
     rows = nearest if crosses else axes[-1]
     axes.remove(rows)
+    longest = max(axes, key=lambda axis: axis.size, default=rows)
+    # Or else each tile would be a few units.
+    if max(rows.size, columns.size) < 8 and longest.size > rows.size * columns.size:
+        axes[axes.index(longest)], rows = rows, longest
     if columns.size < 8 and rows.size > columns.size:  # the inner loop should be the long one
         rows, columns, crosses = columns, rows, True
     if crosses:
@@ -79,8 +86,18 @@ def _copies(name: str, plan: Plan[Copies]) -> Program | None:
         {f"sources[{len(inputs)}]": g.constant, "copies": headers, "axes": axes},
         count=len(headers),
         stream=math.prod(plan.shape) * itemsize >= constant("STREAM_BYTES"),
+        shuffles=shuffles_bytes(),
     )
 
 
 for _name in COPY_KERNELS:
     binder("cpu", _name)(partial(_copies, _name))
+
+
+@binder("cpu", "Difference")
+def _difference(plan: Plan[Along]) -> Program | None:
+    outer, size, inner = plan.geometry
+    if plan.dtype is FLOAT16:
+        return None
+    sizes = {"outer": outer, "run": (size - 1) * inner, "inner": inner}
+    return launch("differences", plan, {"x": plan.inputs[0]}, dtype=plan.dtype, **sizes)

@@ -21,7 +21,7 @@ _FOR_FLOAT16 = (
     *("BatchMatMul", *_CONVOLUTIONS, "UnsortedSegmentSum", "GatherV2Grad"),
     *("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "AvgPoolGrad", "AvgPool3DGrad", "FlatMorphology"),
     *("ResizeBilinear", "Resample", "GaussianBlur", "GaussianBlur3D", "BoxBlur", "MedianFilter"),
-    *("Transform", "Sample"),
+    *("Transform", "Sample", "Difference", "Dilation2D", "RgbToGrayscale"),
 )
 _FOR_INT16 = ("Sum", "Mean")
 

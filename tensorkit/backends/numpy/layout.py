@@ -1,4 +1,4 @@
-"""Every kernel that only moves elements."""
+"""Every kernel that only moves elements, and differences."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan, Shape
+from tensorkit.geometry.axes import Along
 from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Walk
 
 
@@ -22,3 +23,8 @@ def _copies(plan: Plan[Copies], *arrays: Array) -> Array:
         values = plan.geometry.constant if source == FILL else _view(arrays[source], shape, read)
         _view(out, shape, write)[...] = values
     return out
+
+
+@kernel("Difference")
+def _difference(plan: Plan[Along], x: Array) -> Array:
+    return np.diff(x.reshape(plan.geometry), axis=1)

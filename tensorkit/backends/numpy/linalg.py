@@ -1,4 +1,4 @@
-"""QR and the inverse that its gradient needs."""
+"""Bands of matrices, dot products of rows, QR and the inverse that its gradient needs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,18 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import FLOAT64, Array
 from tensorkit.core.plan import Plan
+
+
+@kernel("BandPart")
+def _band_part(plan: Plan[tuple[int, int]], x: Array) -> Array:
+    (rows, columns), (first, last) = plan.shape[-2:], plan.geometry
+    band = np.tri(rows, columns, last, bool) & ~np.tri(rows, columns, first - 1, bool)
+    return np.where(band, x, np.zeros((), x.dtype))
+
+
+@kernel("RowDots")
+def _row_dots(plan: Plan[None], a: Array, b: Array) -> Array:
+    return np.asarray(np.multiply(a, b, dtype=plan.dtype).sum(-1, plan.dtype))
 
 
 @kernel("QRBasis")

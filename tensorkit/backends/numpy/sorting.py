@@ -1,4 +1,4 @@
-"""Sorting, the indices of the largest elements, and binary search."""
+"""Sorting, the indices of the largest elements, distinct elements and binary search."""
 
 from __future__ import annotations
 
@@ -53,6 +53,12 @@ def _top_k(plan: Plan[None], x: Array) -> Array:
 def _argsort_descending(rows: Array) -> Array:
     """Sorts the mirrored rows, since negating would wrap integers and leave NaN last."""
     return np.asarray(rows.shape[-1] - 1 - np.argsort(rows[:, ::-1], kind="stable")[:, ::-1])
+
+
+@kernel("NumberDistinct")
+def _distinct(plan: Plan[None], x: Array) -> Array:
+    _, first, inverse = np.unique(x, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[inverse])
 
 
 @kernel("SearchSorted")

@@ -1,0 +1,76 @@
+/* The dot product of each pair of rows, with no copy in a wider dtype. Integer sums wrap. */
+#include "runtime/parallel.h"
+
+TK_PARAMS(dots_params, rows, size, dtype, out_dtype);
+TK_BUFFERS(dots_buffers,
+    TK_TYPED(out_dtype) *out TK_LENGTH(rows);
+    const TK_TYPED(dtype) *a TK_LENGTH(rows * size);
+    const TK_TYPED(dtype) *b TK_LENGTH(rows * size););
+
+typedef struct {
+    const dots_params *p;
+    const dots_buffers *b;
+} dots_job;
+
+enum { BLOCK = 64, LANES = 16, STRETCH = 1024 };
+
+/* `Product` holds a product, and `Part` the sum of a block: the loop that compilers turn into vectors. */
+#define INTEGER_DOT(name, T, Product, Part)                                         \
+    TK_INLINE uint64_t name(const T *a, const T *b, i64 size) {                     \
+        uint64_t total = 0;                                                         \
+        for (; size >= BLOCK; size -= BLOCK, a += BLOCK, b += BLOCK) {              \
+            Part part = 0;                                                          \
+            for (int j = 0; j < BLOCK; j++) part += (Product)a[j] * b[j];           \
+            total += (uint64_t)part;                                                \
+        }                                                                           \
+        for (i64 i = 0; i < size; i++) total += (uint64_t)((Product)a[i] * b[i]);   \
+        return total;                                                               \
+    }
+INTEGER_DOT(dot_u8, uint8_t, int32_t, int32_t)
+INTEGER_DOT(dot_u16, uint16_t, uint32_t, uint64_t)
+INTEGER_DOT(dot_i16, int16_t, int32_t, i64)
+INTEGER_DOT(dot_u32, uint32_t, uint32_t, uint32_t)
+INTEGER_DOT(dot_u64, uint64_t, uint64_t, uint64_t)
+
+/* Long sums are pairwise. */
+static double dot_f64(const double *a, const double *b, i64 size) {
+    if (size > STRETCH) {
+        const i64 half = tk_round_up(size / 2, LANES);
+        return dot_f64(a, b, half) + dot_f64(a + half, b + half, size - half);
+    }
+    double total = 0;
+    if (size >= LANES) {
+        double lanes[LANES] = {0};
+        for (; size >= LANES; size -= LANES, a += LANES, b += LANES) {
+            TK_UNROLL
+            for (int j = 0; j < LANES; j++) lanes[j] += a[j] * b[j];
+        }
+        for (int j = 0; j < LANES; j++) total += lanes[j];
+    }
+    for (i64 i = 0; i < size; i++) total += a[i] * b[i];
+    return total;
+}
+
+static void dots_range(const void *context, i64 begin, i64 end, void *scratch) {
+    const dots_job *job = context;
+    const dots_buffers b = *job->b;
+    const i64 size = job->p->size;
+    (void)scratch;
+#define ROWS(dot, T, Out) \
+    for (i64 r = begin; r < end; r++) ((Out *)b.out)[r] = (Out)dot((const T *)b.a + r * size, (const T *)b.b + r * size, size)
+    switch (job->p->dtype) {
+    case TK_U8: ROWS(dot_u8, uint8_t, uint64_t); break;
+    case TK_U16: ROWS(dot_u16, uint16_t, uint64_t); break;
+    case TK_I16: ROWS(dot_i16, int16_t, uint64_t); break;
+    case TK_I32: ROWS(dot_u32, uint32_t, uint32_t); break;
+    case TK_I64: ROWS(dot_u64, uint64_t, uint64_t); break;
+    default: ROWS(dot_f64, double, double);
+    }
+}
+
+static int row_dots(const void *params, const void *buffers) {
+    const dots_job job = {params, buffers};
+    return tk_parallel_for(job.p->rows, tk_grain(job.p->size), 0, dots_range, &job);
+}
+
+TK_EXPORT(contraction_row_dots, TK_KERNEL(row_dots, dots_params, dots_buffers));
