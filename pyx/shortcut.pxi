@@ -53,15 +53,15 @@ cdef struct Key:
 # From `start_shortcuts`.
 cdef type tensor_class
 cdef Py_ssize_t data_offset, spec_offset, id_offset
-cdef object current_state, plain_state, note_call
+cdef object current_state, plain_state, note_call, known_faults
 cdef dict context_names, shortcuts
 cdef set open_tapes, open_traces
 
 
-def start_shortcuts(type tensor not None, context, set traces not None, dict table not None, note):
+def start_shortcuts(type tensor not None, context, set traces not None, dict table not None, note, faults):
     global tensor_class, data_offset, spec_offset, id_offset, current_state, plain_state, context_names
-    global open_tapes, open_traces, shortcuts, note_call
-    tensor_class = tensor
+    global open_tapes, open_traces, shortcuts, note_call, known_faults
+    tensor_class, known_faults = tensor, faults
     data_offset, spec_offset = tk_slot_offset(tensor._data), tk_slot_offset(tensor._spec)
     id_offset = tk_slot_offset(tensor._id)
     current_state, plain_state, context_names = context.current, context.PLAIN, vars(context)
@@ -232,7 +232,7 @@ cdef object call_op(op, PyObject **args, size_t flagged_count, PyObject *names):
     if type(found) is Shortcut:
         try:
             return (<Shortcut>found).take(operands)
-        except Exception:
+        except known_faults:
             pass  # the op meets the same fault, and has the words or the remedy for it
     out = PyObject_Vectorcall((<Op>op).function, args, flagged_count, names)
     if key is not None and type(found) is int:

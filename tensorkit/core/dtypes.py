@@ -162,6 +162,11 @@ def saturate(values: Array, dtype: DType) -> Array:
     limits = np.iinfo(dtype)
     if values.dtype.kind != "f":
         return np.asarray(np.clip(values.astype(INT64), limits.min, limits.max), dtype)
+    if dtype.itemsize < 8 and values.ndim:
+        rounded = np.rint(values.astype(FLOAT64, copy=False))
+        rounded.clip(float(limits.min), float(limits.max), out=rounded)
+        rounded[np.isnan(rounded)] = 0
+        return np.asarray(rounded, dtype)
     rounded = np.rint(np.nan_to_num(values.astype(FLOAT64)))
     # The largest int64 is no float64, so the top of the range is set apart.
     top = rounded >= float(limits.max)

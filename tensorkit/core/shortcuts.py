@@ -17,6 +17,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensorkit.core import context, registry, tracing
+from tensorkit.core.checks import PUBLIC_ERRORS
 from tensorkit.core.dtypes import KEPT
 from tensorkit.core.plan import HOST, spec_of
 from tensorkit.core.registry import Function
@@ -27,6 +28,8 @@ from tensorkit.system.extension import native
 MAX_KEYS = 4096
 MAX_STEPS = 1 << 15  # of all shortcuts, at some 300 bytes each
 CALLS_BEFORE = 3  # a rehearsal costs about as much as these, and many keys never come again
+# These leave a call to its op. Any other error, such as a signal handler's, is the caller's to see.
+_FAULTS = (NoShortcutError, *PUBLIC_ERRORS)
 
 # By key: the calls so far, then a shortcut, or None if there can be none.
 _table = registry.calls.shortcuts
@@ -71,7 +74,7 @@ def _note_call(op: Any, key: bytes, values: list[Any], labels: tuple[str, ...], 
             return
         shortcut = _rehearsed(op, values, labels, out)
         _held_steps += len(shortcut)
-    except Exception:
+    except _FAULTS:
         shortcut = None
     _table[key] = shortcut
     if registry.calls.epoch is not epoch:  # its calls may have been dropped
@@ -134,4 +137,4 @@ def _forms(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 if native:
-    native.start_shortcuts(Tensor, context, tracing.traces, _table, _note_call)
+    native.start_shortcuts(Tensor, context, tracing.traces, _table, _note_call, _FAULTS)

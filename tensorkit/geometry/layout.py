@@ -103,6 +103,6 @@ def copy(source: int, shape: Shape, read: Walk | None = None, write: Walk | None
 # The kernels whose geometry is `Copies`.
 FILL_KERNELS = ("Fill", "ZerosLike", "OnesLike", "BroadcastTo")
 COPY_KERNELS = (
-    *(*FILL_KERNELS, "Transpose", "Reverse", "Tile", "Frame"),
+    *(*FILL_KERNELS, "Transpose", "Reverse", "Tile", "Roll", "Frame"),
     *("Concat", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad"),
 )

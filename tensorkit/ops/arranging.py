@@ -16,6 +16,7 @@ from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.axes import Along, one_axis, some_axes
+from tensorkit.geometry.layout import Copies, Walk, copy
 from tensorkit.ops.arguments import (
     as_indices,
     composed,
@@ -166,9 +167,21 @@ def roll(a: TensorLike, shift: int | Sequence[int], axis: int | Sequence[int] | 
     for i in range(count):
         totals[one_axis(axes[i % len(axes)], y.ndim)] += shifts[i % len(shifts)]
     for at, (total, size) in enumerate(zip(totals, y.shape, strict=True)):
-        if y.size and (cut := -total % size):
-            y = concat([along(y, at, cut, size - cut), along(y, at, 0, cut)], at)
+        if y.size and total % size:
+            y = run_kernel("Roll", {"x": y}, {"shift": total % size, "axis": at})
     return viewed(y, a.shape)._keep()
+
+
+@plan("Roll", "roll", "x")
+def _plan_roll(x: Spec, shift: Any, axis: Any) -> Plan[Copies]:
+    outer, size, inner = Along.of(x.shape, one_axis(axis, x.ndim))
+    whole, head = size * inner, checks.integer(shift, "shift", 0, size) * inner
+    copies = copy(0, (outer, head), Walk(whole - head, (whole, 1)), Walk(0, (whole, 1)))
+    copies += copy(0, (outer, whole - head), Walk(0, (whole, 1)), Walk(head, (whole, 1)))
+    return Plan(x.shape, x.dtype, Copies(copies))
+
+
+gradient("Roll", "x")(lambda dy, call: roll(dy, -call.attrs["shift"], call.attrs["axis"]))
 
 
 @composed

@@ -8,20 +8,32 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, promote
+from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, promote
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry import window
-from tensorkit.ops.arguments import as_indices, composed, floats, like, operand, same_shape, widened
+from tensorkit.ops.arguments import (
+    as_indices,
+    composed,
+    floats,
+    index_dtype,
+    like,
+    operand,
+    same_shape,
+    stays_on_host,
+    widened,
+)
 from tensorkit.ops.elementwise import arithmetic
 from tensorkit.ops.elementwise.activation import sigmoid
 from tensorkit.ops.elementwise.arithmetic import add
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import tanh
+from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import concat
 from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.matmul import matmul
 from tensorkit.ops.pool import max_pool
+from tensorkit.ops.shape import reshape
 from tensorkit.ops.windows import Padding, Rounding, Sizes
 
 
@@ -116,10 +128,30 @@ def max_pool_with_argmax(
     attrs = {"rank": 2, "filter_size": freeze(filter_size), "strides": freeze(strides), "pad": freeze(pad)}
     geometry = window.resolve(x.shape, **attrs)
     exact = converted(x, FLOAT32) if x.dtype in (BOOL, FLOAT16) else x  # these have no kernels of their own
-    indexes = geometry.input_indices(run_kernel("MaxPoolWinners", {"x": exact}, attrs).numpy())
+    winners = run_kernel("MaxPoolWinners", {"x": exact}, attrs)
+    has_winners = x.size and result.size and all(axis.valid_taps()[1].all() for axis in geometry.axes)
+    if has_winners and geometry.taps <= x.size and stays_on_host(x):
+        corners, offsets = _corners_and_offsets(geometry, include_batch_in_index, index_dtype(x.size))
+        return Maxima(
+            result, gather(offsets, reshape(winners, result.shape)) + reshape(corners, result.shape)
+        )
+    indexes = geometry.input_indices(winners.numpy())
     if not include_batch_in_index and x.size:
         indexes = np.where(indexes < 0, indexes, indexes % (x.size // geometry.batch))
     return Maxima(result, as_indices(indexes.reshape(result.shape), x.size))
+
+
+def _corners_and_offsets(geometry: window.Window, with_batch: bool, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Where each window starts in the flat input, and each tap in a window. Their sum fits, if they wrap."""
+    corners, offsets, step = np.arange(geometry.channels, dtype=dtype), np.zeros((), dtype), geometry.channels
+    for axis in reversed(geometry.axes):
+        corners = np.add.outer(
+            ((np.arange(axis.out) * axis.stride - axis.before) * step).astype(dtype), corners
+        )
+        offsets = np.add.outer((np.arange(axis.taps) * axis.dilation * step).astype(dtype), offsets)
+        step *= axis.size
+    corners = np.add.outer(np.arange(geometry.batch, dtype=dtype) * (step if with_batch else 0), corners)
+    return wrap(corners), wrap(offsets.reshape(-1))
 
 
 @composed

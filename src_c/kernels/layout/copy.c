@@ -100,7 +100,7 @@ static i64 shuffle_line(char *out, const char *x, copy_axis line, copy_axis grou
     const i64 each = tk_min(16 / bytes, (16 - span) / apart + 1);
     /* The 16 bytes of a load or a store stay within those of the line. */
     const i64 last = line.size - tk_max(tk_ceil_div(16, bytes), tk_ceil_div(16 - span, apart) + 1);
-    if (each * group.size < 3 || last < 4 * each) return 0;
+    if (each * group.size < 2 || last < 4 * each) return 0;
     const i64 lowest = tk_min(0, (group.size - 1) * group.read), start = line.read > 0 ? lowest : lowest + span - 16;
     uint8_t picks[16] = {0}, *pick = picks;
     for (i64 g = 0; g < each; g++)

@@ -30,21 +30,20 @@ static void join(term *restrict out, const term *restrict x, const double *turns
     for (i64 k = 0, low = 0; k < done * radix; k++, low = low + 1 == done ? 0 : low + 1)
         for (i64 s = 0; s < apart; s++) {
             const term *from = x + low * radix * apart + s;
-            term sum = *from;
+            double re[LANES], im[LANES];
+            TK_UNROLL
+            for (int j = 0; j < LANES; j++) re[j] = from->re[j], im[j] = from->im[j];
             for (i64 q = 1, turn = 0; q < radix; q++) {
                 turn += k * apart;
                 turn -= turn >= length ? length : 0;
                 const term *t = from + q * apart;
                 const double c = turns[2 * turn], d = turns[2 * turn + 1];
-                if (turn) {
-                    for (int j = 0; j < LANES; j++) sum.re[j] += t->re[j] * c - t->im[j] * d;
-                    for (int j = 0; j < LANES; j++) sum.im[j] += t->re[j] * d + t->im[j] * c;
-                } else {
-                    for (int j = 0; j < LANES; j++) sum.re[j] += t->re[j];
-                    for (int j = 0; j < LANES; j++) sum.im[j] += t->im[j];
-                }
+                TK_UNROLL
+                for (int j = 0; j < LANES; j++) re[j] += t->re[j] * c - t->im[j] * d, im[j] += t->re[j] * d + t->im[j] * c;
             }
-            out[k * apart + s] = sum;
+            term *sum = out + k * apart + s;
+            TK_UNROLL
+            for (int j = 0; j < LANES; j++) sum->re[j] = re[j], sum->im[j] = im[j];
         }
 }
 
