@@ -94,14 +94,6 @@ class Fuzzer:
 
     def check(self, case, targets):
         """Whether the call is valid. Raises if it is mishandled."""
-        if (
-            case.name == "SearchSorted"
-            and (rows := case.inputs.get("sorted_sequence")) is not None
-            and rows.ndim
-        ):
-            case = case._replace(
-                inputs={**case.inputs, "sorted_sequence": np.sort(rows)}
-            )  # as the op requires
         want = _outcome(case, "numpy")
         refused = isinstance(want, Exception)
         self.counts["refused" if refused else "valid"] += 1

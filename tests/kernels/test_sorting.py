@@ -65,7 +65,7 @@ def test_searchsorted(target, rng, dtype, side):
         np.testing.assert_array_equal(in_first, np.searchsorted(rows[0], values, side))
 
 
-def test_a_search_of_rows_that_are_not_sorted_stays_inside_them(target, rng, dtype):
+def test_a_search_of_rows_that_are_not_sorted_gives_what_numpy_does(target, rng, dtype):
     rows, values = (tk.from_numpy(awkward(rng, (9, 21), dtype)) for _ in range(2))
     (places,) = results_on(target, lambda: tk.searchsorted(rows, values), ["SearchSorted"])
-    assert 0 <= places.min() <= places.max() <= 21
+    np.testing.assert_array_equal(places, *results_on("numpy", lambda: tk.searchsorted(rows, values)))

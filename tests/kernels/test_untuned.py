@@ -1,26 +1,15 @@
-"""The C kernels beside the tuned ones, for wide dtypes, short rows and bands, against NumPy."""
+"""The C kernels beside the tuned ones, for wide dtypes, indices and small units, against NumPy."""
 
 # ruff: noqa: B023
 
 import numpy as np
 import pytest
-from support import TARGETS, check_kernel, results_on, running_on
+from support import check_kernel, running_on
+from untuned import INTEGERS, equal, noise, on_each_isa, run
 
 import tensorkit as tk
 
-INTEGERS = ["uint8", "uint16", "int16", "int32", "int64"]
-pytestmark = pytest.mark.parametrize("target", [target for target in TARGETS if target.startswith("cpu")])
-equal = np.testing.assert_array_equal
-
-
-def noise(rng, shape, dtype):
-    if dtype in INTEGERS:
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return rng.normal(size=shape).astype(dtype)
-
-
-def run(target, kernel, op, *arrays):
-    return results_on(target, lambda: op(*map(tk.from_numpy, arrays)), [kernel])[0]
+pytestmark = on_each_isa
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "float32", "float64"])
@@ -31,29 +20,6 @@ def test_differences(target, rng, dtype):
             x[1, :2] = np.inf, np.nan
         for axis in (0, 1):
             equal(run(target, "Difference", lambda x: tk.diff(x, 1, axis), x), np.diff(x, 1, axis))
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
-def test_bands(target, rng, dtype):
-    for shape in [(1, 1), (2, 5, 3), (2, 3, 5), (3, 30000, 2), (300, 300)]:
-        x = noise(rng, shape, dtype)
-        x.flat[::7] = 9 if dtype == "uint8" else np.nan
-        for k in (-(10**30), -2, 0, 1, 10**30):
-            near = max(min(k, 10**6), -(10**6))
-            equal(run(target, "BandPart", lambda x: tk.tril(x, k), x), np.tril(x, near))
-            equal(run(target, "BandPart", lambda x: tk.triu(x, k), x), np.triu(x, near))
-        equal(run(target, "BandPart", lambda x: tk.linalg.band_part(x, 1, 0), x), np.triu(np.tril(x), -1))
-
-
-@pytest.mark.parametrize("dtype", [*INTEGERS, "float64"])
-def test_row_dots(target, rng, dtype):
-    for size in (*range(1, 19), 63, 64, 65, 130, 3000):
-        a, b = noise(rng, (2, 3, size), dtype)
-        a[0] = b[0] = np.nan if dtype == "float64" else max(np.iinfo(dtype).min, np.iinfo(dtype).max, key=abs)
-        got = run(target, "RowDots", lambda a, b: tk.einsum("ij,ij->i", a, b), a, b)
-        assert got.dtype == (dtype if a.itemsize >= 4 else "int64")
-        want = np.einsum("ij,ij->i", a, b, dtype=got.dtype)
-        equal(got, want) if dtype in INTEGERS else np.testing.assert_allclose(got, want, atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS, "float32", "float64"])
@@ -90,36 +56,6 @@ def test_bincount(target, rng, dtype):
         for weights, size in ((None, 30), (None, 0), (x, 30)):
             with running_on(target), pytest.raises(ValueError, match="x must not be negative, got -3"):
                 tk.dense_bincount(x, weights, size)
-
-
-@pytest.mark.parametrize("length", [*range(1, 17), 35, 60, 64, 700, 1024])
-def test_fourier_transforms(target, rng, length):
-    z = rng.normal(size=(11, 2 * length)).astype("float32").view("complex64")
-    wide, half = z.astype("complex128"), z[:, : length // 2 + 1]
-    for kernel, op, x, want in [
-        ("FFT", tk.spectral.fft, z, np.fft.fft(wide)),
-        ("FFT", tk.spectral.fft, z.real, np.fft.fft(wide.real)),
-        ("IFFT", tk.spectral.ifft, z, np.fft.ifft(wide)),
-        ("RFFT", tk.spectral.rfft, z.real, np.fft.rfft(wide.real)),
-        ("IRFFT", lambda x: tk.spectral.irfft(x, length), half, np.fft.irfft(half.astype("D"), length)),
-    ]:
-        np.testing.assert_allclose(run(target, kernel, op, x), want, rtol=2e-7, atol=1e-12)
-        spoiled = x.copy()
-        spoiled[3, -1] = np.inf
-        equal(run(target, kernel, op, spoiled), run("numpy", kernel, op, spoiled))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "scale"), [("float32", 1), ("float64", 1), ("float64", 1e-300), ("float64", 1e300)]
-)
-def test_thin_bases(target, rng, dtype, scale):
-    for rows, columns in [*((n, 3) for n in range(1, 19)), (3, 50), (32, 32), (500, 4)]:
-        x = (rng.normal(size=(2, rows, columns)) * scale).astype(dtype)
-        if rows == 7:
-            x[1, :, 2] = x[1, :, 0]
-        for full in {False, rows <= 32}:
-            basis = lambda: tk.linalg.qr(tk.from_numpy(x), full).q  # noqa: E731
-            check_kernel(target, basis, ["QRBasis"], atol=1e-6 if dtype == "float32" else 1e-12, rtol=0)
 
 
 WINDOWS = {

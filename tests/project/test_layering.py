@@ -10,8 +10,9 @@ import tensorkit
 
 PACKAGE = Path(tensorkit.__file__).parent
 CHECKOUT = Path(__file__).parents[2]
+ON_HOST = {"linalg", "regions", "sorting", "spectral"}
 FAMILIES = {"conv", "elementwise", "gather", "layout", "matmul", "morphology", "pool", "random", "reduce"}
-FAMILIES |= {"median", "regions"}
+FAMILIES |= {"median", *ON_HOST}
 FAMILIES |= {"resample", "resize", "warp"}
 FAMILIES |= {"box_blur", "color", "counting", "fused"}
 
@@ -128,13 +129,14 @@ def test_a_family_has_one_name_everywhere():
         "backend",
         "boundary",
         "direct",
+        "doubts",
         "epilogue",
         "instruction_set",
+        "separable",
+        "warp_doubles",
         "widening",
         "windows",
     }
     assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
-    assert (
-        names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES - {"regions"} | {"shared"}
-    )
+    assert names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES - ON_HOST | {"shared"}
     assert {name.removeprefix("test_") for name in names_in(CHECKOUT / "tests" / "kernels")} >= FAMILIES

@@ -27,7 +27,7 @@ def test_backends_come_from_the_registry(tool):
     for name in tool["BACKENDS"]:
         registry.backend(name)
     assert describe(tk, "conv2d") == describe(tk, "all") == "Backends: cpu, opencl, numpy."
-    assert describe(tk.spectral, "fft") == "Backends: numpy."
+    assert describe(tk.spectral, "fft") == "Backends: cpu, numpy."
     assert describe(tk, "reshape") == "Backends: any (no kernel)."
     assert describe(tk, "unique").endswith("Reads values on the host.")
 

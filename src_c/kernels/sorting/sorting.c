@@ -148,7 +148,8 @@ static int number_distinct(const void *params, const void *buffers) {
     return TK_OK;
 }
 
-/* Each row of the sequence has `count` values to place. */
+/* Each row of the sequence has `count` values to place. If a row is not sorted, the first result is -1 and the
+ * others are not written. */
 TK_PARAMS(search_params, rows, size, count, dtype, bytes, right);
 TK_BUFFERS(search_buffers,
     int32_t *out TK_LENGTH(rows * count);
@@ -188,8 +189,25 @@ static void search_range(const void *context, i64 begin, i64 end, void *scratch)
     FOR_BYTES(job->p->bytes, for (i64 i = begin; i < end; i += SEARCHES) search_some(job, i, tk_min(SEARCHES, end - i), B, form));
 }
 
+static int is_sorted(const search_params p, const void *sequence) {
+    const key_form form = form_of(p.dtype);
+    int sorted = 1;
+    for (i64 i = 0; i < p.rows * p.size;) {
+        uint64_t before = 0;
+        for (const i64 end = i + p.size; i < end; i++) {
+            const uint64_t key = key_at(sequence, i, p.bytes, form);
+            sorted &= before <= key, before = key;
+        }
+    }
+    return sorted;
+}
+
 static int search_sorted(const void *params, const void *buffers) {
     const search_job job = {params, buffers};
+    if (!is_sorted(*job.p, job.b->sequence)) {
+        job.b->out[0] = -1;
+        return TK_OK;
+    }
     return tk_parallel_for(job.p->rows * job.p->count, tk_grain(16), 0, search_range, &job);
 }
 

@@ -11,17 +11,17 @@ from tensorkit.core.plan import AnyPlan
 from tensorkit.core.steps import Program
 
 
-def unless(doubt: Callable[[Array, Array], Any], name: str, plan: AnyPlan, program: Program) -> Program:
-    """A program of one input, whose result NumPy works out again if `doubt(input, result)`."""
+def unless(doubt: Callable[..., Any], name: str, plan: AnyPlan, program: Program) -> Program:
+    """A program whose result NumPy works out again if `doubt(result, *inputs)`."""
     quick = program.runner()
 
-    def run(x: Array) -> Any:
-        out = quick(x)
-        if not doubt(x, out):
+    def run(*inputs: Array) -> Any:
+        out = quick(*inputs)
+        if not doubt(out, *inputs):
             return out
         registry.backend("numpy")  # which registers its kernels
         reference = registry.binders[name, "numpy"](plan)
         assert reference
-        return reference.runner()(x)
+        return reference.runner()(*inputs)
 
     return registry.python_program(name, plan, run)

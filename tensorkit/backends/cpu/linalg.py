@@ -30,7 +30,7 @@ def _basis(plan: Plan[None]) -> Program | None:
         return None
     sizes = {"matrices": math.prod(batch), "rows": rows, "columns": columns, "kept": plan.shape[-1]}
     program = launch("qr_basis", plan, {"x": x}, dtype=x.dtype, **sizes)
-    return unless(lambda _, q: math.isnan(q[..., 0, 0].sum()), "QRBasis", plan, program)
+    return unless(lambda q, _: math.isnan(q[..., 0, 0].sum()), "QRBasis", plan, program)
 
 
 @binder("cpu", "RowDots")

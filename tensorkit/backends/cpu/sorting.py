@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorkit.backends.cpu.boundary import constant, launch
+from tensorkit.backends.cpu.doubts import unless
 from tensorkit.core.dtypes import INT32
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
@@ -10,6 +11,7 @@ from tensorkit.core.steps import Program
 
 # NumPy's vectorised sort wins on longer rows, and can also order 4-byte values beside their places.
 _LONGEST_SORTED = 16
+_MOST_CHECKED = 64  # elements whose order is checked, for each value that is searched for
 
 
 def _first_in_order(plan: Plan[None], values: bool = False, descending: bool = False) -> Program:
@@ -60,8 +62,10 @@ def _search(plan: Plan[str]) -> Program | None:
     sequence, values = plan.inputs
     if plan.dtype is not INT32 or sequence.dtype is not values.dtype:
         return None
+    if sequence.size > _MOST_CHECKED * (values.size + 16):
+        return None
     rows = sequence.size // sequence.shape[-1]
-    return launch(
+    program = launch(
         "search_sorted",
         plan,
         {"sequence": sequence, "values": values},
@@ -72,3 +76,4 @@ def _search(plan: Plan[str]) -> Program | None:
         bytes=values.dtype.itemsize,
         right=plan.geometry == "right",
     )
+    return unless(lambda places, *_: places.item(0) < 0, "SearchSorted", plan, program)

@@ -51,7 +51,7 @@ def _transform(name: str, inverse: bool, plan: Plan[None]) -> Program | None:
         inverse=inverse,
     )
     # Which terms an infinity or a NaN reaches depends on the order of the sums.
-    return unless(lambda x, _: not np.isfinite(x.reshape(-1).view(FLOAT32)).all(), name, plan, program)
+    return unless(lambda _, x: not np.isfinite(x.reshape(-1).view(FLOAT32)).all(), name, plan, program)
 
 
 for _name in ("FFT", "RFFT", "IFFT", "IRFFT"):

@@ -51,4 +51,4 @@ static int band_doubles(const void *params, const void *buffers) {
     return tk_parallel_for(job.p->outer * job.p->count, tk_grain(job.p->inner * job.p->taps), 0, band_range, &job);
 }
 
-TK_EXPORT(bands_doubles, TK_KERNEL(band_doubles, band_params, band_buffers));
+TK_EXPORT(resample_doubles, TK_KERNEL(band_doubles, band_params, band_buffers));

@@ -50,4 +50,4 @@ static int band_extremes(const void *params, const void *buffers) {
     return tk_parallel_for(job.p->outer * job.p->count, tk_grain(job.p->inner * job.p->taps), 0, extreme_range, &job);
 }
 
-TK_EXPORT(bands_extremes, TK_KERNEL(band_extremes, extreme_params, extreme_buffers));
+TK_EXPORT(pool_extremes, TK_KERNEL(band_extremes, extreme_params, extreme_buffers));

@@ -46,4 +46,4 @@ static int band_part(const void *params, const void *buffers) {
     return tk_parallel_for(job.p->matrices * job.p->rows, tk_grain(job.p->columns * job.p->bytes / 4), 0, band_range, &job);
 }
 
-TK_EXPORT(layout_band_part, TK_KERNEL(band_part, band_params, band_buffers));
+TK_EXPORT(linalg_band_part, TK_KERNEL(band_part, band_params, band_buffers));

@@ -73,4 +73,4 @@ static int row_dots(const void *params, const void *buffers) {
     return tk_parallel_for(job.p->rows, tk_grain(job.p->size), 0, dots_range, &job);
 }
 
-TK_EXPORT(contraction_row_dots, TK_KERNEL(row_dots, dots_params, dots_buffers));
+TK_EXPORT(linalg_row_dots, TK_KERNEL(row_dots, dots_params, dots_buffers));

@@ -1,0 +1,48 @@
+"""Bands, dot products of rows and thin bases in C, against NumPy."""
+
+# ruff: noqa: B023
+
+import numpy as np
+import pytest
+from support import check_kernel
+from untuned import INTEGERS, equal, noise, on_each_isa, run
+
+import tensorkit as tk
+
+pytestmark = on_each_isa
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_bands(target, rng, dtype):
+    for shape in [(1, 1), (2, 5, 3), (2, 3, 5), (3, 30000, 2), (300, 300)]:
+        x = noise(rng, shape, dtype)
+        x.flat[::7] = 9 if dtype == "uint8" else np.nan
+        for k in (-(10**30), -2, 0, 1, 10**30):
+            near = max(min(k, 10**6), -(10**6))
+            equal(run(target, "BandPart", lambda x: tk.tril(x, k), x), np.tril(x, near))
+            equal(run(target, "BandPart", lambda x: tk.triu(x, k), x), np.triu(x, near))
+        equal(run(target, "BandPart", lambda x: tk.linalg.band_part(x, 1, 0), x), np.triu(np.tril(x), -1))
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, "float64"])
+def test_row_dots(target, rng, dtype):
+    for size in (*range(1, 19), 63, 64, 65, 130, 3000):
+        a, b = noise(rng, (2, 3, size), dtype)
+        a[0] = b[0] = np.nan if dtype == "float64" else max(np.iinfo(dtype).min, np.iinfo(dtype).max, key=abs)
+        got = run(target, "RowDots", lambda a, b: tk.einsum("ij,ij->i", a, b), a, b)
+        assert got.dtype == (dtype if a.itemsize >= 4 else "int64")
+        want = np.einsum("ij,ij->i", a, b, dtype=got.dtype)
+        equal(got, want) if dtype in INTEGERS else np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("float32", 1), ("float64", 1), ("float64", 1e-300), ("float64", 1e300)]
+)
+def test_thin_bases(target, rng, dtype, scale):
+    for rows, columns in [*((n, 3) for n in range(1, 19)), (3, 50), (32, 32), (500, 4)]:
+        x = (rng.normal(size=(2, rows, columns)) * scale).astype(dtype)
+        if rows == 7:
+            x[1, :, 2] = x[1, :, 0]
+        for full in {False, rows <= 32}:
+            basis = lambda: tk.linalg.qr(tk.from_numpy(x), full).q  # noqa: E731
+            check_kernel(target, basis, ["QRBasis"], atol=1e-6 if dtype == "float32" else 1e-12, rtol=0)
