@@ -4,6 +4,7 @@
  * spaced run of source elements along every axis. The forward pass scales the result by one over its
  * count; the gradient scales the source. Nothing is ever subtracted, so an infinity stays in its windows. */
 #include "kernels/shared/window.h"
+#include "sums.h"
 
 /* `dense` says that sums across are taken at every position of a zero-padded row, which fills the
  * lanes when pixels are narrow. */
@@ -27,79 +28,11 @@ typedef struct {
     const float *d_share, *h_share, *w_share; /* one over each window's count; across, repeated per channel if dense */
     i64 depth, height, width;                 /* of the result */
     i64 source_depth, source_height, source_width;
-    i64 row_size, ring_rows;
+    i64 row_size, ring_rows, block_rows;
+    i64 spilled_pixels; /* that a pixel's last vector runs into */
 } pool_job;
 
-enum { LONG_RUN = 32, CHUNK = 256, AHEAD = 1024 };
-
-/* `count` rows, `step` elements apart. Row r is weighted by shares[r * share_step], if there are shares. */
-typedef struct {
-    const void *first;
-    i64 step, count;
-    const float *shares;
-    i64 share_step;
-    int distant; /* they lie in the input, which has yet to come from memory */
-} rows;
-
-TK_INLINE void sum_vectors(vf *sums, int vectors, rows r, i64 at, i64 lanes, int weighted, i64 dtype) {
-    TK_UNROLL for (int v = 0; v < vectors; v++) sums[v] = vf_zero();
-    for (i64 i = 0; i < r.count; i++, at += r.step) {
-        if (r.distant && vectors > 1)
-            TK_UNROLL for (int line = 0; line < vectors * VL * tk_itemsize(dtype); line += 64)
-                fetch_at(element(r.first, at, dtype), AHEAD + line);
-        TK_UNROLL for (int v = 0; v < vectors; v++) {
-            const vf value =
-                lanes == VL ? load_as_float(r.first, at + v * VL, dtype) : load_n_as_float(r.first, at, lanes, dtype);
-            sums[v] = weighted ? vf_fma(value, vf_splat(r.shares[i * r.share_step]), sums[v]) : vf_add(sums[v], value);
-        }
-    }
-}
-
-/* out[i] = the rows' sum at i, times `scale` and times scales[i] if there are any. */
-TK_INLINE void sum_short(float *out, rows r, i64 n, float scale, const float *scales, int weighted, i64 dtype) {
-    const vf factor = vf_splat(scale);
-    vf sums[4];
-    i64 i = 0;
-    for (; i + 4 * VL <= n; i += 4 * VL) {
-        sum_vectors(sums, 4, r, i, VL, weighted, dtype);
-        TK_UNROLL for (int v = 0; v < 4; v++)
-            vf_store(out + i + v * VL, vf_mul(sums[v], scales ? vf_mul(factor, vf_load(scales + i + v * VL)) : factor));
-    }
-    for (; n >= VL && i < n; i += VL) {
-        i = tk_min(i, n - VL); /* the last vector overlaps the one before */
-        sum_vectors(sums, 1, r, i, VL, weighted, dtype);
-        vf_store(out + i, vf_mul(sums[0], scales ? vf_mul(factor, vf_load(scales + i)) : factor));
-    }
-    if (n < VL) {
-        sum_vectors(sums, 1, r, 0, n, weighted, dtype);
-        vf_store_n(out, vf_mul(sums[0], scales ? vf_mul(factor, vf_load_n(scales, n)) : factor), n);
-    }
-}
-
-static void sum_rows(float *out, const rows *r, i64 n, float scale, const float *scales, i64 dtype) {
-    if (r->count <= LONG_RUN) {
-        if (r->shares) sum_short(out, *r, n, scale, scales, 1, TK_F32);
-        else FOR_DTYPE(T, dtype, sum_short(out, *r, n, scale, scales, 0, T));
-        return;
-    }
-    /* Halving a long run keeps the rounding error from growing with its length. */
-    const i64 half = r->count / 2;
-    for (i64 i = 0; i < n; i += CHUNK) {
-        float parts[2 * CHUNK];
-        const i64 size = tk_min(CHUNK, n - i);
-        const rows a = {element(r->first, i, dtype), r->step, half, r->shares, r->share_step, 0},
-                   both = {parts, CHUNK, 2, NULL, 0, 0};
-        const rows b = {element(a.first, half * r->step, dtype),
-                        r->step,
-                        r->count - half,
-                        r->shares ? r->shares + half * r->share_step : NULL,
-                        r->share_step,
-                        0};
-        sum_rows(parts, &a, size, 1, NULL, dtype);
-        sum_rows(parts + CHUNK, &b, size, 1, NULL, dtype);
-        sum_rows(out + i, &both, size, scale, scales ? scales + i : NULL, TK_F32);
-    }
-}
+enum { BLOCK_FLOATS = 1024 };
 
 TK_INLINE rows run_of(const void *base, window_run r, i64 size, i64 step, const float *shares, i64 dtype, int distant) {
     const rows result = {element(base, r.first * size, dtype), step * size, r.count,
@@ -146,58 +79,154 @@ static void sum_down(float *out, const pool_job *job, i64 image, i64 z, i64 y, c
     sum_rows(out, &r, n, 1, scales, TK_F32);
 }
 
-/* The sum of a window of `taps`, of which `r` is the part inside the input, from tap `before` on. It is halved
- * where the whole window would be, so it has the bits of the dense sum over a zero-padded row. */
-static void sum_clipped_window(float *out, rows r, i64 before, i64 taps, i64 n, float scale) {
-    if (taps <= LONG_RUN || r.count <= 1) {
-        sum_rows(out, &r, n, scale, NULL, TK_F32);
+/* The same for `repeats` rows from y, `out_pitch` apart, whose runs are alike and evenly spaced. */
+static void sum_down_rows(float *out, i64 out_pitch, const pool_job *job, i64 image, i64 z, i64 y, i64 repeats,
+                          const float *scales, float *ring, i64 *labels) {
+    const pool_params *p = job->p;
+    const window_run deep = job->deep[z], down = job->down[y];
+    if (p->dtype != TK_F32 || deep.count > FEW || down.count > FEW) {
+        for (i64 k = 0; k < repeats; k++) sum_down(out + k * out_pitch, job, image, z, y + k, scales, ring, labels);
         return;
     }
-    const i64 half = taps / 2, left = tk_min(tk_max(half - before, 0), r.count);
-    for (i64 i = 0; i < n; i += CHUNK) {
-        float parts[2 * CHUNK];
-        const i64 size = tk_min(CHUNK, n - i);
-        const rows a = {.first = element(r.first, i, TK_F32), .step = r.step, .count = left};
-        const rows b = {.first = left < r.count ? element(a.first, left * r.step, TK_F32) : a.first,
-                        .step = r.step, .count = r.count - left};
-        const rows both = {.first = parts, .step = CHUNK, .count = 2};
-        sum_clipped_window(parts, a, before, half, size, 1);
-        sum_clipped_window(parts + CHUNK, b, tk_max(before - half, 0), taps - half, size, 1);
-        sum_rows(out + i, &both, size, scale, NULL, TK_F32);
+    const i64 n = job->source_width * p->channels, plane_size = job->source_height * n;
+    const i64 stride = p->backward ? 1 : tk_min(p->h_stride, job->source_height);
+    const i64 advance = repeats > 1 ? job->down[y + 1].first - down.first : 0;
+    const float *source = (const float *)job->source + image * job->source_depth * plane_size + down.first * n;
+    const grid g = {.plane = run_of(source, deep, plane_size, p->d_step, p->backward ? job->d_share : NULL, TK_F32, 1),
+                    .row = run_of(job->source, down, n, p->h_step, p->backward ? job->h_share : NULL, TK_F32, 1),
+                    .scale = p->backward && deep.count == 1 ? job->d_share[deep.first] : 1,
+                    .scales = scales,
+                    .repeats = repeats, .in_pitch = advance * n, .out_pitch = out_pitch, .share_pitch = advance,
+                    .first_fresh = down.count - stride,
+                    .in_ahead = stride > 1 ? tk_round_up(FAR_AHEAD, 4 * stride * n) : FAR_AHEAD};
+    sum_grid(out, &g, n);
+}
+
+/* A window's taps across, at every position of `repeats` rows of the scratch. */
+static void sum_across_rows(float *out, i64 out_pitch, const pool_job *job, rows taps, i64 repeats, i64 n, float scale,
+                            const float *scales) {
+    const grid g = {.plane = {.first = taps.first, .count = 1}, .row = taps, .scale = scale, .scales = scales,
+                    .repeats = repeats, .in_pitch = job->row_size, .out_pitch = out_pitch, .first_fresh = FEW};
+    if (taps.count <= FEW) sum_grid(out, &g, n);
+    for (i64 k = 0; taps.count > FEW && k < repeats; k++, taps.first = element(taps.first, job->row_size, TK_F32))
+        sum_rows(out + k * out_pitch, &taps, n, scale, scales, TK_F32);
+}
+
+/* One pixel of `count` <= FEW taps, by whole vectors. */
+TK_INLINE void sum_pixel(float *out, rows r, i64 channels, float scale, int count, int weighted) {
+    vf shares[FEW];
+    TK_UNROLL for (int t = 0; t < count; t++) shares[t] = vf_splat(weighted ? r.shares[t * r.share_step] : 1);
+    for (i64 c = 0; c < channels; c += VL) {
+        vf sum = vf_zero();
+        TK_UNROLL for (int t = 0; t < count; t++) {
+            const vf value = vf_load((const float *)r.first + c + t * r.step);
+            sum = weighted ? vf_fma(value, shares[t], sum) : vf_add(sum, value);
+        }
+        fetch_at(out + c, FAR_AHEAD);
+        vf_store(out + c, weighted ? sum : vf_mul(sum, vf_splat(scale)));
     }
 }
 
+/* Sums pixels from x for as long as each has few taps and spills only into the next. Returns where that ends.
+ * `span` is the channels, or VL if they fit one vector. */
+TK_INLINE i64 sum_small_pixels(float *out, const pool_job *job, const float *row, i64 x, float scale, i64 span,
+                               int backward) {
+    const i64 channels = job->p->channels, step = job->p->w_step, end = job->width - job->spilled_pixels;
+    const window_run *across = job->across;
+    const float *shares = job->w_share;
+    for (out += x * channels; x < end && (uint64_t)across[x].count - 1 < FEW; x++, out += channels) {
+        const rows r = {row + across[x].first * channels, step * channels, 0, shares + across[x].first * backward, step, 0};
+        FOR_FEW(TAPS, across[x].count, sum_pixel(out, r, span, backward ? 1 : scale * shares[x], TAPS, backward));
+    }
+    return x;
+}
+
+/* `row` can be read a vector past its end. */
 static void sum_across_pixels(float *out, const pool_job *job, const float *row, float scale) {
     const pool_params *p = job->p;
     const i64 channels = p->channels;
-    for (i64 x = 0; x < job->width; x++, out += channels) {
+    for (i64 x = 0; x < job->width; x++) {
+        if (p->backward)
+            x = channels <= VL ? sum_small_pixels(out, job, row, x, 1, VL, 1)
+                               : sum_small_pixels(out, job, row, x, 1, channels, 1);
+        else if (p->w_taps <= LONG_RUN)
+            x = channels <= VL ? sum_small_pixels(out, job, row, x, scale, VL, 0)
+                               : sum_small_pixels(out, job, row, x, scale, channels, 0);
+        if (x == job->width) return;
         const rows r = run_of(row, job->across[x], channels, p->w_step, p->backward ? job->w_share : NULL, TK_F32, 0);
         const float factor = p->backward ? 1 : scale * job->w_share[x];
+        float *pixel = out + x * channels;
         if (!p->backward && p->w_taps > LONG_RUN && r.count < p->w_taps)
-            sum_clipped_window(out, r, valid_taps(AXIS(p, w), x).first, p->w_taps, channels, factor);
-        else if (r.count > LONG_RUN) sum_rows(out, &r, channels, factor, NULL, TK_F32);
-        else if (p->backward) sum_short(out, r, channels, 1, NULL, 1, TK_F32);
-        else sum_short(out, r, channels, factor, NULL, 0, TK_F32);
+            sum_clipped_window(pixel, r, valid_taps(AXIS(p, w), x).first, p->w_taps, channels, factor);
+        else if (r.count > LONG_RUN) sum_rows(pixel, &r, channels, factor, NULL, TK_F32);
+        else if (p->backward) sum_short(pixel, r, channels, 1, NULL, 1, TK_F32);
+        else sum_short(pixel, r, channels, factor, NULL, 0, TK_F32);
     }
+}
+
+/* A thread's scratch. The first four have a row for each of a block's. */
+typedef struct {
+    float *padded, *work, *finished, *thinned, *ring;
+    i64 *labels;
+} pool_scratch;
+
+/* `count` result rows from y. All are summed down before any is summed across: a load that straddles two
+ * fresh stores has to wait for both. */
+static void pool_block(float *out, const pool_job *job, i64 image, i64 z, i64 y, i64 count, const pool_scratch *s) {
+    const pool_params *p = job->p;
+    const i64 channels = p->channels, n = job->width * channels, pitch = job->row_size, stride = p->w_stride;
+    const float scale = p->backward ? 1 : job->d_share[z] * job->h_share[y];
+    const rows taps = {.first = s->padded + (p->backward ? p->w_before * channels : 0),
+                       .step = p->w_dilation * channels, .count = p->w_taps};
+    if (!p->dense) {
+        sum_down_rows(s->work, pitch, job, image, z, y, count, NULL, s->ring, s->labels);
+        for (i64 k = 0; k < count; k++) sum_across_pixels(out + k * n, job, s->work + k * pitch, scale);
+    } else if (p->backward) {
+        /* Each window's share goes where its last tap is; sums over the taps then spread it back. */
+        float *shares = s->padded + (p->w_taps - 1) * taps.step;
+        sum_down_rows(stride == 1 ? shares : s->work, pitch, job, image, z, y, count, job->w_share, s->ring, s->labels);
+        for (i64 k = 0; stride > 1 && k < count; k++)
+            for (i64 c = 0; c < channels; c++)
+                for (i64 x = 0; x < p->w_out; x++)
+                    shares[k * pitch + x * stride * channels + c] = s->work[k * pitch + x * channels + c];
+        sum_across_rows(out, n, job, taps, count, n, 1, NULL);
+    } else {
+        sum_down_rows(s->padded + p->w_before * channels, pitch, job, image, z, y, count, NULL, s->ring, s->labels);
+        if (stride == 1) {
+            sum_across_rows(out, n, job, taps, count, n, scale, job->w_share);
+            return;
+        }
+        sum_across_rows(s->work, pitch, job, taps, count, ((p->w_out - 1) * stride + 1) * channels, 1, NULL);
+        for (i64 k = 0; k < count; k++)
+            take_strided(s->thinned + k * pitch, s->work + k * pitch, p->w_out, stride, channels);
+        sum_across_rows(out, n, job, (rows){.first = s->thinned, .count = 1}, count, n, scale, job->w_share);
+    }
+}
+
+/* How many of `most` rows from `down` have runs of one length that rise evenly. */
+static i64 alike_rows(const window_run *down, i64 most) {
+    const i64 advance = most > 1 ? down[1].first - down[0].first : 0;
+    i64 count = 1;
+    while (advance > 0 && count < most && down[count].count == down->count &&
+           down[count].first == down->first + count * advance)
+        count++;
+    return count;
 }
 
 static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const pool_job *job = context;
     const pool_params *p = job->p;
-    const i64 channels = p->channels, n = job->width * channels, reach = (p->w_taps - 1) * p->w_dilation;
-    float *padded = scratch, *work = padded + job->row_size, *thinned = work + job->row_size,
-          *finished = thinned + job->row_size;
-    float *ring = finished + job->row_size;
-    i64 *labels = (i64 *)(ring + 2 * job->ring_rows * job->row_size);
-    const rows taps = {
-        padded + (p->backward ? p->w_before * channels : 0), p->w_dilation * channels, p->w_taps, NULL, 0, 0};
-    memset(padded, 0, (size_t)job->row_size * sizeof(float));
-    for (i64 i = 0; i < 2 * job->ring_rows; i++) labels[i] = -1;
+    const i64 n = job->width * p->channels, block_size = job->block_rows * job->row_size;
+    float *floats = scratch, *ring = floats + 4 * block_size;
+    const pool_scratch s = {floats, floats + block_size, floats + 2 * block_size, floats + 3 * block_size, ring,
+                            (i64 *)(ring + 2 * job->ring_rows * job->row_size)};
+    memset(floats, 0, (size_t)(2 * block_size) * sizeof(float));
+    for (i64 i = 0; i < 2 * job->ring_rows; i++) s.labels[i] = -1;
 
     /* A large result goes past the cache, which it would only flush. */
     const int stream = streams(job->out, n, p->batch * job->depth * job->height);
     i64 y = begin % job->height, z = begin / job->height % job->depth, image = begin / job->height / job->depth;
-    for (i64 item = begin; item < end; item++, y++) {
+    for (i64 item = begin, count = 0; item < end; item += count, y += count) {
         if (y == job->height) {
             y = 0;
             z++;
@@ -206,34 +235,15 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
             z = 0;
             image++;
         }
-        float *out = stream ? finished : job->out + item * n;
-        const window_run deep = job->deep[z], down = job->down[y];
-        const float scale = p->backward ? 1 : job->d_share[z] * job->h_share[y];
-        if (!deep.count || !down.count) {
-            memset(out, 0, (size_t)n * sizeof(float));
-        } else if (p->backward && item > begin && y && !memcmp(&job->down[y - 1], &down, sizeof down)) {
-            if (!stream) memcpy(out, out - n, (size_t)n * sizeof(float));
-        } else if (!p->dense) {
-            sum_down(work, job, image, z, y, NULL, ring, labels);
-            sum_across_pixels(out, job, work, scale);
-        } else if (p->backward) {
-            /* Each window's share goes where its last tap is; sums over the taps then spread it back. */
-            float *shares = padded + reach * channels;
-            sum_down(p->w_stride == 1 ? shares : work, job, image, z, y, job->w_share, ring, labels);
-            for (i64 c = 0; p->w_stride > 1 && c < channels; c++)
-                for (i64 x = 0; x < p->w_out; x++) shares[x * p->w_stride * channels + c] = work[x * channels + c];
-            sum_rows(out, &taps, n, 1, NULL, TK_F32);
-        } else {
-            sum_down(padded + p->w_before * channels, job, image, z, y, NULL, ring, labels);
-            if (p->w_stride == 1) {
-                sum_rows(out, &taps, n, scale, job->w_share, TK_F32);
-            } else {
-                sum_rows(work, &taps, ((p->w_out - 1) * p->w_stride + 1) * channels, 1, NULL, TK_F32);
-                take_strided(thinned, work, p->w_out, p->w_stride, channels);
-                sum_rows(out, &(rows){thinned, 0, 1, NULL, 0, 0}, n, scale, job->w_share, TK_F32);
-            }
-        }
-        for (i64 i = 0; stream && i < n; i += VL) vi_stream(job->out + item * n + i, vi_load(finished + i));
+        float *out = stream ? s.finished : job->out + item * n;
+        const window_run *down = job->down + y;
+        const float *previous = stream ? s.finished + tk_max(count - 1, 0) * n : out - (count ? n : 0);
+        const int repeats = p->backward && count && y && !memcmp(down - 1, down, sizeof *down);
+        count = repeats ? 1 : alike_rows(down, tk_min(job->block_rows, tk_min(end - item, job->height - y)));
+        if (!job->deep[z].count || !down->count) memset(out, 0, (size_t)(count * n) * sizeof(float));
+        else if (!repeats) pool_block(out, job, image, z, y, count, &s);
+        else if (out != previous) memcpy(out, previous, (size_t)n * sizeof(float));
+        for (i64 i = 0; stream && i < count * n; i += VL) vi_stream(job->out + item * n + i, vi_load(out + i));
     }
     tk_stream_fence();
 }
@@ -246,17 +256,20 @@ static int average_pool(const void *params, const void *buffers) {
     const i64 widest = p->dense ? tk_max(p->w_before + p->w_size, (p->w_out - 1) * p->w_stride + 1) + reach
                                 : tk_max(source[2], result[2]);
     const i64 ring_rows = p->d_taps > 1 ? tk_min((tk_min(p->h_taps, source[1]) - 1) * p->h_step + 1, source[1]) : 0;
+    const i64 row_size = tk_round_up(widest * p->channels + 2 * VL, 16);
     const pool_buffers *b = buffers;
     const pool_job job = {.p = p, .out = b->out, .source = b->source,
                           .deep = b->deep, .down = b->down, .across = b->across,
                           .d_share = b->d_share, .h_share = b->h_share, .w_share = b->w_share,
                           .depth = p->depth, .height = p->height, .width = p->width,
                           .source_depth = source[0], .source_height = source[1], .source_width = source[2],
-                          .row_size = tk_round_up(widest * p->channels + 2 * VL, 16), .ring_rows = ring_rows};
+                          .row_size = row_size, .ring_rows = ring_rows,
+                          .block_rows = tk_min(tk_ceil_div(BLOCK_FLOATS, row_size), p->height),
+                          .spilled_pixels = (tk_round_up(p->channels, VL) - 1) / p->channels};
     const i64 items = p->batch * result[0] * result[1];
     const i64 work = p->batch * p->channels * (in[0] * in[1] * in[2] + out[0] * out[1] * out[2]);
-    return tk_parallel_for(items, tk_grain(work / items), 4 * (4 + 2 * ring_rows) * job.row_size + 16 * ring_rows,
-                           pool_rows, &job);
+    const i64 scratch = 4 * (4 * job.block_rows + 2 * ring_rows) * row_size + 16 * ring_rows;
+    return tk_parallel_for(items, tk_grain(work / items), scratch, pool_rows, &job);
 }
 
 TK_EXPORT(pool_average, TK_KERNEL(average_pool, pool_params, pool_buffers));

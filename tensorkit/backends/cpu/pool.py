@@ -10,13 +10,22 @@ from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
-from tensorkit.geometry.window import Runs, Window
+from tensorkit.geometry.window import Axis, Runs, Window
+
+_FEW_TAPS = 3  # up to which the sums by pixel are unrolled
 
 
 def _rising(runs: Runs) -> Table:
     """The runs from their lowest position up."""
     first = runs.start + (runs.length - 1) * min(runs.step, 0)
     return {"first": np.where(runs.length > 0, first, 0), "count": runs.length}
+
+
+def _dense_lanes(width: Axis, backward: bool) -> int:
+    """Up to how many floats from one window to the next it pays to sum at every position."""
+    if width.taps <= _FEW_TAPS * (width.stride if backward else 1):
+        return 8
+    return 32 if backward else 16
 
 
 def _bind(plan: Plan[Window], backward: bool) -> Program | None:
@@ -26,7 +35,7 @@ def _bind(plan: Plan[Window], backward: bool) -> Program | None:
     width = window.width
     padded = width.before + (width.out - 1) * width.stride + (width.taps - 1) * width.dilation
     # Dense sums cost a lane per position; sums by pixel cost at least a vector per window.
-    narrow = width.stride == 1 or window.channels * width.stride <= (32 if backward else 16)
+    narrow = width.stride == 1 or window.channels * width.stride <= _dense_lanes(width, backward)
     dense = narrow and padded <= 4 * width.size + 64 and (backward or width.taps <= 8 * width.out)
     runs = [axis.readers() if backward else axis.reads() for axis in window.axes]
     lengths = (window.output_5d if backward else window.input_5d)[1:4]
