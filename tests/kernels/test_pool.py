@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import check_gradients, check_kernel, random_array, results_on
+from support import check_gradients, check_kernel, random_array, results_on, signed_noise
 from windows import windows
 
 import tensorkit as tk
@@ -119,3 +119,38 @@ def test_bad_input_is_named(arguments, message):
 def test_the_gradient_kernel_checks_dy():
     with pytest.raises(ValueError, match=r"^avg_pool3d_grad: dy must have shape \(1, 1, 1, 1\)"):
         tk.avg_pool3d_grad(np.ones((2, 2, 2, 1)), np.ones((2, 2, 2, 1)), 2, 2, "valid")
+
+
+@pytest.mark.parametrize("channels", [2, 5, 8, 15, 16, 17, 40])
+@pytest.mark.parametrize(
+    "options", [(2, 2, "valid"), (3, 2, "same"), (3, 1, "same"), ((1, 2, 3), 3, 1)], ids=str
+)
+def test_small_averages_of_features(target, rng, channels, options):
+    for width in (3, 9):
+        x = random_array(rng, (2, 4, 23, width, channels))
+        x[1, 2, 5, 1, -1], x[0, 0, 20, 2, 0] = np.nan, np.inf
+        dy = random_array(rng, tk.avg_pool3d(x, *options).shape)
+        dy[0, 0, 3, 0, -1] = np.inf
+        check_kernel(
+            target, lambda x=x, dy=dy: tk.value_and_grad(lambda x: tk.avg_pool3d(x, *options))(x, dy)
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int16"])
+@pytest.mark.parametrize(
+    ("shape", "size", "strides"),
+    [
+        ((700, 4, 1), (350, 2), (350, 2)),
+        ((700, 3, 2), (700, 3), 1),
+        ((4, 700, 1), (2, 350), (2, 350)),
+        ((45, 83, 3), (19, 5), (7, 4)),
+        ((45, 83, 3), (9, 18), 2),
+    ],
+    ids=str,
+)
+def test_large_maxima_with_strides(target, rng, dtype, shape, size, strides):
+    x = signed_noise(rng, (2, *shape), dtype)
+    if dtype == "float32":
+        x[1, -1, -1, -1], x[0, :2] = np.nan, -np.inf
+    for pad in ("valid", "same"):
+        check_kernel(target, lambda pad=pad: tk.max_pool(x, size, strides, pad), rtol=0, atol=0)

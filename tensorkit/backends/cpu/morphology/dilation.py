@@ -18,6 +18,7 @@ from tensorkit.geometry.window import UNIT_AXIS, Axis, Window
 # The flat kernel works on the padded image, which may be this much larger than the input and the output.
 _MAX_PADDED_RATIO = 16
 _FREE_PIXELS = 4096
+_MANY_TAPS = 16
 _KEPT_FILTERS = 4
 _BYTES_PER_TAP = 12  # of a bound filter: at worst every other tap is a chord
 
@@ -38,14 +39,16 @@ def _window_max(plan: Plan[Window], argmax: bool, filter: Array | None = None) -
     )
 
 
-def _flat_pays(plan: Plan[Window]) -> bool:
-    """Whether the flat kernel, which works at stride 1 and on one plane, is the better one."""
+def _flat_pays(plan: Plan[Window], rectangle: bool = False) -> bool:
+    """Whether the flat kernel is the better one. It works on one plane, and at stride 1 but down a rectangle."""
     window, (depth, height, width) = plan.geometry, plan.geometry.axes
     if (depth.taps, depth.stride, depth.before, depth.out) != (1, 1, 0, 1) or depth.size != 1:
         return False
     pixels = height.size * width.size + height.out * width.out
     if height.extent * width.extent > _MAX_PADDED_RATIO * pixels + _FREE_PIXELS:
         return False
+    if rectangle and window.taps >= _MANY_TAPS:
+        return True
     skipped = height.stride * width.stride
     return skipped == 1 or window.taps > 4 * skipped * plan.dtype.itemsize
 
@@ -73,7 +76,7 @@ def _max_pass(x: Spec, shape: Shape, window: Window) -> Program:
         plane = Axis(height.size * width.size, height.size * width.size, 1, 1, 1, 0)
         window = window._replace(depth=UNIT_AXIS, height=depth, width=plane)
     plan = Plan(shape, x.dtype, window, inputs=(x,))
-    return flat_morphology(plan, x, window) if _flat_pays(plan) else _window_max(plan, False)
+    return flat_morphology(plan, x, window) if _flat_pays(plan, rectangle=True) else _window_max(plan, False)
 
 
 @binder("cpu", "MaxPoolWinners", "Dilation2DWinners", "Dilation3DWinners")
