@@ -132,3 +132,28 @@ def test_a_complex_input_is_refused_by_name(name, other):
     inputs = {"x": np.ones((2, 2, 1), other), "filter": np.ones((1, 1, 1), other)}
     with pytest.raises(TypeError, match=rf"^dilation2d: {name} must be real"):
         tk.dilation2d(**{**inputs, name: inputs[name] * 1j}, strides=1, pad="same")
+
+
+@pytest.mark.parametrize(("channels", "width"), [(1, 2100), (3, 830), (5, 300), (32, 75), (1, 131), (3, 140)])
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        ((3, 3), (1, "same")),
+        ((5, 4), (1, "valid")),
+        ((1, 2), (1, 2)),
+        ((4, 3), ((1, 2), "same")),
+        ((2, 3), ((2, 1), "same", 2)),
+    ],
+    ids=str,
+)
+def test_rows_of_several_strips(target, rng, channels, width, size, options):
+    x, filter = random_array(rng, (2, 13, width, channels)), random_array(rng, (*size, channels))
+    x[0, 6, width // 2], x[1, 3, -1], x[1, 7:, :9] = np.nan, np.inf, -np.inf
+    dy = rng.integers(-9, 9, tk.dilation2d(x, filter, *options).shape).astype("float32")  # its sums are exact
+    dy[0, 1, 20, 0] = np.inf
+
+    def all_three():
+        y, gradients = tk.value_and_grads(lambda x, k: tk.dilation2d(x, k, *options))([x, filter], dy)
+        return [y, *gradients]
+
+    check_kernel(target, all_three, rtol=0, atol=0)
