@@ -33,7 +33,9 @@ def mosaic(height: int, width: int, kind: str) -> np.ndarray:
     """A photo repeated to the size, such as "uint8 RGB" or "float32 grey"."""
     dtype, colours = kind.split()
     tiled = np.tile(skimage.data.astronaut(), (-(-height // 512), -(-width // 512), 1))[:height, :width]
-    return np.ascontiguousarray(tiled if colours == "RGB" else tiled[..., 1], dtype)
+    return np.ascontiguousarray(
+        tiled[..., {"grey": 1, "RGB": [0, 1, 2], "RGBA": [0, 1, 2, 1]}[colours]], dtype
+    )
 
 
 def agreement(jobs: Jobs, peer: str, tolerance: float) -> str:
@@ -47,8 +49,9 @@ def shrink(size: tuple[int, int], kind: str) -> tuple[Jobs, str]:
     import torch
 
     photo = mosaic(3000, 4000, kind)
+    # Pillow would weigh the colours of an RGBA picture by alpha, which the others do not.
     picture, planes = (
-        Image.fromarray(photo),
+        Image.frombytes("CMYK", (4000, 3000), photo.tobytes()) if "RGBA" in kind else Image.fromarray(photo),
         torch.from_numpy(photo.reshape(1, 3000, 4000, -1)).permute(0, 3, 1, 2),
     )
     jobs: Jobs = {
@@ -108,6 +111,7 @@ def rows() -> Iterator[Row]:
     for size in [(1500, 2000), (1200, 1600), (750, 1000), (192, 256)]:
         for kind in ("uint8 RGB", "uint8 grey"):
             yield f"shrink to {size[1]}x{size[0]}, {kind}", partial(shrink, size, kind)
+    yield "shrink to 2000x1500, uint8 RGBA", partial(shrink, (1500, 2000), "uint8 RGBA")
     kinds = ("uint8 RGB", "uint8 grey", "float32 RGB")
     for kind in kinds:
         yield f"disk of radius 15, {kind}", partial(dilate, kind)

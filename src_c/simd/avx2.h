@@ -68,6 +68,15 @@ TK_INLINE vi vi_max_u16(vi a, vi b) { return _mm256_max_epu16(a, b); }
 TK_INLINE vi vi_min_u16(vi a, vi b) { return _mm256_min_epu16(a, b); }
 TK_INLINE vi vi_add_sat_u16(vi a, vi b) { return _mm256_adds_epu16(a, b); }
 TK_INLINE vi vi_dot_i16(vi a, vi b) { return _mm256_madd_epi16(a, b); }
+TK_INLINE vi vi_dot_u8(vi a, vi weights) { return _mm256_maddubs_epi16(a, weights); }
+TK_INLINE vi vi_narrow_u16(vi a, vi b) { return _mm256_permute4x64_epi64(_mm256_packus_epi16(a, b), 0xD8); }
+TK_INLINE vi vi_load_triples(const void *p) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(LOAD_128(p)), LOAD_128(BYTES(p) + 12), 1);
+}
+TK_INLINE vi vi_zip(vi a, vi b, int half) {
+    const vi low = _mm256_unpacklo_epi32(a, b), high = _mm256_unpackhi_epi32(a, b);
+    return half ? _mm256_permute2x128_si256(low, high, 0x31) : _mm256_permute2x128_si256(low, high, 0x20);
+}
 
 TK_INLINE vi vi_load_u8(const uint8_t *p) { return _mm256_cvtepu8_epi32(LOAD_64(p)); }
 TK_INLINE vi vi_load_u16(const uint16_t *p) { return _mm256_cvtepu16_epi32(LOAD_128(p)); }

@@ -72,6 +72,17 @@ TK_INLINE vi vi_max_u16(vi a, vi b) { return _mm512_max_epu16(a, b); }
 TK_INLINE vi vi_min_u16(vi a, vi b) { return _mm512_min_epu16(a, b); }
 TK_INLINE vi vi_add_sat_u16(vi a, vi b) { return _mm512_adds_epu16(a, b); }
 TK_INLINE vi vi_dot_i16(vi a, vi b) { return _mm512_madd_epi16(a, b); }
+TK_INLINE vi vi_dot_u8(vi a, vi weights) { return _mm512_maddubs_epi16(a, weights); }
+TK_INLINE vi vi_narrow_u16(vi a, vi b) {
+    return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), _mm512_packus_epi16(a, b));
+}
+TK_INLINE vi vi_load_triples(const void *p) {
+    return _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 1, 2, 3, 3, 4, 5, 6, 6, 7, 8, 9, 9, 10, 11, 12), vi_load(p));
+}
+TK_INLINE vi vi_zip(vi a, vi b, int half) {
+    const vi first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    return _mm512_permutex2var_epi32(a, vi_add(first, vi_splat(8 * half)), b);
+}
 
 TK_INLINE vi vi_load_u8(const uint8_t *p) { return _mm512_cvtepu8_epi32(LOAD_128(p)); }
 TK_INLINE vi vi_load_u16(const uint16_t *p) { return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)p)); }

@@ -76,6 +76,12 @@ TK_INLINE vi vi_dot_i16(vi a, vi b) {
     const int16x8_t x = vreinterpretq_s16_s32(a), y = vreinterpretq_s16_s32(b);
     return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
+TK_INLINE vi vi_dot_u8(vi a, vi weights) {
+    return FROM_U16(vpaddq_u16(vmull_u8(vget_low_u8(U8(a)), vget_low_u8(U8(weights))), vmull_high_u8(U8(a), U8(weights))));
+}
+TK_INLINE vi vi_narrow_u16(vi a, vi b) { return FROM_U8(vuzp1q_u8(U8(a), U8(b))); }
+TK_INLINE vi vi_load_triples(const void *p) { return vi_load(p); }
+TK_INLINE vi vi_zip(vi a, vi b, int half) { return half ? vzip2q_s32(a, b) : vzip1q_s32(a, b); }
 
 TK_INLINE vi vi_load_u8(const uint8_t *p) {
     return FROM_U32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_s32(vdup_n_s32(read_i32(p)))))));

@@ -69,6 +69,14 @@ WORD vi vi_min_u16(vi a, vi b) LANES(h, 2 * VL, uint16_t, tk_min(a.h[i], b.h[i])
 WORD vi vi_add_sat_u16(vi a, vi b) LANES(h, 2 * VL, uint16_t, tk_min(a.h[i] + b.h[i], 65535))
 /* Multiplies int16 lanes and adds each neighbouring pair. */
 WORD vi vi_dot_i16(vi a, vi b) INTS((i64)a.s[2 * i] * b.s[2 * i] + (i64)a.s[2 * i + 1] * b.s[2 * i + 1])
+/* The same for bytes, of which those of `weights` are under 64, into 16-bit lanes. */
+WORD vi vi_dot_u8(vi a, vi weights) LANES(h, 2 * VL, uint16_t, a.b[2 * i] * weights.b[2 * i] + a.b[2 * i + 1] * weights.b[2 * i + 1])
+/* The 16-bit lanes of a and then of b, each under 256, as bytes. */
+WORD vi vi_narrow_u16(vi a, vi b) LANES(b, 4 * VL, uint8_t, (i < 2 * VL ? a : b).h[i % (2 * VL)])
+/* Quad q starts with the 12 bytes at p + 12 * q. It reads a whole vector. */
+WORD vi vi_load_triples(const void *p) { return vi_load(p); }
+/* The lanes of the first or the second halves of a and b, in turn. */
+WORD vi vi_zip(vi a, vi b, int half) INTS((i % 2 ? b : a).u[2 * half + i / 2])
 
 /* VL narrow values to and from int32 lanes. Narrowing saturates. */
 WORD vi vi_load_u8(const uint8_t *p) INTS(p[i])

@@ -76,6 +76,14 @@ TK_INLINE vi vi_max_u16(vi a, vi b) { return _mm_add_epi16(_mm_subs_epu16(a, b),
 TK_INLINE vi vi_min_u16(vi a, vi b) { return _mm_sub_epi16(a, _mm_subs_epu16(a, b)); }
 TK_INLINE vi vi_add_sat_u16(vi a, vi b) { return _mm_adds_epu16(a, b); }
 TK_INLINE vi vi_dot_i16(vi a, vi b) { return _mm_madd_epi16(a, b); }
+TK_INLINE vi vi_dot_u8(vi a, vi weights) {
+    const vi low = _mm_set1_epi16(0xFF);
+    return _mm_add_epi16(_mm_mullo_epi16(vi_and(a, low), vi_and(weights, low)),
+                         _mm_mullo_epi16(_mm_srli_epi16(a, 8), _mm_srli_epi16(weights, 8)));
+}
+TK_INLINE vi vi_narrow_u16(vi a, vi b) { return _mm_packus_epi16(a, b); }
+TK_INLINE vi vi_load_triples(const void *p) { return vi_load(p); }
+TK_INLINE vi vi_zip(vi a, vi b, int half) { return half ? _mm_unpackhi_epi32(a, b) : _mm_unpacklo_epi32(a, b); }
 
 TK_INLINE vi vi_load_u8(const uint8_t *p) {
     return _mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(read_i32(p)), vi_splat(0)), vi_splat(0));

@@ -165,6 +165,7 @@ def test_halving_uint8_rounds_the_exact_result(target, rng, method):
         (7, 193, 3),
         (3, 437, 4),
         (3, 1153, 1),
+        *itertools.product((1, 3), (1, 2, 15, 16, 17, 33, 64, 65), (1, 2, 3, 4)),
     ]:
         x = random_array(rng, (2, 2 * height, 2 * width, channels), "uint8")
         x[1, :, width:] = 255

@@ -1,9 +1,6 @@
 /* Shrinking images to exactly half, the commonest resize. The weights along each axis are (1, 3, 3, 1) / 8
  * for antialiased bilinear, the tent, and (1, 1) / 2 for area and plain bilinear. So uint8 sums are exact
- * in 16 bits, at twice the lanes of resample/resample.c's floats. Even and odd bytes are summed apart, which
- * takes no shuffle, and no sum overflows, so 32-bit additions serve.
- *
- * The job is bound by memory. A row goes piece by piece, so that loading overlaps the arithmetic. */
+ * in 16 bits, at twice the lanes of resample/resample.c's floats, and since none overflows, 32-bit additions serve. */
 #include "runtime/parallel.h"
 #include "kernels/shared/pixels.h"
 
@@ -17,144 +14,135 @@ TK_BUFFERS(halve_float_buffers,
     float *out TK_LENGTH(batch * out_height * out_width * channels);
     const float *images TK_LENGTH(4 * batch * out_height * out_width * channels););
 
-enum {
-    PIECE = 1152, /* input bytes: whole vectors, and whole steps of `decimate`, at any channel count */
-    MARGIN = 64,  /* bytes of sums on either side of a piece */
-    LINE = 64,    /* bytes in a cache line */
-    AHEAD = 2048  /* how far prefetching runs ahead */
-};
+enum { AHEAD = 2048 /* bytes to prefetch by */, MARGIN = 3 * VBYTES /* that a row is read past its ends */ };
 
 typedef struct {
     const halve_params *p;
     uint8_t *out;
     const uint8_t *images;
     i64 bytes;         /* of an input row */
-    uint8_t picks[16]; /* every other pixel of a quad */
+    uint8_t pairs[16]; /* the shuffle that puts each channel of a quad's pixels beside that of the next pixel */
 } halve_job;
 
-/* One piece of a row. Byte i's vertical sum is the 16 bits at `sum_at(piece, i)`. */
-typedef struct {
-    char even[PIECE + 3 * MARGIN], odd[PIECE + 3 * MARGIN];
-    uint8_t dense[PIECE + 2 * MARGIN];
-    uint8_t short_rows[4][VBYTES]; /* copies of rows that are shorter than a vector */
-} piece;
+/* The input bytes that a vector of sums covers. Three channels fill only 12 bytes of a quad. */
+TK_INLINE i64 vector_span(i64 channels) { return channels == 3 ? 12 * QUADS : VBYTES; }
 
-TK_INLINE const char *sum_at(const piece *s, i64 i) { return i & 1 ? s->odd + MARGIN + (i - 1) : s->even + MARGIN + i; }
-
-TK_INLINE vi weigh(vi a, vi b, vi c, vi d, int tent) {
-    const vi inner = vi_add(b, c);
-    return tent ? vi_add(vi_add(vi_add(a, d), inner), vi_add(inner, inner)) : inner;
+/* Weighs each pair of pixels from `at`. */
+TK_INLINE vi weigh_pairs(const uint8_t *at, vi pairs, int first, int second, i64 channels) {
+    const vi pixels = channels == 3 ? vi_load_triples(at) : vi_load(at);
+    return vi_dot_u8(channels == 1 ? pixels : vi_quad_shuffle(pixels, pairs), vi_splat((first + 256 * second) * 0x10001));
 }
 
-/* The vertical sums of the vector at byte `i` of a piece. */
-TK_INLINE void sum_vector(const uint8_t *const rows[4], i64 i, piece *s, int tent) {
-    vi whole[4], odd[4];
-    TK_UNROLL for (int k = 0; k < 4; k++) {
-        whole[k] = vi_load(rows[k] + i);
-        odd[k] = vi_and(vi_shift_right(whole[k], 8), vi_splat(0x00FF00FF));
-    }
-    const vi odds = weigh(odd[0], odd[1], odd[2], odd[3], tent);
-    vi_store(s->odd + MARGIN + i, odds); /* first, or compilers load each row again below */
-    /* What the whole words sum to, even wrapped, is the evens plus 256 times the odds. */
-    vi_store(s->even + MARGIN + i, vi_sub(weigh(whole[0], whole[1], whole[2], whole[3], tent), vi_shift_left(odds, 8)));
+TK_INLINE vi sum_across(const uint8_t *at, vi pairs, i64 channels, int tent) {
+    if (!tent) return weigh_pairs(at, pairs, 1, 1, channels);
+    return vi_add(weigh_pairs(at - channels, pairs, 1, 3, channels), weigh_pairs(at + channels, pairs, 3, 1, channels));
 }
 
-/* The result for a window at every pixel, not just at every other one, in byte `place` of each 16 bits.
- * Area ties at every fourth pixel, so its halves go to even. The tent's are rare, and go up. */
-TK_INLINE vi sum_columns(const char *const taps[4], i64 i, int place, int tent) {
-    const int bits = tent ? 6 : 2;
-    const vi ones = vi_splat(0x00010001), low = vi_splat(0x00FF00FF);
-    vi sum = weigh(vi_load(taps[0] + i), vi_load(taps[1] + i), vi_load(taps[2] + i), vi_load(taps[3] + i), tent);
-    sum = tent ? vi_add(sum, vi_splat(0x00200020)) : vi_add(vi_add(sum, ones), vi_and(vi_shift_right(sum, 2), ones));
-    return place ? vi_and(vi_shift_left(sum, 8 - bits), vi_shift_left(low, 8)) : vi_and(vi_shift_right(sum, bits), low);
+/* Divides 16-bit lanes by a `total` from 48 to 64, with halves going up. */
+TK_INLINE vi divide(vi sums, int32_t total) {
+    const int32_t inverse = (1 << 20) / total + 1;
+    sums = vi_add(sums, vi_splat(total / 2 * 0x10001));
+    if (total == 64) return vi_and(vi_shift_right(sums, 6), vi_splat(0xFF00FF));
+    return vi_or(vi_shift_right(vi_dot_i16(sums, vi_splat(inverse)), 20),
+                 vi_and(vi_shift_right(vi_dot_i16(sums, vi_splat(inverse << 16)), 4), vi_splat(0xFF0000)));
 }
 
-/* Keeps every other pixel, `bytes` of them in all. It may write on, up to `room` bytes. */
-TK_INLINE void decimate(const halve_job *job, const uint8_t *dense, i64 bytes, i64 room, uint8_t *out, i64 channels) {
-    const i64 step = (16 + channels) / (2 * channels) * channels;
-    const int32_t at[4] = {0, (int32_t)(2 * step), (int32_t)(4 * step), (int32_t)(6 * step)};
-    const vi pick = vi_quad_splat(job->picks);
-    const i64 fast = tk_min(bytes, room - (QUADS - 1) * step - 15);
-    i64 i = 0;
-    for (; i < fast; i += QUADS * step) {
-        const vi v = vi_quad_shuffle(vi_gather_quads(dense + 2 * i, at, 1), pick);
-        TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(out + i + q * step, v, q);
-    }
-    for (; i < bytes; i += channels) memcpy(out + i, dense + 2 * i, (size_t)channels);
-}
-
-/* Input bytes [from, from + n) of a row. */
-TK_INLINE void halve_piece(const halve_job *job, const uint8_t *const rows[4], i64 from, i64 n, piece *s, uint8_t *out,
-                           i64 channels, int tent) {
-    const i64 end = tk_min(n + (tent ? 4 : 0), job->bytes - from);
-    const uintptr_t upper = (uintptr_t)rows[1 + tent] + (uintptr_t)(from + AHEAD),
-                    lower = upper + (uintptr_t)job->bytes;
-    const uintptr_t skip = from + AHEAD < job->bytes ? 0 : (uintptr_t)job->bytes; /* on to the next two rows */
-    const uint8_t *const here[4] = {rows[0] + from, rows[1] + from, rows[2] + from, rows[3] + from};
-    i64 i = 0;
-    for (; i + LINE <= end; i += LINE) {
-        TK_UNROLL for (int k = 0; k < LINE; k += VBYTES) sum_vector(here, i + k, s, tent);
-        tk_prefetch((const void *)(upper + skip + (uintptr_t)i));
-    }
-    for (; i < end; i += VBYTES) sum_vector(here, tk_max(tk_min(i, end - VBYTES), -from), s, tent);
-    if (tent && from) sum_vector(here, -VBYTES, s, tent);
-    const char *evens[4], *odds[4];
-    TK_UNROLL for (int k = 0; k < 4; k++) {
-        evens[k] = sum_at(s, (k - 1) * channels);
-        odds[k] = sum_at(s, (k - 1) * channels + 1);
-    }
-    for (i = 0; i < n; i += LINE) {
-        TK_UNROLL for (int k = 0; k < LINE; k += VBYTES) {
-            const vi even = sum_columns(evens, i + k, 0, tent);
-            vi_store(s->dense + i + k, channels == 1 ? even : vi_or(even, sum_columns(odds, i + k, 1, tent)));
+/* One output row from two input rows. For the tent they are the last two of its four, and `carried` goes from what
+ * the first two add to this row to what these add to the next. It writes on by up to `room` bytes. */
+TK_INLINE void halve_row(uint8_t *out, i64 room, const halve_job *job, const uint8_t *upper, const uint8_t *lower,
+                         char *carried, int32_t total, i64 channels, int tent) {
+    static const uint8_t close_gaps[16] = {0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13};
+    const i64 span = vector_span(channels), bytes = job->bytes, ahead = tk_round_up(AHEAD, 2 * bytes);
+    const vi pairs = vi_quad_splat(job->pairs), ones = vi_splat(0x10001);
+    for (i64 i = 0; i < bytes; i += 2 * span, out += span) {
+        vi means[2];
+        fetch_at(out, AHEAD);
+        TK_UNROLL for (int v = 0; v < 2; v++) {
+            const i64 at = i + v * span;
+            if (v == 0 || VBYTES == 64) fetch_at(upper + at, ahead), fetch_at(lower + at, ahead);
+            const vi a = sum_across(upper + at, pairs, channels, tent), b = sum_across(lower + at, pairs, channels, tent);
+            const vi both = vi_add(a, b);
+            if (tent) {
+                means[v] = divide(vi_add(vi_add(vi_load(carried), both), vi_add(a, a)), total);
+                vi_store(carried, vi_add(both, vi_add(b, b)));
+                carried += VBYTES;
+            } else { /* every fourth mean is a tie, so halves go to even */
+                const vi raised = vi_add(vi_add(both, ones), vi_and(vi_shift_right(both, 2), ones));
+                means[v] = vi_and(vi_shift_right(raised, 2), vi_splat(0xFF00FF));
+            }
         }
-        tk_prefetch((const void *)(lower + skip + (uintptr_t)i));
-        tk_prefetch((const void *)((uintptr_t)out + (uintptr_t)((AHEAD + i) >> 1)));
+        const i64 left = (bytes - i) / 2;
+        uint8_t rest[VBYTES], *to = left + room >= VBYTES ? out : rest;
+        const vi pixels = vi_narrow_u16(means[0], means[1]);
+        if (channels == 3) {
+            const vi closed = vi_quad_shuffle(pixels, vi_quad_splat(close_gaps));
+            TK_UNROLL for (int q = 0; q < QUADS; q++) vi_store_quad(to + 12 * q, closed, q);
+        } else {
+            vi_store(to, pixels);
+        }
+        if (to == rest) memcpy(out, rest, (size_t)tk_min(left, span));
     }
-    decimate(job, s->dense, n / 2, (job->bytes - from) / 2, out, channels);
 }
 
-TK_INLINE void halve_by_filter(const halve_job *job, const uint8_t *const rows[4], i64 from, i64 n, piece *s,
-                               uint8_t *out, i64 channels) {
-    if (job->p->tent) halve_piece(job, rows, from, n, s, out, channels, 1);
-    else halve_piece(job, rows, from, n, s, out, channels, 0);
+TK_INLINE void halve_by_filter(uint8_t *out, i64 room, const halve_job *job, const uint8_t *upper, const uint8_t *lower,
+                               char *carried, int32_t total, i64 channels) {
+    if (!job->p->tent) halve_row(out, room, job, upper, lower, carried, 4, channels, 0);
+    else if (total == 64) halve_row(out, room, job, upper, lower, carried, 64, channels, 1);
+    else halve_row(out, room, job, upper, lower, carried, total, channels, 1);
 }
 
-/* The pixel at input byte `i` of a piece, where part of the tent lies outside the image. */
-static void border_pixel(const piece *s, i64 i, i64 channels, int left, int right, int row_weight, uint8_t *out) {
-    const float total = (float)(row_weight * (6 + left + right));
-    for (i64 c = 0; c < channels; c++) {
-        uint16_t v[4];
-        TK_UNROLL for (int k = 0; k < 4; k++) memcpy(v + k, sum_at(s, i + (k - 1) * channels + c), 2);
-        out[i / 2 + c] = (uint8_t)((float)(left * v[0] + 3 * (v[1] + v[2]) + right * v[3]) / total + 0.5f);
+TK_NOINLINE void halve_two_rows(uint8_t *out, i64 room, const halve_job *job, const uint8_t *upper, const uint8_t *lower,
+                                char *carried, int32_t total) {
+    const i64 channels = job->p->channels;
+    if (channels == 1) halve_by_filter(out, room, job, upper, lower, carried, total, 1);
+    else if (channels == 3) halve_by_filter(out, room, job, upper, lower, carried, total, 3);
+    else halve_by_filter(out, room, job, upper, lower, carried, total, channels);
+}
+
+/* The pixel at byte `i` of `rows`, where a side of the tent lies outside the image. */
+static void border_pixel(uint8_t *out, const halve_job *job, const uint8_t *const rows[4], i64 i, int row_weight) {
+    const i64 channels = job->p->channels;
+    const int left = i > 0, right = i + 2 * channels < job->bytes, total = row_weight * (6 + left + right);
+    for (i64 c = i; c < i + channels; c++) {
+        int sum = total / 2;
+        TK_UNROLL for (int k = 0; k < 4; k++) {
+            const uint8_t *at = rows[k] + c;
+            sum += (k % 3 ? 3 : 1) * (3 * (at[0] + at[channels]) + (left ? at[-channels] : 0) + (right ? at[2 * channels] : 0));
+        }
+        *out++ = (uint8_t)(sum / total);
     }
+}
+
+TK_INLINE i64 spare_bytes(const halve_job *job) { return tk_round_up(job->bytes + 2 * MARGIN, 64); }
+
+/* An input row that can be read past its ends: in `spare`, if it is near an end of the input. */
+static const uint8_t *readable_row(const halve_job *job, i64 row, uint8_t *spare) {
+    const i64 after = 2 * job->p->batch * job->p->out_height - 1 - row;
+    const uint8_t *from = job->images + row * job->bytes;
+    return tk_min(row, after) * job->bytes >= MARGIN ? from : memcpy(spare + MARGIN, from, (size_t)job->bytes);
 }
 
 static void halve_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const halve_job *job = context;
     const halve_params *p = job->p;
-    const i64 bytes = job->bytes, channels = p->channels, pair = 2 * channels;
-    piece *s = scratch;
-    const uint8_t *zeros = (const uint8_t *)(s + 1);
-    memset(s, 0, sizeof *s + (size_t)tk_max(bytes, VBYTES));
-    for (i64 item = begin; item < end; item++) {
-        const int above = item % p->out_height > 0, below = item % p->out_height < p->out_height - 1;
+    const i64 bytes = job->bytes, size = spare_bytes(job), last = bytes - 2 * p->channels;
+    uint8_t *spare = (uint8_t *)scratch + size, *zeros = (uint8_t *)scratch + MARGIN;
+    char *carried = (char *)spare + 2 * size;
+    memset(scratch, 0, (size_t)size);
+    for (i64 item = begin, y = begin % p->out_height; item < end; item++, y = y + 1 < p->out_height ? y + 1 : 0) {
+        uint8_t *out = job->out + item * bytes / 2;
+        const i64 room = (end - 1 - item) * bytes / 2;
+        const int above = y > 0, below = y + 1 < p->out_height;
+        if (!p->tent || !above || item == begin) /* for the tent, this only fills `carried` */
+            halve_two_rows(out, room, job, p->tent && !above ? zeros : readable_row(job, 2 * item - p->tent, spare),
+                           readable_row(job, 2 * item + 1 - p->tent, spare + size), carried, 64);
+        if (!p->tent) continue;
+        halve_two_rows(out, room, job, readable_row(job, 2 * item + 1, spare),
+                       below ? readable_row(job, 2 * item + 2, spare + size) : zeros, carried, 8 * (6 + above + below));
         const uint8_t *row = job->images + 2 * item * bytes;
         const uint8_t *rows[4] = {above ? row - bytes : zeros, row, row + bytes, below ? row + 2 * bytes : zeros};
-        for (int k = 0; bytes < VBYTES && k < 4; k++) rows[k] = memcpy(s->short_rows[k], rows[k], (size_t)bytes);
-        for (i64 from = 0; from < bytes; from += PIECE) {
-            const i64 n = tk_min(bytes - from, PIECE);
-            uint8_t *out = job->out + (item * bytes + from) / 2;
-            if (channels == 1) halve_by_filter(job, rows, from, n, s, out, 1);
-            else if (channels == 2) halve_by_filter(job, rows, from, n, s, out, 2);
-            else if (channels == 3) halve_by_filter(job, rows, from, n, s, out, 3);
-            else halve_by_filter(job, rows, from, n, s, out, 4);
-            for (i64 i = 0; p->tent && i < n; i += above && below ? tk_max(n - pair, pair) : pair) {
-                const int left = from + i > 0, right = from + i + pair < bytes;
-                if (!(left && right && above && below))
-                    border_pixel(s, i, channels, left, right, 6 + above + below, out);
-            }
-        }
+        border_pixel(out, job, rows, 0, 6 + above + below);
+        border_pixel(out + last / 2, job, rows, last, 6 + above + below);
     }
 }
 
@@ -162,9 +150,8 @@ static int halve(const void *params, const void *buffers) {
     const halve_params *p = params;
     const halve_buffers *b = buffers;
     halve_job job = {.p = p, .out = b->out, .images = b->images, .bytes = 2 * p->out_width * p->channels};
-    for (int k = 0; k < 16; k++) job.picks[k] = (uint8_t)((2 * k - k % p->channels) & 15);
-    return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 2), (i64)sizeof(piece) + job.bytes + VBYTES,
-                           halve_rows, &job);
+    for (i64 k = 0, c = p->channels; k < 16; k++) job.pairs[k] = (uint8_t)((k / (2 * c) * 2 * c + k / 2 % c + k % 2 * c) & 15);
+    return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 4), 5 * spare_bytes(&job), halve_rows, &job);
 }
 
 /* ---- Floats ---- */

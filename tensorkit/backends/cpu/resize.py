@@ -42,7 +42,7 @@ def halve(
     images = plan.inputs[0]
     if channels > _MAX_NARROW_CHANNELS or images.dtype is not plan.dtype:
         return None
-    if plan.dtype is UINT8:
+    if plan.dtype is UINT8 and (channels == 1 or shuffles_bytes()):
         return launch("halve", plan, {"images": images}, {}, **sizes, tent=tent)
     return (
         launch("halve_floats", plan, {"images": images}, {}, **sizes)
