@@ -68,4 +68,4 @@ def cases() -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(list(cases()), __doc__, least=0.8, rounds=3, seconds=0.015))
+    sys.exit(main(list(cases()), __doc__, least=0.9, rounds=3, seconds=0.015))

@@ -141,3 +141,30 @@ def test_integer_matrices_and_a_missing_batch_axis_are_taken():
 def test_bad_input_is_named(changes, error, message):
     with pytest.raises(error, match=f"^transform: {message}"):
         tk.image.transform(**{"image": np.ones((2, 3, 3, 1)), "transforms": IDENTITY, **changes})
+
+
+def turn(degrees, scale, tilt, height, width):
+    c, s = scale * np.cos(np.radians(degrees)), scale * np.sin(np.radians(degrees))
+    x, y = width / 2, height / 2
+    return np.float32([c, -s, x - c * x + s * y, s, c, y - s * x - c * y, tilt / width, -tilt / height])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+@pytest.mark.parametrize(
+    "fill", [("constant", 0), ("constant", 7), ("constant", 0.5), ("reflect", 0), ("wrap", 0)], ids=str
+)
+def test_grey_tiles_at_any_angle(target, rng, dtype, interpolation, fill):
+    """Among them are tiles inside, across an edge and outside, and some whose taps are too far apart."""
+    turns = [(0, 1, 0), (90, 1, 0), (45, 1.37, 0), (200, 0.4, 0), (-10, 1, 0.1), (130, 1.3, 0.6), (0, 1.9, 2)]
+    matrices = np.stack([turn(*options, 150, 210) for options in turns])
+    x = random_array(rng, (len(turns), 150, 210, 1), dtype)
+    if dtype == "float32":
+        x[:, 70, 100], x[:, 0, 3], x[:, -1, -1] = np.inf, np.nan, -np.inf
+    tolerance = 0 if interpolation == "nearest" else 1 if dtype == "uint8" else 1e-5
+    for size in [(171, 259), (33, 9)]:
+        check_kernel(
+            target,
+            lambda size=size: tk.image.transform(x, matrices, interpolation, *fill, size, dtype=dtype),
+            atol=tolerance,
+        )

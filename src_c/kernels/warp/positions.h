@@ -9,9 +9,9 @@
 #include "runtime/parallel.h"
 #include "samplers.h"
 
-/* `dtype` is the image's. */
+/* `dtype` is the image's. `tiled` asks for tiles.h, which takes grey uint8, or grey float32 if bilinear. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
-          out_dtype);
+          out_dtype, tiled);
 
 /* One image of the batch. Offsets are 32-bit, so they count from `base`, the start of row `first_row`;
  * for an image under 2 GB that is always row 0. */

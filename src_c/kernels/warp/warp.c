@@ -1,5 +1,7 @@
 /* The projective warp with nearest or bilinear taps. It shares its samplers with sample.c, but finds its
  * positions and their taps in one pass, and skips the empty corners of a rotation. */
+#include "byte_tiles.h"
+#include "float_tiles.h"
 #include "nearest.h"
 
 TK_BUFFERS(warp_buffers,
@@ -119,33 +121,74 @@ static void warp_trimmed(char *out, const source *s, i64 column, i64 row, i64 co
     if (after) memcpy(out + (count - after) * bytes, fill_pixels, (size_t)(after * bytes));
 }
 
-/* Tiles keep the source pixels of a rotated strip in the cache until the next rows need them. */
-static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
-    const warp_job *job = context;
+/* The fill value, as floats and as pixels, and a cleared staging row. */
+static void prepare_scratch(float *floats, const warp_job *job) {
     const warp_params *p = job->p;
-    const i64 bytes = p->channels * tk_itemsize(p->out_dtype);
-    float *floats = scratch;
     const i64 used = longest_segment(p) * p->channels;
     for (i64 i = 0; i < used + 4 * VL && i < staging_size(p); i += VL) {
         vf_store(floats + i, vf_splat(job->fill));
         vf_store(floats + staging_size(p) + i, vf_zero());
     }
     store_row(floats + 2 * staging_size(p), floats, used, p->out_dtype);
+}
+
+/* Columns [from, to) of `rows` rows from `item`, in tiles, which keep the source pixels of a rotated strip in the
+ * cache until the next rows need them. A segment may spill into pixels that this thread writes later: those to its
+ * right, and whole rows before `end`. */
+static void warp_strip(const warp_job *job, source *s, i64 item, i64 rows, i64 from, i64 to, i64 end, float *scratch) {
+    const warp_params *p = job->p;
+    const i64 bytes = p->channels * tk_itemsize(p->out_dtype), top = item % p->out_height, size = segment_size(s);
+    const int whole_rows = p->out_width <= size && to - from == p->out_width;
+    for (i64 column = from; column < to; column += size) {
+        const i64 count = tk_min(size, to - column);
+        center_source(s, column, top / TILE_ROWS * TILE_ROWS);
+        for (i64 row = 0; row < rows; row++) {
+            const i64 later = whole_rows ? (end - item - row) * p->out_width : p->out_width - column;
+            warp_trimmed((char *)job->out + ((item + row) * p->out_width + column) * bytes, s, column, top + row, count,
+                         (later - tk_round_up(count, VL)) * bytes >= VBYTES, scratch);
+        }
+    }
+}
+
+static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const warp_job *job = context;
+    const warp_params *p = job->p;
+    prepare_scratch(scratch, job);
     for (i64 item = begin, rows; item < end; item += rows) {
         const i64 top = item % p->out_height;
         rows = tk_min(TILE_ROWS - top % TILE_ROWS, tk_min(end - item, p->out_height - top));
         source s = open_source(p, job->images, job->matrices, item / p->out_height, job->fill);
-        const i64 size = segment_size(&s);
-        for (i64 column = 0; column < p->out_width; column += size) {
-            const i64 count = tk_min(size, p->out_width - column);
-            center_source(&s, column, top / TILE_ROWS * TILE_ROWS);
-            for (i64 row = 0; row < rows; row++) {
-                /* A segment may spill into pixels that this thread writes later. */
-                const i64 later = p->out_width > size ? p->out_width - column : (end - item - row) * p->out_width;
-                warp_trimmed((char *)job->out + ((item + row) * p->out_width + column) * bytes, &s, column, top + row,
-                             count, (later - tk_round_up(count, VL)) * bytes >= VBYTES, scratch);
-            }
+        warp_strip(job, &s, item, rows, 0, p->out_width, end, scratch);
+    }
+}
+
+/* Bands of TILE_ROWS rows, so that threads do not decide which pixels a tile takes. Segments do the others. */
+static void warp_bands(const void *context, i64 begin, i64 end, void *scratch) {
+    const warp_job *job = context;
+    const warp_params *p = job->p;
+    const i64 bands = tk_ceil_div(p->out_height, TILE_ROWS), width = tile_width(p), size = tk_itemsize(p->dtype);
+    int32_t *staged = (int32_t *)scratch + 3 * staging_size(p);
+    prepare_scratch(scratch, job);
+    for (i64 band = begin; band < end; band++) {
+        const i64 top = band % bands * TILE_ROWS, rows = tk_min(TILE_ROWS, p->out_height - top);
+        const i64 item = band / bands * p->out_height + top;
+        source s = open_source(p, job->images, job->matrices, band / bands, job->fill);
+        i64 done = 0;
+        for (i64 column = 0; suits_tiles(&s) && column < p->out_width; column += width) {
+            const i64 count = tk_min(width, p->out_width - column);
+            void *out = out_element(job->out, item * p->out_width + column, p->dtype);
+            tile_box box;
+            const tile_kind kind = find_box(&box, &s, column, top, rows);
+            if (kind == TILE_DECLINED) continue;
+            if (done < column) warp_strip(job, &s, item, rows, done, column, item + rows, scratch);
+            for (i64 y = 0; kind == TILE_OUTSIDE && y < rows; y++) /* a float's fill value is 0 here */
+                memset(out_element(out, y * p->out_width, p->dtype), (int)s.fill, (size_t)(count * size));
+            const int made = kind == TILE_OUTSIDE ||
+                             (p->dtype == TK_U8 ? warp_byte_tile(out, staged, &s, &box, column, top, count, rows)
+                                                : warp_float_tile(out, staged, &s, &box, column, top, count, rows));
+            done = made ? column + count : column;
         }
+        warp_strip(job, &s, item, rows, done, p->out_width, item + rows, scratch);
     }
 }
 
@@ -153,8 +196,11 @@ static int transform(const void *params, const void *buffers) {
     const warp_params *p = params;
     const warp_buffers *b = buffers;
     const warp_job job = {.p = p, .out = b->out, .images = b->images, .matrices = b->transforms, .fill = *b->fill};
-    return tk_parallel_for(p->batch * p->out_height, tk_grain(p->out_width * (p->channels + 2)), 12 * staging_size(p),
-                           warp_rows, &job);
+    const i64 scratch = 12 * staging_size(p);
+    if (p->tiled)
+        return tk_parallel_for(p->batch * tk_ceil_div(p->out_height, TILE_ROWS), tk_grain(2 * TILE_ROWS * p->out_width),
+                               scratch + STAGED_BYTES + 16, warp_bands, &job);
+    return tk_parallel_for(p->batch * p->out_height, tk_grain(p->out_width * (p->channels + 2)), scratch, warp_rows, &job);
 }
 
 TK_EXPORT(warp, TK_KERNEL(transform, warp_params, warp_buffers));

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
-from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, Array, saturate
+from tensorkit.backends.cpu.resize import shuffles_bytes
+from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Array, saturate
 from tensorkit.core.plan import Plan, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
@@ -15,6 +16,7 @@ from tensorkit.geometry.sampling import Sampling, sampling_of, weight_polynomial
 from tensorkit.geometry.warp import Warp
 
 _LABEL_DTYPES = (BOOL, INT32, INT64)  # which nearest sampling copies, as it does the tuned ones
+_SHORTEST_TILED_SIDE = 8  # under which a tile stages more than it saves
 _FIELD_PITCH = 1024  # the rows into which a field is cut when its own are of no use
 _TILED_WIDTHS = range(256, 2**15)  # narrower rows stay in the cache, and wider ones are lists of points
 
@@ -62,6 +64,17 @@ def _params(plan: Plan[Sampling] | Plan[Warp], tiled: bool = True) -> dict[str, 
     }
 
 
+def _takes_tiles(plan: Plan[Warp]) -> bool:
+    warp, dtype = plan.geometry, plan.inputs[0].dtype
+    if (
+        warp.channels > 1
+        or plan.dtype is not dtype
+        or min(warp.out_height, warp.out_width) < _SHORTEST_TILED_SIDE
+    ):
+        return False
+    return shuffles_bytes() if dtype is UINT8 else dtype is FLOAT32 and warp.interpolation == "bilinear"
+
+
 @binder("cpu", "Transform")
 def _transform(plan: Plan[Warp]) -> Program | None:
     warp, (images, transforms) = plan.geometry, plan.inputs
@@ -83,6 +96,7 @@ def _transform(plan: Plan[Warp]) -> Program | None:
         fill_mode=constant(f"FILL_{warp.fill_mode.upper()}"),
         dtype=images.dtype,
         out_dtype=plan.dtype,
+        tiled=_takes_tiles(plan),
     )
 
 

@@ -40,7 +40,7 @@ def _window_max(plan: Plan[Window], argmax: bool, filter: Array | None = None) -
 
 
 def _flat_pays(plan: Plan[Window], rectangle: bool = False) -> bool:
-    """Whether the flat kernel is the better one. It works on one plane, and at stride 1 but down a rectangle."""
+    """Whether the flat kernel is the better one. It takes one plane, and only a rectangle skips rows."""
     window, (depth, height, width) = plan.geometry, plan.geometry.axes
     if (depth.taps, depth.stride, depth.before, depth.out) != (1, 1, 0, 1) or depth.size != 1:
         return False
