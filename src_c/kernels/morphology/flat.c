@@ -71,7 +71,7 @@ static int flat_morphology(const void *params, const void *buffers) {
     const int small = !p->chords && !p->offset && p->dtype == p->out_dtype && p->w_stride == 1 &&
                       tk_max(p->h_taps, p->w_taps) <= SMALL_SIDE;
     if (small && tk_min(p->w_size, p->w_out) * pixel >= VBYTES)
-        return tk_parallel_for(p->batch * p->h_out, tk_grain(padded_bytes / 4), job.pitch + p->w_size * pixel,
+        return tk_parallel_for(p->batch * p->h_out, tk_grain(padded_bytes / 4), small_block(&job) * small_pitch(&job) + 64,
                                small_rows, &job);
     if (!p->chords && (p->h_taps <= 3 * p->h_stride || p->h_out <= 3))
         return tk_parallel_for(p->batch * p->h_out, tk_grain(padded_bytes * (2 + tk_min(p->h_taps, p->h_size)) / 8),

@@ -120,7 +120,7 @@ TK_INLINE void slide_rectangle(const flat_job *job, i64 image, i64 first, i64 co
 
 /* A small rectangle needs no keys and no ring: one pass down straight from the input, and one across. */
 
-enum { SMALL_SIDE = 5, SMALL_AHEAD = 2048, BEYOND_CACHE = 4 << 20 /* bytes */ };
+enum { SMALL_SIDE = 5, SMALL_BLOCK = 4096, SMALL_AHEAD = 2048, BEYOND_CACHE = 4 << 20 /* bytes */ };
 
 TK_INLINE vi extreme(vi a, vi b, int minimum, i64 type) {
     if (type == TK_F32)
@@ -130,55 +130,78 @@ TK_INLINE vi extreme(vi a, vi b, int minimum, i64 type) {
     return minimum ? vi_min_u16(a, b) : vi_max_u16(a, b);
 }
 
-/* `bytes` is at least a vector, and nothing past it is touched. */
-TK_INLINE void extreme_of(char *out, const char *const *from, int count, i64 bytes, int minimum, int prefetches,
-                          i64 type) {
-    const char *rows[SMALL_SIDE];
+/* For each of `repeats` rows, the extreme of `count` runs that are `step` apart. */
+typedef struct {
+    const char *first;
+    i64 step, count, bytes; /* `bytes` is at least a vector, and nothing past it is touched */
+    i64 repeats, in_pitch, out_pitch;
+} small_runs;
+
+TK_INLINE void extreme_of(char *out, small_runs s, int count, int minimum, int prefetches, i64 type) {
     const vi flip = vi_splat(sign_bits(type));
-    TK_UNROLL for (int r = 0; r < count; r++) rows[r] = from[r];
-    for (i64 i = 0, last = bytes - VBYTES;; i = tk_min(i + VBYTES, last)) {
-        vi best = vi_xor(vi_load(rows[0] + i), flip);
-        TK_UNROLL for (int r = 1; r < count; r++)
-            best = extreme(best, vi_xor(vi_load(rows[r] + i), flip), minimum, type);
-        if (prefetches) {
-            fetch_at(rows[count - 1] + i, SMALL_AHEAD);
-            fetch_at(out + i, SMALL_AHEAD);
+    for (i64 k = 0; k < s.repeats; k++) {
+        const char *rows[SMALL_SIDE];
+        char *to = out + k * s.out_pitch;
+        TK_UNROLL for (int r = 0; r < count; r++) rows[r] = s.first + k * s.in_pitch + tk_min(r, s.count - 1) * s.step;
+        for (i64 i = 0, last = s.bytes - VBYTES;; i = tk_min(i + VBYTES, last)) {
+            vi best = vi_xor(vi_load(rows[0] + i), flip);
+            TK_UNROLL for (int r = 1; r < count; r++)
+                best = extreme(best, vi_xor(vi_load(rows[r] + i), flip), minimum, type);
+            if (prefetches) {
+                fetch_at(rows[count - 1] + i, SMALL_AHEAD);
+                fetch_at(to + i, SMALL_AHEAD);
+            }
+            vi_store(to + i, vi_xor(best, flip));
+            if (i == last) break;
         }
-        vi_store(out + i, vi_xor(best, flip));
-        if (i == last) return;
     }
 }
 
-TK_NOINLINE void small_pass(char *out, const char *first, i64 step, i64 count, i64 bytes, const flat_params *p) {
-    const char *rows[SMALL_SIDE];
-    const int large = p->batch * p->h_size * bytes >= BEYOND_CACHE;
-    for (i64 r = 0; r < SMALL_SIDE; r++) rows[r] = first + tk_min(r, count - 1) * step;
-    if (count <= 3 && p->minimum) FOR_DTYPE(T, p->dtype, extreme_of(out, rows, 3, bytes, 1, large, T));
-    else if (count <= 3) FOR_DTYPE(T, p->dtype, extreme_of(out, rows, 3, bytes, 0, large, T));
-    else if (p->minimum) FOR_DTYPE(T, p->dtype, extreme_of(out, rows, SMALL_SIDE, bytes, 1, large, T));
-    else FOR_DTYPE(T, p->dtype, extreme_of(out, rows, SMALL_SIDE, bytes, 0, large, T));
+TK_INLINE void extreme_by_count(char *out, small_runs s, int minimum, int prefetches, i64 dtype) {
+    if (s.count <= 3) FOR_DTYPE(T, dtype, extreme_of(out, s, 3, minimum, prefetches, T));
+    else FOR_DTYPE(T, dtype, extreme_of(out, s, SMALL_SIDE, minimum, prefetches, T));
 }
+
+TK_NOINLINE void small_pass(char *out, const small_runs *s, const flat_params *p) {
+    const int large = p->batch * p->h_size * s->bytes >= BEYOND_CACHE;
+    if (p->minimum && large) extreme_by_count(out, *s, 1, 1, p->dtype);
+    else if (p->minimum) extreme_by_count(out, *s, 1, 0, p->dtype);
+    else if (large) extreme_by_count(out, *s, 0, 1, p->dtype);
+    else extreme_by_count(out, *s, 0, 0, p->dtype);
+}
+
+/* Short rows go several at a time: a load that straddles two fresh stores has to wait for both. */
+TK_INLINE i64 small_pitch(const flat_job *job) {
+    return tk_round_up(tk_max(job->padded_bytes, job->before_bytes + job->in_pitch), 64);
+}
+TK_INLINE i64 small_block(const flat_job *job) { return tk_max(SMALL_BLOCK / small_pitch(job), 1); }
 
 static void small_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const flat_job *job = context;
     const flat_params *p = job->p;
-    const i64 pixel = p->channels * tk_itemsize(p->dtype), row_bytes = p->w_size * pixel;
+    const i64 pixel = p->channels * tk_itemsize(p->dtype), pitch = small_pitch(job), block = small_block(job);
+    const i64 reach = (p->h_taps - 1) * p->h_dilation;
     const vi padding_value = p->dtype == TK_F32 ? vf_bits(vf_splat(p->minimum ? INFINITY : -INFINITY))
                                                 : vi_splat((p->minimum ? -1 : 0) ^ sign_bits(p->dtype));
-    char *padded = scratch;
-    for (i64 item = begin, image = begin / p->h_out, y = begin % p->h_out; item < end; item++, y++) {
+    char *padded = (char *)scratch + (-job->before_bytes & 63);
+    for (i64 item = begin, image = begin / p->h_out, y = begin % p->h_out, count; item < end; item += count, y += count) {
         if (y == p->h_out) {
             y = 0;
             image++;
         }
         const tap_range down = valid_taps(AXIS(p, h), y);
-        for (i64 i = 0; (item == begin || down.first >= down.end) && i < job->padded_bytes; i += VBYTES)
+        const i64 taps = down.end - down.first, most = tk_min(block, tk_min(end - item, p->h_out - y));
+        for (count = 1; count < most && down.origin >= 0 && down.origin + count * p->h_stride + reach < p->h_size;) count++;
+        for (i64 i = 0; (item == begin || taps <= 0) && i < (item == begin ? block : 1) * pitch; i += VBYTES)
             vi_store(padded + i, padding_value);
-        if (down.first < down.end)
-            small_pass(padded + p->w_before * pixel,
-                       job->x + (image * p->h_size + down.origin + down.first * p->h_dilation) * row_bytes,
-                       p->h_dilation * row_bytes, down.end - down.first, row_bytes, p);
-        small_pass(job->out + item * job->dense_bytes, padded, p->w_dilation * pixel, p->w_taps, job->dense_bytes, p);
+        if (taps > 0) {
+            const char *first = job->x + (image * p->h_size + down.origin + down.first * p->h_dilation) * job->in_pitch;
+            const small_runs rows = {first, p->h_dilation * job->in_pitch, taps, job->in_pitch,
+                                     count, p->h_stride * job->in_pitch,   pitch};
+            small_pass(padded + job->before_bytes, &rows, p);
+        }
+        const small_runs across = {padded, p->w_dilation * pixel, p->w_taps, job->dense_bytes, count, pitch, job->dense_bytes};
+        small_pass(job->out + item * job->dense_bytes, &across, p);
     }
 }
 
