@@ -129,6 +129,12 @@ TK_INLINE void vi_stream(void *p, vi v) { _mm256_stream_si256((vi *)p, v); }
 TK_INLINE void tk_stream_fence(void) { _mm_sfence(); }
 TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0); }
 
+#define TK_HAS_PICK
+TK_INLINE vf vf_pick(vf a, vf b, vi at) {
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(a, at), _mm256_permutevar8x32_ps(b, at),
+                            vf_from_bits(vi_shift_left(at, 28)));
+}
+
 #define TK_HAS_MASKED_MEMORY
 TK_INLINE vf vf_load_n(const float *p, i64 n) {
     return _mm256_maskload_ps(p, _mm256_cmpgt_epi32(vi_splat((int32_t)n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));

@@ -141,6 +141,9 @@ TK_INLINE void vi_stream(void *p, vi v) { _mm512_stream_si512((vi *)p, v); }
 TK_INLINE void tk_stream_fence(void) { _mm_sfence(); }
 TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0); }
 
+#define TK_HAS_PICK
+TK_INLINE vf vf_pick(vf a, vf b, vi at) { return _mm512_permutex2var_ps(a, at, b); }
+
 #define TK_HAS_MASKED_MEMORY
 TK_INLINE vf vf_load_n(const float *p, i64 n) { return _mm512_maskz_loadu_ps((vm)((1u << n) - 1), p); }
 TK_INLINE void vf_store_n(float *p, vf v, i64 n) { _mm512_mask_storeu_ps(p, (vm)((1u << n) - 1), v); }

@@ -54,6 +54,17 @@ TK_INLINE void vf_store_n(float *p, vf v, i64 n) {
 }
 #endif
 
+#ifndef TK_HAS_PICK
+/* Lane i is lane at[i] < 2 * VL of a followed by b. */
+TK_INLINE vf vf_pick(vf a, vf b, vi at) {
+    float both[2 * VL], lanes[VL];
+    int32_t places[VL];
+    vf_store(both, a), vf_store(both + VL, b), vi_store(places, at);
+    for (int i = 0; i < VL; i++) lanes[i] = both[places[i] & (2 * VL - 1)];
+    return vf_load(lanes);
+}
+#endif
+
 TK_INLINE vf vf_zero(void) { return vf_splat(0); }
 TK_INLINE vi vi_iota(void) {
     static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -112,3 +114,19 @@ def test_the_gradient_kernel_takes_its_size_from_dy():
 def test_bad_input_is_named(arguments, error, message):
     with pytest.raises(error, match=f"^resize_bilinear: {message}"):
         tk.image.resize_bilinear(*arguments)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 5, 8])
+def test_mild_scales_across_the_vector_length(target, rng, dtype, channels):
+    """From taps that all lie within two vectors of the row to some that just do not."""
+    for width, scale in itertools.product((3, 16, 33, 101), (0.51, 0.55, 0.63, 0.7, 0.9, 1.3)):
+        x = random_array(rng, (2, 7, width, channels), dtype)
+        if dtype == "float32":
+            x[0, 3, 0], x[1, -1, -1] = np.nan, np.inf
+        for size in [(height, round(width * scale)) for height in (4, 9)]:
+            check_kernel(
+                target,
+                lambda x=x, size=size: tk.image.resize_bilinear(x, size, False, True, dtype=dtype),
+                atol=1e-5 if dtype == "float32" else 1,
+            )

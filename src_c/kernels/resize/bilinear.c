@@ -6,8 +6,8 @@
 #include "runtime/parallel.h"
 #include "kernels/shared/taps.h"
 
-/* `shuffled` says that the column tables describe quads of output elements rather than pixels. */
-TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled);
+/* The column tables describe pixels, or if `shuffled` quads of output elements, or if `picked` vectors of them. */
+TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, picked);
 TK_BUFFERS(resize_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_height * out_width * channels);
     const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
@@ -23,9 +23,9 @@ typedef struct {
     const char *images;
     const i64 *top;       /* each output row's first source row */
     const float *down;    /* the weight of the row under it, which is not read if this is 0 */
-    const int32_t *left;  /* in bytes along a row: each pixel's first tap, or each quad's window */
+    const int32_t *left;  /* in bytes along a row: each pixel's first tap, or each quad's or vector's window */
     const float *across;  /* the second tap's weight, by pixel or by element */
-    const int32_t *picks; /* if shuffled, each element's first tap within its window */
+    const int32_t *picks; /* unless by pixel, each element's first tap within its window */
 } resize_job;
 
 enum { CHUNK = 1024 /* elements, about */, AHEAD = 1536 /* bytes */ };
@@ -47,7 +47,7 @@ typedef struct {
     float weight;
 } source_rows;
 
-/* Each of the next four resamples pixels [from, to) of a row across. The second tap is always the
+/* Each of the next five resamples pixels [from, to) of a row across. The second tap is always the
  * next pixel, even past the row's end, where its weight is 0. */
 
 /* Taps that lie close together: one 16-byte window serves four output elements. */
@@ -62,6 +62,31 @@ TK_INLINE void across_shuffled(float *out, const char *row, const resize_job *jo
         const vf a = lanes_as_float(vi_quad_shuffle(window, pick), dtype);
         const vf b = lanes_as_float(vi_quad_shuffle(window, vi_add(pick, second)), dtype);
         vf_store(out + i, blend_taps(a, b, vf_load(weights + i), dtype));
+    }
+}
+
+/* The taps of a vector of output elements lie within two vectors of the row. It blends in the order of the loop
+ * by pixel that it stands in for. */
+TK_INLINE void across_picked(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, int both, int grey,
+                             i64 dtype) {
+    const i64 channels = job->p->channels;
+    const int32_t *windows = job->left, *picks = job->picks;
+    const float *weights = job->across;
+    const vf down = vf_splat(rows.weight);
+    for (i64 i = from * channels; i < to * channels; i += VL) {
+        const vi first = vi_load(picks + i), second = vi_add(first, vi_splat((int32_t)channels));
+        vf pixels[2][2], blended[2];
+        TK_UNROLL for (int r = 0; r <= both; r++) {
+            const char *window = (r ? rows.bottom : rows.top) + windows[(size_t)i / VL];
+            fetch_at(window, r ? 2 * AHEAD : AHEAD);
+            TK_UNROLL for (int k = 0; k < 2; k++) pixels[r][k] = load_as_float(window, k * VL, dtype);
+        }
+        if (both && !grey) TK_UNROLL for (int k = 0; k < 2; k++) pixels[0][k] = blend(pixels[0][k], pixels[1][k], down);
+        TK_UNROLL for (int r = 0; r <= (both && grey); r++)
+            blended[r] = blend_taps(vf_pick(pixels[r][0], pixels[r][1], first), vf_pick(pixels[r][0], pixels[r][1], second),
+                                    vf_load(weights + i), dtype);
+        if (both) fetch_at(out + i, AHEAD);
+        vf_store(out + i, both && grey ? blend(blended[0], blended[1], down) : blended[0]);
     }
 }
 
@@ -129,7 +154,9 @@ TK_INLINE void across_wide(float *out, source_rows rows, const resize_job *job, 
 
 TK_INLINE void across_pixels(float *out, source_rows rows, const resize_job *job, i64 from, i64 to, int both) {
     const i64 channels = job->p->channels, dtype = job->p->dtype;
-    if (channels == 1) FOR_DTYPE(T, dtype, across_grey(out, rows, job, from, to, both, T));
+    if (job->p->picked && both && channels == 1) FOR_DTYPE(T, dtype, across_picked(out, rows, job, from, to, 1, 1, T));
+    else if (job->p->picked) FOR_DTYPE(T, dtype, across_picked(out, rows, job, from, to, both, 0, T));
+    else if (channels == 1) FOR_DTYPE(T, dtype, across_grey(out, rows, job, from, to, both, T));
     else if (channels == 3 && dtype == TK_F32) across_narrow(out, rows, job, from, to, 3, both, TK_F32);
     else if (channels <= 4) FOR_DTYPE(T, dtype, across_narrow(out, rows, job, from, to, channels, both, T));
     else FOR_DTYPE(T, dtype, across_wide(out, rows, job, from, to, both, T));
@@ -175,7 +202,7 @@ TK_INLINE i64 spare_size(const resize_params *p) {
 }
 
 /* A source row that can be read past its end. `spare` has room for two copies. */
-static const char *readable_row(const resize_job *job, i64 row, char *spare) {
+TK_INLINE const char *readable_row(const resize_job *job, i64 row, char *spare) {
     const resize_params *p = job->p;
     const i64 bytes = p->width * p->channels * tk_itemsize(p->dtype);
     if ((p->batch * p->height - 1 - row) * bytes >= overrun(p)) return job->images + row * bytes;
@@ -189,17 +216,23 @@ static void shrink_rows(const void *context, i64 begin, i64 end, void *scratch) 
     const resize_job *job = context;
     const resize_params *p = job->p;
     const i64 channels = p->channels, count = p->out_width * channels;
-    const i64 direct =
-        p->out_dtype == TK_F32 ? tk_max(p->out_width - VL, 0) / VL * VL : 0; /* what it spills is in the row */
+    /* Pixels that go straight to the output, where what they spill is still in the row. */
+    const i64 direct = p->out_dtype == TK_F32 ? tk_max(p->out_width - (p->picked ? 0 : VL), 0) / VL * VL : 0;
     float *floats = scratch;
     char *spare = (char *)(floats + cached_row_size(p));
-    for (i64 item = begin; item < end; item++) {
-        const float weight = job->down[item % p->out_height];
-        const i64 top = item / p->out_height * p->height + job->top[item % p->out_height];
+    i64 first = begin / p->out_height * p->height, y = begin % p->out_height;
+    for (i64 item = begin; item < end; item++, y++) {
+        if (y == p->out_height) {
+            y = 0;
+            first += p->height;
+        }
+        const float weight = job->down[y];
+        const i64 top = first + job->top[y];
         const source_rows rows = {readable_row(job, top, spare), readable_row(job, top + (weight != 0), spare),
                                   weight != 0 ? weight : 0.5f};
         void *out = out_element(job->out, item * count, p->out_dtype);
         if (direct) resample_both(out, rows, job, 0, direct);
+        if (direct == p->out_width) continue;
         resample_both(floats, rows, job, direct, p->out_width);
         store_row(out_element(out, direct * channels, p->out_dtype), floats + direct * channels,
                   count - direct * channels, p->out_dtype);

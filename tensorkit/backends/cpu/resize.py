@@ -13,6 +13,7 @@ from tensorkit.core.steps import Program
 from tensorkit.geometry.resize import Resize
 
 _MAX_NARROW_CHANNELS = 4  # a pixel of up to this many fits a quad of lanes
+_PICKED_LANES = {"avx2": 8, "avx512": 16}  # where an instruction picks lanes from a whole vector
 
 
 def _sizes(g: Resize) -> dict[str, int]:
@@ -78,6 +79,23 @@ def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     }
 
 
+def _vector_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
+    """Tables by element, if the taps of every vector of output elements lie within two vectors."""
+    lanes = _PICKED_LANES.get(instruction_set.isa, 0)
+    if g.channels > lanes // 2 or g.channels == _MAX_NARROW_CHANNELS:  # whose pixels fill their quads
+        return None
+    low, _, weight = g.width.linear()
+    taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel()).reshape(-1, lanes)
+    windows = taps.min(axis=1, keepdims=True)
+    if (taps - windows).max() + g.channels >= 2 * lanes:
+        return None
+    return {
+        "left": (windows * dtype.itemsize).astype(INT32),
+        "across": _padded(weight.repeat(g.channels)).astype(FLOAT32),
+        "picks": (taps - windows).astype(INT32),
+    }
+
+
 @binder("cpu", "ResizeBilinear")
 def _bilinear(plan: Plan[Resize]) -> Program | None:
     g, dtype = plan.geometry, plan.inputs[0].dtype
@@ -89,16 +107,18 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
         return program
     top, _, down = g.height.linear()
     quads = _quad_tables(g, dtype)
+    vectors = None if quads else _vector_tables(g, dtype)
     return launch(
         "resize_bilinear",
         plan,
         {"images": plan.inputs[0]},
-        {"top": top, "down": down.astype(FLOAT32), **(quads or _pixel_tables(g, dtype))},
+        {"top": top, "down": down.astype(FLOAT32), **(quads or vectors or _pixel_tables(g, dtype))},
         **_sizes(g),
         channels=g.channels,
         dtype=dtype,
         out_dtype=plan.dtype,
         shuffled=quads is not None,
+        picked=vectors is not None,
     )
 
 
