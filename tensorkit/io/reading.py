@@ -167,6 +167,9 @@ def warn_once(path: PathLike, warn: Warn | None) -> Warn:
 
 @contextmanager
 def _opened(op: str, path: PathLike, warn: Warn | None) -> Iterator[list[Stored]]:
+    if not isinstance(path, str | bytes | os.PathLike) or (isinstance(path, bytes) and b"\0" in path):
+        got = "a file's contents" if isinstance(path, bytes) else type(path).__name__
+        raise TypeError(f"{op}: path must be the name of a file, got {got}")
     with open(os.fspath(path), "rb") as file, file_errors(op, path, _DAMAGED):
         head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
         if not (format := format_of_bytes(head)):

@@ -34,6 +34,7 @@ from tensorkit.system.atomic import PathLike, atomic_file
 _NAMES = {"jpeg": "JPEG", "png": "PNG", "tiff": "TIFF", "webp": "WebP"}
 _ENCODERS = {"jpeg": jpeg.encode, "png": png.encode, "webp": webp.encode}
 _MAX_SIDES = {"jpeg": jpeg.MAX_SIDE, "png": png.MAX_SIDE, "webp": webp.MAX_SIDE}
+_MOST_OVERSHOOT = 2  # of a float image whose white is 1, after sharpening or a cubic resize
 
 
 def write_image(
@@ -117,8 +118,10 @@ def _write(
     opened: AbstractContextManager[BinaryIO]
     if isinstance(path, str | os.PathLike):
         opened = atomic_file(path)
-    else:
+    elif hasattr(path, "write") or hasattr(path, "writelines"):
         opened, path = nullcontext(path), "the file"
+    else:
+        raise TypeError(f"{op}: the first argument must be the file's path, got {type(path).__name__}")
     with checks.named_errors(op):
         if format is None and (format := format_for_name(path)) is None:
             raise ValueError(f"{path} must end in .jpg, .png, .tif or .webp, unless a format is given")
@@ -185,10 +188,10 @@ def _checked(page: Page | TensorLike, warn: Warn) -> Page:
 def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
     """The page in a form that JPEG, PNG or WebP can hold."""
 
-    def lose(what: str, remedy: str) -> None:
+    def lose(what: str, remedy: str, advice: str = "choose another format") -> None:
         if not allow_loss:
             raise RefusedError(
-                f"{_NAMES[format]} cannot hold {what}: choose another format, or allow_loss (--allow-loss) "
+                f"{_NAMES[format]} cannot hold {what}: {advice}, or allow_loss (--allow-loss) "
                 f"to have it {remedy}"
             )
         warn(f"{_NAMES[format]} cannot hold {what}, so it was {remedy}")
@@ -200,7 +203,8 @@ def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
             f"{_NAMES[format]} holds at most {_MAX_SIDES[format]} pixels a side, not {width}x{height}"
         )
     if channels > COLOR_CHANNELS[space] + bool(page.metadata.alpha):
-        raise RefusedError(f"only TIFF can hold {channels} channels of {space} color and other data")
+        hint = ". If the channels come first, transpose it by (1, 2, 0)" if height <= 4 < channels else ""
+        raise RefusedError(f"only TIFF can hold {channels} channels of {space} color and other data{hint}")
     if dtype.kind == "i" or (dtype.kind == "u" and dtype.itemsize > 2):
         raise RefusedError(f"only TIFF can hold {dtype} pixels: the other formats take uint8, or PNG uint16")
     if page.metadata.alpha and color.coverage_channel(page) is None:
@@ -218,8 +222,17 @@ def _fitted(page: Page, format: Format, allow_loss: bool, warn: Warn) -> Page:
         page = color.flattened(page)
     deepest = UINT16 if format == "png" else UINT8
     if dtype not in (UINT8, deepest):
-        scale = " from 0 to 1" if dtype.kind == "f" else ""
-        lose(f"a {dtype} image", f"scaled{scale} into {8 * deepest.itemsize} bits")
+        bits = 8 * deepest.itemsize
+        if dtype.kind != "f":
+            lose(f"a {dtype} image", f"scaled into {bits} bits")
+        elif (top := np.fmax.reduce(page.pixels, axis=None)) <= _MOST_OVERSHOOT or np.isnan(top):
+            lose(f"a {dtype} image", f"scaled from 0 to 1 into {bits} bits")
+        else:  # most likely shades from 0 to 255, which would nearly all turn white
+            lose(
+                f"a {dtype} image with values up to {top:.4g}",
+                f"clipped at 1, which is white, and scaled from 0 to 1 into {bits} bits",
+                "round and cast it to uint8 if 255 is white, or choose TIFF",
+            )
         page = Page(color.to_depth(page.pixels, deepest), page.metadata)
     if format == "jpeg":
         for field, most in (("exif", jpeg.MAX_EXIF), ("xmp", jpeg.MAX_XMP), ("icc_profile", jpeg.MAX_ICC)):

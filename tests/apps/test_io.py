@@ -381,3 +381,29 @@ def test_alpha_added_to_a_photo_is_alpha(stored, tmp_path):
     metadata = dataclasses.replace(read_metadata(stored(encoded(smooth(4, 4), "jpeg"))), dpi=(9, 9))
     write_image(tmp_path / "a.tif", noise((4, 4, 4)), metadata=metadata)
     assert opened(tmp_path / "a.tif").mode == "RGBA"
+
+
+def test_what_is_no_path_is_refused_in_words(tmp_path):
+    image = noise((4, 4, 3))
+    for source, words in ((encoded(image, "png"), "a file's contents"), (io.BytesIO(), "BytesIO")):
+        with pytest.raises(TypeError, match=f"read_image: path must be the name of a file, got {words}"):
+            read_image(source)
+    with pytest.raises(
+        TypeError, match="write_image: the first argument must be the file's path, got ndarray"
+    ):
+        write_image(image, tmp_path / "a.png")
+
+
+def test_an_image_with_its_channels_first_is_told_so(tmp_path):
+    with pytest.raises(ImageError, match=r"transpose it by \(1, 2, 0\)"):
+        write_image(tmp_path / "a.png", noise((3, 16, 16)))
+
+
+def test_floats_that_run_to_255_do_not_turn_white_unannounced(tmp_path):
+    shades, path = np.float32([[0, 128, 255, np.nan]]), tmp_path / "a.png"
+    with pytest.raises(ImageError, match="values up to 255: round and cast it to uint8"):
+        write_image(path, shades)
+    with pytest.warns(UserWarning, match="clipped at 1"):
+        write_image(path, shades, allow_loss=True)
+    with pytest.raises(ImageError, match="a float32 image: choose another format"):
+        write_image(path, shades / 250)
