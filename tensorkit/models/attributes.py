@@ -40,7 +40,7 @@ class Type(NamedTuple):
         return np.dtype(_NARROW.get(self.name, self.dtype))
 
 
-FLOAT, INT = Type("DT_FLOAT"), Type("DT_INT32")
+FLOAT = Type("DT_FLOAT")
 
 
 class FunctionName(NamedTuple):

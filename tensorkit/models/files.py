@@ -60,6 +60,11 @@ def parse(text: bytes) -> dict[str, Any]:
         document = json.loads(text)  # which finds the encoding, and skips a byte order mark
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+    except UnicodeDecodeError:
+        raise ValueError(
+            "this is not JSON, nor any text. Only a TensorFlow.js model.json is read, "
+            "which tensorflowjs_converter makes from a SavedModel or a Keras model"
+        ) from None
     except ValueError as error:
         raise ValueError(f"this is not JSON: {error}") from None
     if not isinstance(document, dict) or "modelTopology" not in document:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +25,21 @@ class _Read(NamedTuple):
     entries: list[files.Entry]
 
 
+def _model_file(path: str | os.PathLike[str]) -> Path:
+    given = Path(path)
+    if "://" in str(path) and not given.exists():
+        cause = "Nothing is downloaded, so save the model.json and its weight files in a folder"
+        raise FileNotFoundError(errno.ENOENT, cause, str(path))
+    if not given.is_dir():
+        return given
+    file = given / "model.json"
+    if not os.path.lexists(file) and (others := sorted(other.name for other in given.glob("*.json"))):
+        raise FileNotFoundError(errno.ENOENT, f"No such file, but its folder has {show(others)}", str(file))
+    return file
+
+
 def _read(path: str | os.PathLike[str]) -> _Read:
-    file = Path(path)
-    file = file / "model.json" if file.is_dir() else file
+    file = _model_file(path)
     with inside(str(file)):
         text = files.read_text(file)
         document = files.parse(text)

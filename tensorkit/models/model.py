@@ -117,11 +117,14 @@ class Model:
         ref = (name, 0) if name in self._nodes else split_ref(name)
         if ref[0] in self._nodes:
             return ref
-        aliases = self._network.aliases
-        if found := aliases.get(name) or aliases.get(name.removesuffix(":0")):
+        network = self._network
+        if found := network.aliases.get(name) or network.aliases.get(name.removesuffix(":0")):
             return found
-        inputs = [info.name for info in self.inputs]
-        raise ValueError(f"there is no node, layer or output {show(name)}. The inputs are {inputs}")
+        inputs, outputs = ([info.name for info, _ in ends] for ends in (network.inputs, network.outputs))
+        raise ValueError(
+            f"there is no node, layer or output {show(name)}. "
+            f"The inputs are {show(inputs)}, and the outputs {show(outputs)}"
+        )
 
     def _given(self, inputs: Sequence[Any]) -> dict[Ref, Tensor]:
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
@@ -174,14 +177,26 @@ class Model:
         return f"<tensorkit.models.Model of {self._path!r}>"
 
 
+def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(wanted) and all(n in (None, m) for n, m in zip(wanted, shape, strict=True))
+
+
+def _remedy(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> str:
+    if _fits((1, *shape), wanted):
+        return ": add a batch axis with x[None]"
+    for order in ((0, 2, 3, 1), (0, 3, 1, 2)):
+        if len(shape) == 4 and _fits(tuple(shape[axis] for axis in order), wanted):
+            return f": move the channels with x.transpose{order}"
+    return ""
+
+
 def _conformed(values: TensorLike, info: TensorInfo | None, takes_floats: bool) -> Tensor:
     x = as_tensor(values, "model")
     if info is None:
         return x
-    if info.shape is not None and (
-        x.ndim != len(info.shape) or any(n not in (None, m) for n, m in zip(info.shape, x.shape, strict=True))
-    ):
-        raise ValueError(f"the input {show(info.name)} must have shape {info.shape}, got {x.shape}")
+    if info.shape is not None and not _fits(x.shape, info.shape):
+        hint = _remedy(x.shape, info.shape)
+        raise ValueError(f"the input {show(info.name)} must have shape {info.shape}, got {x.shape}{hint}")
     if takes_floats and x.dtype.kind == "f":
         return converted(x, FLOAT32)
     if LEVELS[x.dtype.kind] > LEVELS[info.dtype.kind]:

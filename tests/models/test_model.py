@@ -101,7 +101,7 @@ def test_inputs_and_outputs_are_described_and_named(tmp_path):
         (lambda m: m([1, 2], [1, 2]), TypeError, r"inputs are \['x'\], got 2"),
         (lambda m: m({}), ValueError, "input 'x' is missing"),
         (lambda m: m({"x": [1, 2], "x:0": [1, 2]}), ValueError, "same input"),
-        (lambda m: m({"z": [1, 2]}), ValueError, "no node, layer or output 'z'"),
+        (lambda m: m({"z": [1, 2]}), ValueError, r"no node, layer or output 'z'.*\['x'\].*\['y'\]"),
         (lambda m: m.execute([1, 2], ["y:1"]), ValueError, "'y'.*no output 1"),
         (lambda m: m.execute([1, 2], [0]), TypeError, "must be a string"),
     ],
@@ -110,6 +110,22 @@ def test_a_wrong_call_names_the_file_and_the_cause(call, error, words, tmp_path)
     model = tk.load_model(graph(tmp_path, [placeholder("x", [2], "int32"), node("y", "Neg", "x")]))
     with pytest.raises(error, match=f"model.json: .*{words}"):
         call(model)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "ending"),
+    [
+        ([None, 8, 6, 3], (8, 6, 3), ": add a batch axis with x[None]"),
+        ([1, 8, 6, 3], (1, 3, 8, 6), ": move the channels with x.transpose(0, 2, 3, 1)"),
+        ([1, 3, 8, 6], (1, 8, 6, 3), ": move the channels with x.transpose(0, 3, 1, 2)"),
+        ([1, 8, 6, 3], (1, 9, 6, 3), ""),
+    ],
+)
+def test_a_wrong_shape_gets_its_remedy_if_there_is_one(wanted, given, ending, tmp_path):
+    model = tk.load_model(graph(tmp_path, [placeholder("x", wanted), node("y", "Neg", "x")]))
+    with pytest.raises(ValueError, match="must have shape") as raised:
+        model(np.zeros(given))
+    assert str(raised.value).endswith(f"got {given}{ending}")
 
 
 def test_a_result_never_shares_the_callers_array(tmp_path):

@@ -99,10 +99,11 @@ def test_a_damaged_manifest(change, words, tmp_path):
     [
         (b"", "not JSON"),
         (b"\xff\0", "not JSON"),
+        (b"\x89HDF\r\n", "not JSON, nor any text.* tensorflowjs_converter"),
         (b"[]", "no modelTopology"),
         (b"[" * 10**5, "nested too deeply"),
     ],
-    ids=["empty", "binary", "list", "deep"],
+    ids=["empty", "binary", "keras", "list", "deep"],
 )
 def test_a_file_that_is_no_model(text, words, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"model\.json"):
@@ -110,6 +111,14 @@ def test_a_file_that_is_no_model(text, words, tmp_path):
     (tmp_path / "model.json").write_bytes(text)
     with refused(words):
         tk.load_model(tmp_path)
+
+
+def test_a_path_that_is_nearly_right_gets_its_remedy(tmp_path):
+    edited(tmp_path, lambda *_: None).rename(tmp_path / "pose.json")
+    with pytest.raises(FileNotFoundError, match=r"its folder has \['pose.json'\].*model.json"):
+        tk.load_model(tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"Nothing is downloaded.*'file://"):
+        tk.load_model((tmp_path / "pose.json").as_uri())
 
 
 def test_nothing_outside_the_folder_is_read(tmp_path):
