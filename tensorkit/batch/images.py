@@ -85,10 +85,8 @@ def process_images(
             os.fsdecode(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
         ]
         output = os.fsdecode(output)
-        if not all(map(callable, steps := tuple(steps))):
-            raise TypeError(f"each step must be a function of an image, such as Resize(0.5), got {steps!r}")
         recipe = _Recipe(
-            steps,
+            _checked_steps(steps),
             None if quality is None else checks.integer(quality, "quality", 1, 100),
             allow_loss,
             None if max_pixels is None else checks.integer(max_pixels, "max_pixels", 1),
@@ -115,6 +113,17 @@ def process_images(
             if progress:
                 progress(outcome, report)
         return report
+
+
+def _checked_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
+    if callable(steps) and not isinstance(steps, Iterable):
+        raise TypeError(f"steps must be a list, such as [Resize(0.5)], got {steps!r}")
+    if not all(map(callable, steps := tuple(steps))):
+        raise TypeError(f"each step must be a function of an image, such as Resize(0.5), got {steps!r}")
+    for step in steps:
+        if isinstance(step, type) and step.__module__.startswith("tensorkit.batch"):
+            raise TypeError(f"the step {step.__name__} is a class: write {step.__name__}(...)")
+    return steps
 
 
 def _outcomes(plan: Plan, results: Iterator[tuple[File, Outcome | workers.Lost]]) -> Iterator[Outcome]:

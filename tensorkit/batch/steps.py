@@ -274,7 +274,9 @@ def _apply(step: Step, work: WorkingPage, max_pixels: int | None) -> None:
     height, width, channels = work.image.shape
     if isinstance(step, Resize | Rotate):
         _check_result(*step._size(height, width), channels, max_pixels, step)
-    image = tensor_of(step(work.image))
+    if (result := step(work.image)) is None:
+        raise ValueError("a step must return an image, got None")
+    image = tensor_of(result)
     if image.ndim not in (2, 3) or not image.size:
         raise ValueError(f"a step must give an HW or HWC image that is not empty, got shape {image.shape}")
     image = image if image.ndim == 3 else image[..., None]

@@ -38,7 +38,12 @@ class _Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {shown(message)}\nSee `{self.prog} --help`.\n")
+        _refuse(self.prog, message)
+
+
+def _refuse(command: str, message: str) -> NoReturn:
+    print(f"{command}: error: {shown(message)}\nSee `{command} --help`.", file=sys.stderr)
+    sys.exit(2)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -60,4 +65,9 @@ def parse(top: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespa
     notes = [] if meant == list(argv) else [f"the quotes are read as: {shlex.join(meant)}"]
     if meant:
         meant[0] = meant[0].lower()  # the command's name
-    return top.parse_args(meant, argparse.Namespace(notes=notes))
+    args, unknown = top.parse_known_args(meant, argparse.Namespace(notes=notes))
+    if unknown:  # argparse would point to the top's help, which lists no command's options
+        _refuse(
+            " ".join(filter(None, [top.prog, args.command])), f"unrecognized arguments: {' '.join(unknown)}"
+        )
+    return args

@@ -444,3 +444,13 @@ def test_info(capsys):
     assert command("info") == 0
     out = capsys.readouterr().out
     assert tk.__version__ in out and f"tifffile: {tifffile.__version__}" in out
+
+
+def test_slips_in_the_steps_are_named(tmp_path):
+    tk.io.write_image(source := tmp_path / "a.png", noise((4, 4, 3)))
+    with pytest.raises(batch.UsageError, match="steps must be a list"):
+        batch.process_images(source, tmp_path / "out", batch.Resize(0.5))
+    with pytest.raises(batch.UsageError, match=r"Grey is a class: write Grey\(\.\.\.\)"):
+        batch.process_images(source, tmp_path / "out", [batch.Grey])
+    (failure,) = batch.process_images(source, tmp_path / "out", [lambda image: None]).failed
+    assert failure.cause == "a step must return an image, got None"

@@ -235,3 +235,8 @@ def test_the_parsers_survive_fuzzing(inputs):
     done = subprocess.run(line, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines() == [f"{name}: {inputs} inputs" for name in text_fuzzing.PARSERS]
+
+
+def test_an_unknown_option_points_to_its_commands_help(capsys):
+    assert command("batch", "in", "-o", "out", "--crop", "9x9") == 2
+    assert capsys.readouterr().err.endswith("arguments: --crop 9x9\nSee `tensorkit batch --help`.\n")
