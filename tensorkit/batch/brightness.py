@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.core.dtypes import Array
+from tensorkit.geometry.color import LUMA
 from tensorkit.io import ImageError, Page, read_pages
 from tensorkit.io.color import coverage_channel, white
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = LUMA.astype(np.float32)
 
 
 def only_page(path: str, max_pixels: int | None) -> Page:

@@ -282,3 +282,32 @@ def test_only_our_own_stack_is_replaced(tmp_path, capsys, is_tiff):
     before = tree(tmp_path)
     assert command("volume", "ours.tif", "raw.tif") == 2
     assert "so it is not replaced" in capsys.readouterr().err and tree(tmp_path) == before
+
+
+def test_a_stack_whose_first_plane_has_a_float_for_its_offset_is_refused():
+    """That plane is the second page, and tifffile takes the layout from the first."""
+    ome = (
+        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Image ID="Image:0">'
+        '<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint8" SizeX="8" SizeY="8" SizeZ="2" SizeC="1" '
+        'SizeT="1"><TiffData IFD="1" FirstZ="0" PlaneCount="1"/><TiffData IFD="0" FirstZ="1" PlaneCount="1"/>'
+        "</Pixels></Image></OME>"
+    )
+    planes = noise((2, 8, 8))
+    tifffile.imwrite("in.tif", planes, description=ome, metadata=None, byteorder="<", **GRAY)
+    with tifffile.TiffFile("in.tif") as tiff:
+        tags = [page.aspage().tags["StripOffsets"] for page in tiff.pages]
+        (first, (start,)), (second, (middle,)) = [(tag.offset, tag.value) for tag in tags]
+
+    def point(entry, offset):
+        layout, kind = ("<HHIf", 11) if isinstance(offset, float) else ("<HHII", 4)
+        with open("in.tif", "r+b") as file:
+            file.seek(entry)
+            file.write(struct.pack(layout, tags[0].code, kind, 1, offset))
+
+    point(first, middle)
+    point(second, start)
+    process_volume("in.tif", "out.npy")
+    assert_array_equal(np.load("out.npy"), planes)
+    point(second, float(start))
+    with pytest.raises(ValueError, match="the offset of its pixels is not a whole number"):
+        process_volume("in.tif", "other.npy")
