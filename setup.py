@@ -34,8 +34,9 @@ GCC_FLAGS = [
     "-Wall",
     "-Wextra",
 ]
-# Where there is SIMD, only tests run the scalar target. Fully optimised, it takes half of the build's time.
-GCC_QUICK = ["-O1", "-Dalways_inline=unused"]
+# Where there is SIMD, only tests run the scalar target. Fully optimised, it takes half of the build's time
+# and a fifth of the wheel.
+GCC_QUICK = ["-Os", "-Dalways_inline=unused", "-DTK_UNROLL="]
 MSVC_FLAGS = ["/std:c11", "/O2", "/GL-", "/fp:precise"]
 
 

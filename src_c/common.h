@@ -13,7 +13,9 @@
 #else
 #define TK_INLINE static inline __attribute__((always_inline, unused))
 #define TK_NOINLINE static __attribute__((noinline, unused))
+#ifndef TK_UNROLL
 #define TK_UNROLL _Pragma("GCC unroll 16")
+#endif
 #endif
 
 TK_INLINE i64 tk_min(i64 a, i64 b) { return a < b ? a : b; }

@@ -13,11 +13,13 @@ from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, IN
 from tensorkit.core.plan import Plan, Shape, Spec, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
+from tensorkit.core.threads import get_num_threads
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.layout import broadcast_strides, merge_axes, strides_of
 from tensorkit.geometry.op_table import ROWS
 
 _THREAD_BYTES = 1 << 17  # of a cheap function, the least that is worth a thread
+_CORE_CACHE_BYTES = 2 << 20
 _LONG_ROW = 256  # from here on a last axis fills tiles of its own
 
 _FLOAT_ONLY = {"IsNan", "IsInf", "IsFinite", "Floor", "Ceil", "Round"}
@@ -29,6 +31,13 @@ class _Operand(NamedTuple):
     type: int
     form: int
     span: int
+
+
+def _outgrows_caches(plan: Plan[Map]) -> bool:
+    """Whether to write past the caches. Many cores hold more between them, and each keeps its own share."""
+    written = math.prod(plan.shape) * plan.dtype.itemsize
+    touched = written + sum(spec.nbytes for spec in plan.inputs)
+    return written >= constant("STREAM_BYTES") and touched > _CORE_CACHE_BYTES * get_num_threads()
 
 
 def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, cost: int = 1) -> Program:
@@ -78,8 +87,7 @@ def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, c
         inner=inner,
         tiles=math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], rows),
         grain=ceil_div(_THREAD_BYTES, rows * inner * max(dtype.itemsize, plan.dtype.itemsize) * cost),
-        stream=math.prod(plan.shape) * plan.dtype.itemsize >= constant("STREAM_BYTES")
-        and tile[0] * inner % granule == 0,
+        stream=_outgrows_caches(plan) and tile[0] * inner % granule == 0,
     )
 
 
