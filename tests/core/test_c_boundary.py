@@ -102,7 +102,7 @@ def test_every_length_is_made_of_its_kernels_parameters():
         pytest.skip("the C sources are not here")
     names = {name for path in sources for name in re.findall(r"TK_KERNEL\((\w+),", path.read_text())}
     assert len(names) > 20
-    for name in names - {"name"} | {"Add_float32"}:
+    for name in names:
         params, buffers = boundary._signature(name)
         for buffer in buffers.values():
             assert {*re.findall(r"[a-z]\w*", buffer.length or ""), buffer.typed} <= {*params, None}, name
