@@ -48,6 +48,7 @@ typedef int64_t i64;
     X(TK_MAX_THREADS, 256)                                                                     \
     X(TK_MAX_LANES, 16)          /* floats in the widest vector */                             \
     X(TK_MAX_SOURCES, 21)        /* of one launch of strided copies */                         \
+    X(TK_MOST_INSERTED, 48)      /* elements of a row that are sorted by insertion */          \
     X(TK_FUSED_BUFFERS, 22)      /* of a fused kernel, besides its first output */             \
     X(TK_STREAM_BYTES, 8 << 20)  /* outputs from this size on are written past the caches */
 
