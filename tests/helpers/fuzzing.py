@@ -192,6 +192,8 @@ def _typical_calls():
     """The docstrings' examples are too small to reach the fast paths that real images take."""
     rng = np.random.default_rng(0)
     matrix = np.float32([0.9, 0.1, 1, -0.1, 1.1, 0.5, 0.001, 0.002])
+    for name in ("BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"):  # which have no docstring
+        tk.engine.run_kernel(name, {"a": np.arange(-40, 40, dtype="int16"), "b": np.int16([3])})
     tk.dot(np.arange(70), np.arange(70))
     for channels, dtype in [(3, "float32"), (1, "float32"), (3, "uint8"), (4, "uint16")]:
         x = (200 * rng.random((2, 21, 37, channels))).astype(dtype)
