@@ -32,6 +32,7 @@ class Form(IntEnum):
 # Their code is long and takes many registers, which would slow the building and running of the rest.
 _RARE = {"FloorDiv", "Mod", "Pow", "Atan2", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh"}
 _RARE |= {"Asinh", "Acosh", "Atanh", "Erf", "Expm1", "Elu", "Selu"}
+_RARE |= {"Log2", "Log10", "Hypot", "Logaddexp", "NormalCdf", "Gelu"}
 _OPS = {name: op for op, name in enumerate(["Cast", *ROWS])}
 
 
@@ -55,7 +56,7 @@ def _form(shape: Shape, strides: Shape) -> Form:
     return Form.SCATTERED if shape[-1] % 4 else Form.ALIGNED_RUNS if strides[-1] else Form.REPEATED
 
 
-def _map(name: str, plan: Plan[Map]) -> Program | None:
+def elementwise(name: str, plan: Plan[Map]) -> Program | None:
     g, count = plan.geometry, math.prod(plan.shape)
     operands = [*(spec.dtype for spec in plan.inputs), *(g.dtype for _ in g.constants)]
     if any(dtype not in TYPE_CODES for dtype in (*operands, plan.dtype)):
@@ -84,4 +85,4 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
 
 
 for _name in _OPS:
-    binder(_name)(partial(_map, _name))
+    binder(_name)(partial(elementwise, _name))
