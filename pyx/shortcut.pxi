@@ -36,6 +36,7 @@ cdef extern from "Python.h":
 cdef enum:
     KEY_WORDS = 96
     KEY_DEPTH = 4
+    CALLS_AFTER_A_FAULT = 100
 
 cdef enum:  # the low bits of the word that starts a value in a key. Those of an address are 0
     KEY_INT = 1
@@ -233,7 +234,8 @@ cdef object call_op(op, PyObject **args, size_t flagged_count, PyObject *names):
         try:
             return (<Shortcut>found).take(operands)
         except known_faults:
-            pass  # the op meets the same fault, and has the words or the remedy for it
+            # The op meets the same fault, and has the words or the remedy for it. The next calls may too.
+            shortcuts[key] = -CALLS_AFTER_A_FAULT
     out = PyObject_Vectorcall((<Op>op).function, args, flagged_count, names)
     if key is not None and type(found) is int:
         labels = () if names == NULL else <tuple>names

@@ -150,11 +150,11 @@ def _drawn(draw: Draw, shape: Shape, dtype: DType, seed: Seed, device: str | Non
 
 
 def _generator(seed: Seed) -> np.random.Generator:
+    if seed is None:
+        return _shared or _unseeded.get(process := os.getpid()) or _unseeded.setdefault(process, _fresh())
     if isinstance(seed, np.random.Generator):
         return seed
-    if seed is not None:
-        return np.random.Generator(np.random.PCG64(checks.integer(seed, "seed", 0)))
-    return _shared or _unseeded.get(process := os.getpid()) or _unseeded.setdefault(process, _fresh())
+    return np.random.Generator(np.random.PCG64(checks.integer(seed, "seed", 0)))
 
 
 def _fresh() -> np.random.Generator:

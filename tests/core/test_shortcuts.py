@@ -122,6 +122,8 @@ def test_a_failed_test_of_values_goes_back_to_the_op():
     zeros, large = tk.zeros(100), tk.tensor([1e20] + [0.0] * 99)
     warm(lambda: tk.losses.mean_squared_error(zeros, zeros))
     assert tk.losses.mean_squared_error(zeros, large).item() == pytest.approx(1e38)
+    warm(lambda: tk.euclidean_norm(zeros + 1))
+    assert tk.euclidean_norm(large).item() == pytest.approx(1e20)
 
 
 def test_an_error_keeps_its_words():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,17 @@ from tensorkit.core.dtypes import FLOAT64, Array
 from tensorkit.geometry.window import Axis, Window
 
 Region = tuple[Any, ...]
+_Walk = Callable[[Axis], Iterator[tuple[int, slice, slice]]]
+_SHORT = 64
 
 
+def _kept_if_short(walk: _Walk) -> _Walk:
+    """Working out a short walk takes longer than a small kernel does."""
+    kept = functools.lru_cache(256)(lambda axis: tuple(walk(axis)))
+    return lambda axis: iter(kept(axis)) if max(axis.taps, axis.out) <= _SHORT else walk(axis)
+
+
+@_kept_if_short
 def axis_taps(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
     """Each tap that some output has inside the input, with those outputs and their inputs."""
     first, count = axis.valid_taps()
@@ -36,6 +46,7 @@ def window_taps(window: Window) -> Iterator[tuple[int, Region, Region]]:
         yield index, (slice(None), *outputs), (slice(None), *inputs)
 
 
+@_kept_if_short
 def axis_outputs(axis: Axis) -> Iterator[tuple[int, slice, slice]]:
     """Each output that reads some input, with its taps inside the input and the inputs that they read."""
     runs = axis.reads()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkit.core.autodiff import custom_grad, grad, stop_gradient
-from tensorkit.core.dtypes import DType
+from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.rehearsal import surely
 from tensorkit.core.tensor import Tensor, is_readable
 from tensorkit.ops.elementwise.activation import clip_by_value
 from tensorkit.ops.elementwise.arithmetic import div, maximum, mul, mul_no_nan, sub
@@ -23,9 +24,11 @@ def is_safe_square(squares: Tensor) -> bool:
 
     This only saves time, so it does not wait for a device: there, and in a trace, the answer is no.
     """
-    if not is_readable(squares):
-        return False
-    values, limit = squares.numpy(), _root_of_range(squares.dtype)
+    return surely(_are_safe_squares, squares)
+
+
+def _are_safe_squares(values: Array) -> bool:
+    limit = _root_of_range(values.dtype)
     ends = values.ravel().tolist() if values.size <= _FEW else (float(values.min()), float(values.max()))
     return all(1 / limit < value < limit for value in ends)
 
