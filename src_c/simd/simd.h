@@ -39,6 +39,13 @@ TK_INLINE void write_i32(void *p, int32_t value) { memcpy(p, &value, sizeof valu
 
 enum { QUADS = VL / 4, VBYTES = VL * 4 };
 
+/* Whether vi_quad_shuffle is one instruction. */
+#if defined(TK_ISA_avx512) || defined(TK_ISA_avx2) || defined(TK_ISA_neon)
+enum { QUICK_SHUFFLE = 1 };
+#else
+enum { QUICK_SHUFFLE = 0 };
+#endif
+
 #ifndef TK_HAS_MASKED_MEMORY
 /* The first n <= VL lanes. The other lanes load as 0, and their memory is not touched. */
 TK_INLINE vf vf_load_n(const float *p, i64 n) {

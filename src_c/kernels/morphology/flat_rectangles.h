@@ -157,17 +157,16 @@ TK_INLINE void extreme_of(char *out, small_runs s, int count, int minimum, int p
     }
 }
 
-TK_INLINE void extreme_by_count(char *out, small_runs s, int minimum, int prefetches, i64 dtype) {
-    if (s.count <= 3) FOR_DTYPE(T, dtype, extreme_of(out, s, 3, minimum, prefetches, T));
-    else FOR_DTYPE(T, dtype, extreme_of(out, s, SMALL_SIDE, minimum, prefetches, T));
+TK_INLINE void extreme_by_count(char *out, small_runs s, int minimum, int large, i64 dtype) {
+    if (s.count > 3) FOR_DTYPE(T, dtype, extreme_of(out, s, SMALL_SIDE, minimum, 1, T));
+    else if (large) FOR_DTYPE(T, dtype, extreme_of(out, s, 3, minimum, 1, T));
+    else FOR_DTYPE(T, dtype, extreme_of(out, s, 3, minimum, 0, T)); /* so little work that prefetching would show */
 }
 
 TK_NOINLINE void small_pass(char *out, const small_runs *s, const flat_params *p) {
     const int large = p->batch * p->h_size * s->bytes >= BEYOND_CACHE;
-    if (p->minimum && large) extreme_by_count(out, *s, 1, 1, p->dtype);
-    else if (p->minimum) extreme_by_count(out, *s, 1, 0, p->dtype);
-    else if (large) extreme_by_count(out, *s, 0, 1, p->dtype);
-    else extreme_by_count(out, *s, 0, 0, p->dtype);
+    if (p->minimum) extreme_by_count(out, *s, 1, large, p->dtype);
+    else extreme_by_count(out, *s, 0, large, p->dtype);
 }
 
 /* Short rows go several at a time: a load that straddles two fresh stores has to wait for both. */
@@ -200,7 +199,8 @@ static void small_rows(const void *context, i64 begin, i64 end, void *scratch) {
                                      count, p->h_stride * job->in_pitch,   pitch};
             small_pass(padded + job->before_bytes, &rows, p);
         }
-        const small_runs across = {padded, p->w_dilation * pixel, p->w_taps, job->dense_bytes, count, pitch, job->dense_bytes};
+        const small_runs across = {padded, p->w_dilation * pixel, p->w_taps, job->dense_bytes,
+                                   count,  pitch,                 job->dense_bytes};
         small_pass(job->out + item * job->dense_bytes, &across, p);
     }
 }

@@ -109,17 +109,16 @@ typedef struct {
 } grid;
 
 /* In the order of a sum over planes and then one over rows. A single plane's share is part of the scale. */
-TK_INLINE vf grid_vector(const float *at, const grid *g, const vf *plane_shares, const vf *row_shares, i64 lanes,
-                         int planes, int row_count, int weighted) {
+TK_INLINE vf grid_vector(const float *at, const grid *g, const vf *plane_shares, const vf *row_shares, int planes,
+                         int row_count, int weighted) {
     vf total = vf_zero();
     TK_UNROLL for (int r = 0; r < row_count; r++) {
         vf sum = vf_zero();
         TK_UNROLL for (int z = 0; z < planes; z++) {
-            const float *from = at + (z * g->plane.step + r * g->row.step);
-            const vf value = lanes == VL ? vf_load(from) : vf_load_n(from, lanes);
+            const vf value = vf_load(at + (z * g->plane.step + r * g->row.step));
             sum = weighted && planes > 1 ? vf_fma(value, plane_shares[z], sum) : z ? vf_add(sum, value) : value;
         }
-        if (lanes == VL && r >= g->first_fresh)
+        if (r >= g->first_fresh)
             TK_UNROLL for (int z = 0; z < planes; z++) fetch_at(at + (z * g->plane.step + r * g->row.step), g->in_ahead);
         total = weighted ? vf_fma(sum, row_shares[r], total) : vf_add(total, sum);
     }
@@ -137,13 +136,8 @@ TK_INLINE void sum_sized_grid(float *out, const grid *shared, i64 n, int planes,
         float *to = out + k * g->out_pitch;
         TK_UNROLL for (int r = 0; r < row_count; r++)
             row_shares[r] = vf_splat(weighted ? g->row.shares[k * g->share_pitch + r * g->row.share_step] : 1);
-        if (n < VL) {
-            const vf sum = grid_vector(first, g, plane_shares, row_shares, n, planes, row_count, weighted);
-            vf_store_n(to, vf_mul(sum, g->scales ? vf_mul(factor, vf_load_n(g->scales, n)) : factor), n);
-            continue;
-        }
         for (i64 i = 0, last = n - VL;; i = tk_min(i + VL, last)) { /* the last vector overlaps the one before */
-            const vf sum = grid_vector(first + i, g, plane_shares, row_shares, VL, planes, row_count, weighted);
+            const vf sum = grid_vector(first + i, g, plane_shares, row_shares, planes, row_count, weighted);
             if (planes == 1) fetch_at(to + i, FAR_AHEAD);
             vf_store(to + i, vf_mul(sum, g->scales ? vf_mul(factor, vf_load(g->scales + i)) : factor));
             if (i == last) break;
@@ -166,8 +160,27 @@ TK_INLINE void sum_sized_grid(float *out, const grid *shared, i64 n, int planes,
         }                          \
     } while (0)
 
+/* The same sums for rows that are shorter than a vector. */
+static void sum_short_grid(float *out, const grid *g, i64 n) {
+    const vf factor = g->scales ? vf_mul(vf_splat(g->scale), vf_load_n(g->scales, n)) : vf_splat(g->scale);
+    const float *shares = g->row.shares;
+    for (i64 k = 0; k < g->repeats; k++) {
+        vf total = vf_zero();
+        for (i64 r = 0; r < g->row.count; r++) {
+            const i64 at = k * g->in_pitch + r * g->row.step;
+            vf sum;
+            if (g->plane.count == 1) sum = vf_load_n((const float *)g->plane.first + at, n);
+            else sum_vectors(&sum, 1, g->plane, at, n, shares != NULL, TK_F32);
+            total = shares ? vf_fma(sum, vf_splat(shares[k * g->share_pitch + r * g->row.share_step]), total)
+                           : vf_add(total, sum);
+        }
+        vf_store_n(out + k * g->out_pitch, vf_mul(total, factor), n);
+    }
+}
+
 TK_NOINLINE void sum_grid(float *out, const grid *g, i64 n) {
-    if (g->row.shares) FOR_FEW(P, g->plane.count, FOR_FEW(R, g->row.count, sum_sized_grid(out, g, n, P, R, 1)));
+    if (n < VL) sum_short_grid(out, g, n);
+    else if (g->row.shares) FOR_FEW(P, g->plane.count, FOR_FEW(R, g->row.count, sum_sized_grid(out, g, n, P, R, 1)));
     else FOR_FEW(P, g->plane.count, FOR_FEW(R, g->row.count, sum_sized_grid(out, g, n, P, R, 0)));
 }
 

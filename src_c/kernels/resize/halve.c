@@ -107,7 +107,8 @@ static void border_pixel(uint8_t *out, const halve_job *job, const uint8_t *cons
         int sum = total / 2;
         TK_UNROLL for (int k = 0; k < 4; k++) {
             const uint8_t *at = rows[k] + c;
-            sum += (k % 3 ? 3 : 1) * (3 * (at[0] + at[channels]) + (left ? at[-channels] : 0) + (right ? at[2 * channels] : 0));
+            const int outer = (left ? at[-channels] : 0) + (right ? at[2 * channels] : 0);
+            sum += (k % 3 ? 3 : 1) * (3 * (at[0] + at[channels]) + outer);
         }
         *out++ = (uint8_t)(sum / total);
     }
@@ -150,7 +151,8 @@ static int halve(const void *params, const void *buffers) {
     const halve_params *p = params;
     const halve_buffers *b = buffers;
     halve_job job = {.p = p, .out = b->out, .images = b->images, .bytes = 2 * p->out_width * p->channels};
-    for (i64 k = 0, c = p->channels; k < 16; k++) job.pairs[k] = (uint8_t)((k / (2 * c) * 2 * c + k / 2 % c + k % 2 * c) & 15);
+    for (i64 k = 0, c = p->channels; k < 16; k++)
+        job.pairs[k] = (uint8_t)((k / (2 * c) * 2 * c + k / 2 % c + k % 2 * c) & 15);
     return tk_parallel_for(p->batch * p->out_height, tk_grain(job.bytes / 4), 5 * spare_bytes(&job), halve_rows, &job);
 }
 

@@ -9,7 +9,7 @@
 #include "runtime/parallel.h"
 #include "samplers.h"
 
-/* `dtype` is the image's. `tiled` asks for tiles.h, which takes grey uint8, or grey float32 if bilinear. */
+/* `dtype` is the image's. `tiled` allows tiles.h, which takes grey uint8, or grey float32 if bilinear. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
           out_dtype, tiled);
 

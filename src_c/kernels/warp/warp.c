@@ -197,7 +197,7 @@ static int transform(const void *params, const void *buffers) {
     const warp_buffers *b = buffers;
     const warp_job job = {.p = p, .out = b->out, .images = b->images, .matrices = b->transforms, .fill = *b->fill};
     const i64 scratch = 12 * staging_size(p);
-    if (p->tiled)
+    if (QUICK_SHUFFLE && p->tiled)
         return tk_parallel_for(p->batch * tk_ceil_div(p->out_height, TILE_ROWS), tk_grain(2 * TILE_ROWS * p->out_width),
                                scratch + STAGED_BYTES + 16, warp_bands, &job);
     return tk_parallel_for(p->batch * p->out_height, tk_grain(p->out_width * (p->channels + 2)), scratch, warp_rows, &job);

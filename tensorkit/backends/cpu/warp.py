@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
-from tensorkit.backends.cpu.resize import shuffles_bytes
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Array, saturate
 from tensorkit.core.plan import Plan, ceil_div
 from tensorkit.core.registry import binder
@@ -72,7 +71,7 @@ def _takes_tiles(plan: Plan[Warp]) -> bool:
         or min(warp.out_height, warp.out_width) < _SHORTEST_TILED_SIDE
     ):
         return False
-    return shuffles_bytes() if dtype is UINT8 else dtype is FLOAT32 and warp.interpolation == "bilinear"
+    return dtype is UINT8 or (dtype is FLOAT32 and warp.interpolation == "bilinear")
 
 
 @binder("cpu", "Transform")
