@@ -123,7 +123,7 @@ def test_the_gradient_kernel_checks_dy():
 
 @pytest.mark.parametrize("channels", [2, 5, 8, 15, 16, 17, 40])
 @pytest.mark.parametrize(
-    "options", [(2, 2, "valid"), (3, 2, "same"), (3, 1, "same"), ((1, 2, 3), 3, 1)], ids=str
+    "options", [(2, 2, "valid"), (2, 3, "same"), (3, 2, "same"), (3, 1, "same"), ((1, 2, 3), 3, 1)], ids=str
 )
 def test_small_averages_of_features(target, rng, channels, options):
     for width in (3, 9):

@@ -164,6 +164,51 @@ static void sum_across_pixels(float *out, const pool_job *job, const float *row,
     }
 }
 
+/* A row of whole windows that are 2 by 2, in one or two planes. They share so little that a pass down would only
+ * add a copy. `lanes` is VL, or the channels if they are fewer. */
+TK_INLINE void sum_squares(float *out, const pool_job *job, const float *first, float scale, i64 lanes, int planes) {
+    const pool_params *p = job->p;
+    const i64 channels = p->channels, n = job->source_width * channels, last = channels - lanes, width = job->width;
+    const i64 steps[3] = {p->d_step * job->source_height * n, p->h_step * n, p->w_step * channels};
+    const i64 stride = p->w_stride * channels, ahead = tk_round_up(FAR_AHEAD, 4 * tk_min(p->h_stride, 4) * n);
+    const vf factor = vf_splat(scale * job->w_share[0]);
+    for (i64 x = 0; x < width; x++)
+        for (i64 c = 0;; c = tk_min(c + VL, last)) { /* the last vector overlaps the one before */
+            vf total = vf_zero();
+            TK_UNROLL for (int t = 0; t < 2; t++) {
+                vf columns[2];
+                TK_UNROLL for (int r = 0; r < 2; r++)
+                    TK_UNROLL for (int z = 0; z < planes; z++) {
+                        const float *at = first + (x * stride + c + z * steps[0] + r * steps[1] + t * steps[2]);
+                        const vf value = lanes == VL ? vf_load(at) : vf_load_n(at, lanes);
+                        if (t == 0 || (lanes == VL && VL == 16)) fetch_at(at, ahead);
+                        columns[r] = z ? vf_add(columns[r], value) : value;
+                    }
+                total = vf_add(total, vf_add(columns[0], columns[1]));
+            }
+            fetch_at(out + x * channels + c, FAR_AHEAD);
+            if (lanes == VL) vf_store(out + x * channels + c, vf_mul(total, factor));
+            else vf_store_n(out + x * channels, vf_mul(total, factor), lanes);
+            if (c == last) break;
+        }
+}
+
+/* Makes a result row if its windows are such, and says so. */
+TK_NOINLINE int pool_squares(float *out, const pool_job *job, i64 image, i64 z, i64 y, float scale) {
+    const pool_params *p = job->p;
+    const window_run deep = job->deep[z], down = job->down[y];
+    if (p->backward || p->dtype != TK_F32 || deep.count > 2 || down.count != 2 || p->w_taps != 2 || p->w_before ||
+        job->across[job->width - 1].count != 2)
+        return 0;
+    const i64 row = (image * job->source_depth + deep.first) * job->source_height + down.first;
+    const float *first = (const float *)job->source + row * job->source_width * p->channels;
+    if (p->channels >= VL && deep.count == 2) sum_squares(out, job, first, scale, VL, 2);
+    else if (p->channels >= VL) sum_squares(out, job, first, scale, VL, 1);
+    else if (deep.count == 2) sum_squares(out, job, first, scale, p->channels, 2);
+    else sum_squares(out, job, first, scale, p->channels, 1);
+    return 1;
+}
+
 /* A thread's scratch. The first four have a row for each of a block's. */
 typedef struct {
     float *padded, *work, *finished, *thinned, *ring;
@@ -179,6 +224,9 @@ static void pool_block(float *out, const pool_job *job, i64 image, i64 z, i64 y,
     const rows taps = {.first = s->padded + (p->backward ? p->w_before * channels : 0),
                        .step = p->w_dilation * channels, .count = p->w_taps};
     if (!p->dense) {
+        i64 made = 0; /* all of the rows or none, since they are alike */
+        while (made < count && pool_squares(out + made * n, job, image, z, y + made, scale)) made++;
+        if (made) return;
         sum_down_rows(s->work, pitch, job, image, z, y, count, NULL, s->ring, s->labels);
         for (i64 k = 0; k < count; k++) sum_across_pixels(out + k * n, job, s->work + k * pitch, scale);
     } else if (p->backward) {
