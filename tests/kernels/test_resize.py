@@ -117,7 +117,7 @@ def test_bad_input_is_named(arguments, error, message):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
-@pytest.mark.parametrize("channels", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 8])
 def test_mild_scales_across_the_vector_length(target, rng, dtype, channels):
     """From taps that all lie within two vectors of the row to some that just do not."""
     for width, scale in itertools.product((3, 16, 33, 101), (0.51, 0.55, 0.63, 0.7, 0.9, 1.3)):

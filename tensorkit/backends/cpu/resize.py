@@ -82,7 +82,8 @@ def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
 def _vector_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     """Tables by element, if the taps of every vector of output elements lie within two vectors."""
     lanes = _PICKED_LANES.get(instruction_set.isa, 0)
-    if g.channels > lanes // 2 or g.channels == _MAX_NARROW_CHANNELS:  # whose pixels fill their quads
+    fills_quads = g.channels == _MAX_NARROW_CHANNELS and g.width.out > g.width.size  # as quick by pixel
+    if g.channels > lanes // 2 or fills_quads:
         return None
     low, _, weight = g.width.linear()
     taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel()).reshape(-1, lanes)
