@@ -27,6 +27,7 @@ _LARGEST_COMPARED_ARRAY = 4096  # bytes
 _PLAIN = frozenset([type(None), bool, int, str, bytes, range, type(...)])
 _BY_IDENTITY = (Tensor, type, types.ModuleType, types.FunctionType, enum.Enum)
 _RECORDS = (types.SimpleNamespace, argparse.Namespace)
+_LIBRARIES = sys.stdlib_module_names | {"numpy"}
 
 
 class Arguments(NamedTuple):
@@ -171,6 +172,3 @@ def _parts(value: Any) -> list[Any]:
         for attributes in state if isinstance(state, tuple) else (state,):
             parts += [part for item in (attributes or {}).items() for part in item]
     return parts
-
-
-_LIBRARIES = sys.stdlib_module_names | {"numpy"}

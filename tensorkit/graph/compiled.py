@@ -36,8 +36,8 @@ _WAIT_SECONDS = 10
 _clock = itertools.count()
 
 
-class _Traced:
-    """The function for one key."""
+class _Variant:
+    """The function as traced for one key: its shapes, dtypes, devices and other arguments."""
 
     def __init__(self, f: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
@@ -149,8 +149,8 @@ class Compiled:
         functools.update_wrapper(self, f, updated=())
         self._f = f
         self._callee = f if has_state(f) else None
-        self._traces: dict[Any, _Traced] = {}
-        self._newest: _Traced | None = None
+        self._traces: dict[Any, _Variant] = {}
+        self._newest: _Variant | None = None
         self._lock = threading.RLock()
         registry.compiled.add(self)
 
@@ -183,14 +183,14 @@ class Compiled:
         args, kwargs = structure.unflatten(leaves)
         return self._f(*args, **kwargs)
 
-    def _find(self, key: Any, traced: _Traced | None, arguments: Callable[[], Arguments]) -> _Traced:
+    def _find(self, key: Any, traced: _Variant | None, arguments: Callable[[], Arguments]) -> _Variant:
         if traced is None:
             lock = self._lock
             is_locked = lock.acquire(timeout=_WAIT_SECONDS)
             try:
                 traced = self._traces.get(key)
                 if traced is None:
-                    traced = _Traced(self._f, arguments())
+                    traced = _Variant(self._f, arguments())
                     if not traced.is_reusable:
                         return traced
                     self._make_room(traced)
@@ -202,7 +202,7 @@ class Compiled:
         traced.used = next(_clock)
         return traced
 
-    def _make_room(self, newest: _Traced) -> None:
+    def _make_room(self, newest: _Variant) -> None:
         """Forget the traces that have gone unused the longest."""
         counted, total = set(newest.sizes), 0
         by_use = sorted(self._traces.copy().items(), key=lambda item: -item[1].used)

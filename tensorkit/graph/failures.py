@@ -14,7 +14,7 @@ class DeviceFailedError(Exception):
 
 
 def give_up(backend: Backend, error: Exception) -> None:
-    """Raises unless the error is the user's to see."""
+    """Raise `DeviceFailedError` if "auto" chose the device. Otherwise the caller re-raises `error`."""
     if isinstance(backend, Accelerator) and context.chosen_backend() == "auto":
         backend.note_error(error)
         raise DeviceFailedError from error

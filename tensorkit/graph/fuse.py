@@ -91,9 +91,8 @@ def _fused(
     backend, specs, first = call_of(nodes[0]).backend, [node.spec for node in inputs], outputs[0].spec
     assert backend is not None
     kernel = formulas.kernel(outputs)
-    signs = [
-        math.copysign(1, value.value) for value in kernel.values if isinstance(value, Constant)
-    ]  # of zeros
+    # 0.0 equals -0.0, so the kernel alone is not enough of a key.
+    signs = [math.copysign(1, value.value) for value in kernel.values if isinstance(value, Constant)]
     if (program := programs.get(key := (backend, kernel, *specs, *signs))) is None:
         program = bind_or_give_up("Fused", backend, Plan(first.shape, first.dtype, kernel, 0, tuple(specs)))
         assert program is not None

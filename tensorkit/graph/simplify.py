@@ -20,11 +20,10 @@ class Dataflow(NamedTuple):
 
 
 def simplify(graph: Graph) -> Dataflow:
-    sources = [*graph.inputs, *graph.of_kind(kinds.HOST_VALUE)]
-    new: dict[Node, Node] = {node: Node(kinds.INPUT, node.spec) for node in sources}
+    host_values = graph.of_kind(kinds.HOST_VALUE)
+    new = {node: Node(kinds.INPUT, node.spec) for node in (*graph.inputs, *host_values)}
     captured = {id(x): Node(kinds.INPUT, x._spec) for x in graph.captured()}
-    inputs = [*new.values()]
-    inputs[len(graph.inputs) : len(graph.inputs)] = captured.values()
+    inputs = [*(new[node] for node in graph.inputs), *captured.values(), *(new[node] for node in host_values)]
     nodes = inputs.copy()
     shared: dict[Any, Node] = {}
 

@@ -23,6 +23,7 @@ _REWEIGHED = 0.25  # and the same, for the weights of a warp that had settled
 _MOST_RENEWALS = 5  # on one level. A search that needs more is wandering
 _MOST_DISTORTION = 2  # any two images look alike once one is stretched far enough
 _LEAST_CONDITION = 1e-5
+_MOST_RETRIED_PIXELS = 50 * verdict.JUDGED_PIXELS  # after failing on a larger level, no finer one is tried
 # Standard errors at the worst corner, in pixels of the coarser image.
 _GOOD_ERROR = 0.05  # no coarser level is asked for a better one
 _MOST_ERROR = 0.33  # a third of the pixel that `converged` promises
@@ -77,17 +78,17 @@ class Descent:
         return self.seen.area * min(zoom, 1.0) / min(moving, fixed)
 
     def approach(self, first: int = 0) -> Descent:
-        task, is_first = self._task, True
+        task, has_refined = self._task, False
         for at, level in list(enumerate(task.levels))[first:]:
             before, is_last = self.warp, level is task.levels[-1]
             try:
                 pixels = verdict.information(task.overlap(level, before).area, level.rank)
-                if is_first and task.model != "translation":
+                if not has_refined and task.model != "translation":
                     # Far from the answer, more parameters would bend the image to fit.
                     self._refine(level, "translation", 10 * _COARSE_TOLERANCE, False)
-                is_near = not is_first and pixels > verdict.JUDGED_PIXELS / 4
+                is_near = has_refined and pixels > verdict.JUDGED_PIXELS / 4
                 balance = self._refine(level, task.model, _COARSE_TOLERANCE, is_near)
-                is_first = False
+                has_refined = True
                 if is_last or pixels >= verdict.JUDGED_PIXELS:
                     self.judged = at
                     self._settled = (
@@ -97,11 +98,8 @@ class Descent:
                     break
             except SearchError as error:
                 self.warp = before  # fine texture, or a narrow overlap, can vanish from a coarse level
-                if (
-                    is_last
-                    or level.side**level.rank > 50 * verdict.JUDGED_PIXELS
-                    or (at > first + 1 and not is_first)
-                ):
+                is_too_fine = level.side**level.rank > _MOST_RETRIED_PIXELS
+                if is_last or is_too_fine or (at > first + 1 and has_refined):
                     self.failure = str(error)
                     break
         return self
