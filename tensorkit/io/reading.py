@@ -165,11 +165,16 @@ def warn_once(path: PathLike, warn: Warn | None) -> Warn:
     return say
 
 
+def _check_path(op: str, path: object) -> None:
+    is_contents = isinstance(path, bytes) and 0 in path  # other bytes are a path, as for `open`
+    if is_contents or not isinstance(path, str | bytes | os.PathLike):
+        got = "a file's contents" if is_contents else type(path).__name__
+        raise TypeError(f"{op}: path must be the name of a file, got {got}")
+
+
 @contextmanager
 def _opened(op: str, path: PathLike, warn: Warn | None) -> Iterator[list[Stored]]:
-    if not isinstance(path, str | bytes | os.PathLike) or (isinstance(path, bytes) and b"\0" in path):
-        got = "a file's contents" if isinstance(path, bytes) else type(path).__name__
-        raise TypeError(f"{op}: path must be the name of a file, got {got}")
+    _check_path(op, path)
     with open(os.fspath(path), "rb") as file, file_errors(op, path, _DAMAGED):
         head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
         if not (format := format_of_bytes(head)):
