@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tensorkit.core import checks, dtypes
-from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from tensorkit.core.plan import HOST, Plan, Shape, Spec
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
-from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
+from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import Reduction, one_axis, some_axes
 from tensorkit.ops.arguments import widened
-from tensorkit.ops.elementwise.arithmetic import div
-from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.logic import equal, isnan, truth, where
-from tensorkit.ops.elementwise.unary import abs, exp, log
+from tensorkit.ops.elementwise.arithmetic import add, div, mul_no_nan
+from tensorkit.ops.elementwise.logic import equal, truth, where
 from tensorkit.ops.shape import reshape
 
 Axes: TypeAlias = int | Sequence[int] | None
-
-_TINY = 2.0**-126  # the least normal float32
-_LOG_SUM_ERROR = 2.0**-12  # well above the relative error of exp(sum(log(x)))
 
 
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -89,37 +79,7 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     >>> tk.prod([[1, 2], [3, 4]], axis=1).tolist()
     [2, 12]
     """
-    attrs = {"axis": axis, "keepdims": keepdims}
-    return checked_product(
-        lambda x: run_kernel("Prod", {"x": x}, attrs), lambda x: sum(x, axis, keepdims), as_tensor(x, "prod")
-    )
-
-
-def checked_product(
-    product: Callable[[Tensor], Tensor], total: Callable[[Tensor], Tensor], x: Tensor, one_kernel: bool = True
-) -> Tensor:
-    """`product(x)`, done again in float64 if a partial product left float32's range and spoiled it.
-
-    `total` adds the same elements that `product` multiplies. Their logarithms cannot overflow, and so give
-    the size to expect. A device's kernels carry the exponent apart, so there `one_kernel` needs no check.
-    """
-    y = product(x)
-    if one_kernel and y.device != HOST:
-        return y
-    if y.dtype is not FLOAT32 or not x.size or (x.device == HOST and _stays_in_range(x.numpy(), y.size)):
-        return y
-    expected, size = exp(total(log(abs(stop_gradient(x))))), abs(stop_gradient(y))
-    # A NaN that is expected compares as false, and so as no fault.
-    low, high = expected * (1 - _LOG_SUM_ERROR) - _TINY, expected * (1 + _LOG_SUM_ERROR) + _TINY
-    is_spoiled = (size < low) | (size > high) | (isnan(size) & ~isnan(expected))
-    return converted(product(converted(x, FLOAT64)), FLOAT32) if any(is_spoiled) else y
-
-
-def _stays_in_range(x: Array, results: int) -> bool:
-    """Whether no partial product can leave the normal numbers. A scan has a result for each element."""
-    count, sizes = x.size // results if results < x.size else builtins.max(x.shape, default=1), np.abs(x)
-    limit = math.pow(_TINY, 1 / count)
-    return bool(limit <= sizes.min() and sizes.max() <= 1 / limit)
+    return run_kernel("Prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -263,8 +223,14 @@ def _logical(x: Spec, count: int) -> DType:
     return BOOL
 
 
-def _declare(name: str, result: Callable[[Spec, int], DType]) -> None:
-    @plan(name, name.lower(), "x")
+def _wide_float(x: Spec, count: int) -> DType:
+    if x.dtype not in (FLOAT32, FLOAT64):
+        raise TypeError(f"x must be float32 or float64, got {x.dtype}")
+    return x.dtype
+
+
+def _declare(name: str, result: Callable[[Spec, int], DType], op: str | None = None) -> None:
+    @plan(name, op or name.lower(), "x")
     def reduction(x: Spec, axis: Any = None, keepdims: Any = False) -> Plan[Reduction]:
         geometry, keep = Reduction.of(x.shape, some_axes(axis, x.ndim)), checks.flag(keepdims, "keepdims")
         axes = geometry.axes
@@ -275,6 +241,7 @@ def _declare(name: str, result: Callable[[Spec, int], DType]) -> None:
 _declare("Sum", lambda x, count: dtypes.summed(x.dtype, count))
 _declare("Prod", lambda x, count: dtypes.summed(x.dtype, count))
 _declare("Mean", lambda x, count: dtypes.floating(x.dtype))
+_declare("SumOfSquares", _wide_float, "euclidean_norm")
 _declare("Max", _ordered)
 _declare("Min", _ordered)
 _declare("All", _logical)
@@ -299,6 +266,11 @@ def kept(y: Tensor, call: Saved) -> Tensor:
 @gradient("Sum", "x")
 def _sum_gradient(dy: Tensor, call: Saved) -> Tensor:
     return run_kernel("BroadcastTo", {"x": kept(dy, call)}, {"shape": call.x.shape})
+
+
+@gradient("SumOfSquares", "x", "x")
+def _squares_gradient(dy: Tensor, call: Saved) -> Tensor:
+    return mul_no_nan(kept(dy, call), add(call.x, call.x))
 
 
 @gradient("Mean", "x")
