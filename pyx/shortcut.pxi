@@ -7,6 +7,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.string cimport memcmp
 
 from types import FunctionType
 
@@ -76,6 +77,10 @@ cdef inline PyObject **member(x, Py_ssize_t offset) noexcept:
 cdef inline void set_member(x, Py_ssize_t offset, value) noexcept:
     Py_INCREF(value)
     member(x, offset)[0] = <PyObject *>value
+
+
+cdef inline object buffer_of(operand):
+    return <object>member(operand, data_offset)[0] if type(operand) is tensor_class else operand
 
 
 cdef object new_tensor(data, spec):
@@ -159,7 +164,7 @@ cdef bint add_value(Key *key, value, list operands, int depth) except -1:
     return (type(value) is type or isinstance(value, cnp.dtype)) and add_address(key, <PyObject *>value)
 
 
-cdef bytes key_of(op, PyObject **args, Py_ssize_t count, PyObject *names, list operands):
+cdef bytes key_of(Op op, PyObject **args, Py_ssize_t count, PyObject *names, list operands):
     """All that a call's launches depend on. None if it has to go through the dispatcher."""
     cdef Key key
     cdef PyObject *found
@@ -186,7 +191,10 @@ cdef bytes key_of(op, PyObject **args, Py_ssize_t count, PyObject *names, list o
     for i in range(count):
         if not add_value(&key, <object>args[i], operands, 0):
             return None
-    return PyBytes_FromStringAndSize(<char *>key.words, key.size * sizeof(int64_t))
+    cdef Py_ssize_t size = key.size * sizeof(int64_t)
+    if len(op.last_key) != size or memcmp(<char *>op.last_key, key.words, size):
+        op.last_key = PyBytes_FromStringAndSize(<char *>key.words, size)
+    return op.last_key
 
 
 @cython.final
@@ -200,19 +208,31 @@ cdef class Shortcut:
     cdef Schedule schedule
     cdef list results
     cdef object pack, kept
+    cdef Launch launch  # if that is all there is: it takes the operands in order, and gives the result
+    cdef object spec
 
     def __cinit__(self, Schedule schedule not None, list results not None, pack, kept):
         self.schedule, self.results, self.pack, self.kept = schedule, results, pack, kept
+        if pack is None and len(schedule.entries) == 1:
+            entry, (slot, spec) = <Entry>schedule.entries[0], results[0]
+            is_plain = entry.inputs == tuple(range(schedule.arity)) and entry.output == slot
+            if is_plain and type(entry.function) is Launch:
+                self.launch, self.spec = entry.function, spec
 
     def __len__(self):
         return len(self.schedule.entries)
 
     cdef object take(self, list operands):
-        cdef list buffers = self.schedule.slots[:]
         cdef Py_ssize_t i
+        cdef tuple inputs
+        if self.launch is not None:
+            inputs = PyTuple_New(len(operands))
+            for i in range(len(operands)):
+                put(inputs, i, buffer_of(operands[i]))
+            return new_tensor(self.launch.launch(inputs), self.spec)
+        cdef list buffers = self.schedule.slots[:]
         for i in range(len(operands)):
-            x = operands[i]
-            buffers[i] = <object>member(x, data_offset)[0] if type(x) is tensor_class else x
+            buffers[i] = buffer_of(operands[i])
         self.schedule.fill(buffers)
         if self.pack is None:
             return result_of(self.results[0], operands, buffers)
@@ -227,7 +247,7 @@ cdef inline object result_of(tuple result, list operands, list buffers):
 cdef object call_op(op, PyObject **args, size_t flagged_count, PyObject *names):
     cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count), i
     cdef list operands = []
-    cdef bytes key = key_of(op, args, count, names, operands)
+    cdef bytes key = key_of(<Op>op, args, count, names, operands)
     cdef PyObject *entry = NULL if key is None else PyDict_GetItemWithError(shortcuts, key)
     found = 0 if entry == NULL else <object>entry
     if type(found) is Shortcut:
@@ -249,11 +269,12 @@ cdef class Op:
 
     cdef void *vectorcall
     cdef object function
+    cdef bytes last_key  # which knows its hash already
     cdef object __weakref__
     cdef dict __dict__
 
     def __cinit__(self, function):
-        self.function, self.vectorcall = function, <void *>call_op
+        self.function, self.vectorcall, self.last_key = function, <void *>call_op, b""
         tk_call_as_function(self, &self.vectorcall)
 
     def __call__(self, /, *args, **kwargs):

@@ -476,7 +476,8 @@ def _named(tree: dict[str, Any]) -> dict[str, Variable]:
     named = trees.by_name(tree)
     for name, x in named.items():
         if not isinstance(x, Variable):
-            raise TypeError(f"variable {name!r} must be a tk.Variable, got {type(x).__name__}")
+            remedy = ". For a model's weights, load it with trainable=True" * isinstance(x, Tensor)
+            raise TypeError(f"variable {name!r} must be a tk.Variable, got {type(x).__name__}{remedy}")
         if x.dtype not in (FLOAT32, FLOAT64):
             raise TypeError(f"variable {name!r} must be float32 or float64, got {x.dtype}")
     if not named or len({id(x) for x in named.values()}) < len(named):

@@ -94,7 +94,13 @@ def _gradient_function(
 
         def value() -> Any:
             nonlocal aux
-            result = f(*parameters.nested(parameters.tensors))
+            try:
+                result = f(*parameters.nested(parameters.tensors))
+            except TypeError as error:
+                is_from_the_call = error.__traceback__ and not error.__traceback__.tb_next
+                if is_from_the_call and dy is not None:
+                    error.add_note(f"{op}: the second argument is dy. For several, use tk.grads(f)([x, w])")
+                raise
             if not has_aux:
                 return result
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], Tensor)):

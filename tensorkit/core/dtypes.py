@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import functools
 from typing import Any, TypeAlias
 
@@ -121,8 +122,10 @@ def to_array(values: Any, dtype: DTypeLike | None = None, keep_float64: bool = F
     if array is not values:
         refuse_masked(values)
     if array.dtype.kind not in "biufc":
+        is_path = isinstance(values, str | os.PathLike)
         raise TypeError(
             f"values must be numbers that fit 64 bits, got {type(values).__name__} of {array.dtype}"
+            + ". To read an image file, use tk.io.read_image" * is_path
         )
     from_python = not hasattr(values, "dtype") and isinstance(
         values, int | float | complex | list | tuple | range

@@ -21,8 +21,8 @@ from tensorkit.geometry.resample import METHODS, UNCHANGED, Filter, Gaussian, Re
 from tensorkit.ops.arguments import split_axes, with_channels
 from tensorkit.ops.resize import image_size, resize_bilinear, resize_nearest_neighbor
 
-Method: TypeAlias = Literal["nearest", "bilinear", "bicubic", "area"]
-Method3d: TypeAlias = Literal["nearest", "trilinear"]
+Method: TypeAlias = Literal["nearest", "bilinear", "bicubic", "area", "linear", "cubic"]
+Method3d: TypeAlias = Literal["nearest", "trilinear", "linear"]
 
 MAX_SIDE = 2**24  # bounds the tables of weights, which hold a few numbers per pixel of a side
 MAX_SIGMA = 500
@@ -30,14 +30,16 @@ MAX_RADIUS = 4 * MAX_SIGMA
 _UNDERFLOW_SIGMAS = 13  # further out, a Gaussian's weight underflows in float32
 
 # The kernel's method for each public one: plain, then antialiased.
-_LINEAR = ("linear", "antialiased_linear")
+_LINEAR, _CUBIC = ("linear", "antialiased_linear"), ("cubic", "antialiased_cubic")
 _METHODS_2D = {
     "nearest": ("nearest", "nearest"),
     "bilinear": _LINEAR,
-    "bicubic": ("cubic", "antialiased_cubic"),
+    "bicubic": _CUBIC,
     "area": ("area", "area"),
+    "linear": _LINEAR,
+    "cubic": _CUBIC,
 }
-_METHODS_3D = {"nearest": ("nearest", "nearest"), "trilinear": _LINEAR}
+_METHODS_3D = {"nearest": ("nearest", "nearest"), "trilinear": _LINEAR, "linear": _LINEAR}
 
 
 @with_shortcuts
@@ -52,6 +54,7 @@ def resize(
         images: `[height, width]`, `[height, width, channels]` or `[batch, height, width, channels]`.
         size: The result's (height, width).
         method: "nearest", "bilinear", "bicubic", or "area", the mean of what an output pixel covers.
+            "linear" and "cubic" mean the second and the third, as in `sample`.
             Booleans take "nearest" only.
         antialias: Whether the bilinear and bicubic filters widen as the image shrinks, as in Pillow, so
             that every pixel counts. Without it they are OpenCV's.
@@ -84,6 +87,7 @@ def resize3d(
         volumes: `[depth, height, width]`, `[depth, height, width, channels]` or a batch of the latter.
         size: The result's (depth, height, width).
         method: "trilinear" or "nearest", which are PyTorch's "trilinear" and "nearest-exact".
+            "linear" means the first.
         antialias: Whether the trilinear filter widens as the volume shrinks, as in `resize`.
 
     Returns:

@@ -91,8 +91,10 @@ def _resolve(
     batch = math.prod(leading)
     checks.integers((height, width), "the height and width of image", 2, 1, MAX_SIDE)
     if transforms.shape not in ((8,), (1, 8), (batch, 8)):
+        remedy = ". Convert a matrix with matrix_from_3x3, and one of OpenCV's with invert_matrix too"
         raise ValueError(
             f"transforms must have shape ({batch}, 8) or be one row of 8, got {transforms.shape}"
+            + remedy * (transforms.shape[-2:] in ((2, 3), (3, 3)))
         )
     out_height, out_width = (
         (height, width) if output_shape is None else image_size(output_shape, "output_shape", MAX_SIDE)
