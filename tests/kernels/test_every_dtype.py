@@ -157,6 +157,14 @@ def test_the_sign_of_every_float16(isa):
 
 
 @in_c
+def test_complex_numbers_from_their_parts(isa):
+    for n in (*range(1, 35), 1061):
+        real, imag = np.resize(extremes("float32"), (2, n)), np.arange(n, dtype="int16")
+        (got,) = results_on(isa, lambda real=real, imag=imag: tk.complex(real, imag))
+        assert_array_equal([got.real, got.imag], np.broadcast_arrays(real, imag))
+
+
+@in_c
 def test_float64_rounds_to_float16_once(isa):
     halves = np.arange(0x7C01, dtype="uint16").view("float16").astype("float64").clip(0, 65536)
     ties = (halves[1:] + halves[:-1]) / 2

@@ -9,7 +9,7 @@ enum { OPERANDS = 3 };
 /* The row `op` takes operands of `type`, and gives `result_type`, which is stored as `out_type`. */
 TK_PARAMS(map_params, op, operands, type, result_type, out_type, rank, rows, inner, tiles, grain, stream);
 TK_BUFFERS(map_buffers,
-    TK_TYPED(out_type) *out;
+    void *out;
     TK_OPTIONAL const void *inputs[3];
     const map_operand *forms TK_LENGTH(operands); /* `span` counts the elements that a step of the tile's axis reads */
     const i64 *shape TK_LENGTH(rank); /* the axes up to the tile's */

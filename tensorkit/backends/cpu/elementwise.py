@@ -22,6 +22,7 @@ _LONG_ROW = 256  # from here on a last axis fills tiles of its own
 
 _FLOAT_ONLY = {"IsNan", "IsInf", "IsFinite", "Floor", "Ceil", "Round"}
 _NO_KERNEL = {"Complex", "Real", "Imag", "Conj"}
+_STORED_AS = {COMPLEX64: FLOAT64}  # to C, a pair of floats is any 8 bytes
 _KERNELS = {FLOAT32: "map_floats", FLOAT64: "map_doubles"}
 
 
@@ -71,8 +72,8 @@ def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, c
         op=op,
         operands=len(types),
         type=dtype,
-        result_type=result,
-        out_type=plan.dtype,
+        result_type=_STORED_AS.get(result, result),
+        out_type=_STORED_AS.get(plan.dtype, plan.dtype),
         rank=axis + 1,
         rows=rows,
         inner=inner,
@@ -98,6 +99,11 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
 
 for _name in ROWS.keys() - _NO_KERNEL:
     binder("cpu", _name)(partial(_map, _name))
+
+
+@binder("cpu", "Complex")
+def _complex(plan: Plan[Map]) -> Program:
+    return _tiled("map_complex", 0, plan, FLOAT32, COMPLEX64)
 
 
 @binder("cpu", "Cast")
