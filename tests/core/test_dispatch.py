@@ -75,13 +75,16 @@ def test_numpy_is_a_read_only_view_and_from_numpy_shares():
 
 def test_a_dtype_that_c_lacks_falls_through_and_the_profile_shows_it():
     with tk.use_backend("cpu"), tk.profile() as outer:
-        tk.avg_pool(IMAGE, 2, 2, "valid")
+        tk.image.median_filter(IMAGE, 3)
         with tk.profile() as inner:
-            tk.avg_pool(tk.tensor(IMAGE, dtype="float64"), 2, 2, "valid")
-    assert [(k.name, k.backend) for k in outer.kernels] == [("AvgPool", "cpu"), ("AvgPool", "numpy")]
+            tk.image.median_filter(tk.tensor(IMAGE, dtype="float64"), 3)
+    assert [(k.name, k.backend) for k in outer.kernels] == [
+        ("MedianFilter", "cpu"),
+        ("MedianFilter", "numpy"),
+    ]
     assert [k.backend for k in inner.kernels] == ["numpy"]
     assert all(k.seconds > 0 for k in outer.kernels)
-    assert str(outer).count("AvgPool") == 2
+    assert str(outer).count("MedianFilter") == 2
 
 
 def test_use_backend_stays_in_its_thread():
