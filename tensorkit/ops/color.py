@@ -26,7 +26,8 @@ _MOST_LIFTED = 1 / 4
 def _with_channels(image: TensorLike, channels: int) -> Tensor:
     image = operand(image, "image", least_rank=2)
     if image.shape[-1] != channels:
-        raise ValueError(f"the last axis of image must have size {channels}, got shape {image.shape}")
+        remedy = f". To leave alpha out, pass image[..., :{channels}]" * (image.shape[-1] == channels + 1)
+        raise ValueError(f"the last axis of image must have size {channels}, got shape {image.shape}{remedy}")
     return image
 
 
@@ -70,8 +71,7 @@ def _plan_grey(image: Spec, unrounded: Any = False) -> Plan[None]:
     """With `unrounded`, the result is a float that keeps the fraction."""
     checks.real(image, "image")
     if image.shape[-1:] != (3,):
-        remedy = ". To leave alpha out, pass image[..., :3]" * (image.shape[-1:] == (4,))
-        raise ValueError(f"the last axis of image must have size 3, got shape {image.shape}{remedy}")
+        raise ValueError(f"the last axis of image must have size 3, got shape {image.shape}")
     inexact = FLOAT64 if image.dtype in (INT32, INT64, FLOAT64) else FLOAT32
     dtype = inexact if checks.flag(unrounded, "unrounded") else image.dtype
     return Plan((*image.shape[:-1], 1), dtype, None, 2 * image.size)

@@ -15,7 +15,6 @@ from tensorkit.core.registry import Function
 from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import arithmetic, logic, unary
-from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.operands import operands
 from tensorkit.ops.indexing import index
 from tensorkit.ops.layout.slicing import rows
@@ -70,7 +69,7 @@ def _reflected(op: Binary) -> Binary:
     return operator
 
 
-def _bitwise(symbol: str, on_integers: Callable[[Tensor, Tensor], Tensor], on_bools: Binary | None) -> Binary:
+def _bitwise(symbol: str, kernel: str, on_bools: Binary | None) -> Binary:
     def op(a: TensorLike, b: TensorLike) -> Tensor:
         with named_errors(f"operator {symbol}"):
             a, b = operands("BitwiseAnd", a, b)
@@ -79,22 +78,15 @@ def _bitwise(symbol: str, on_integers: Callable[[Tensor, Tensor], Tensor], on_bo
                 return on_bools(a, b)
             if dtype.kind not in "iu":
                 raise TypeError(f"the operands must have integer dtypes, got {a.dtype} and {b.dtype}")
-            return on_integers(converted(a, dtype), converted(b, dtype))
+            return run_kernel(kernel, {"a": a, "b": b})
 
     return op
 
 
-def _shifted_right(a: Tensor, b: Tensor) -> Tensor:
-    # In two halves, since 2 ** b itself may not fit the dtype.
-    bits = arithmetic.minimum(b, 8 * a.dtype.itemsize)
-    return a // 2 ** (bits // 2) // 2 ** (bits - bits // 2)
-
-
-# Integer arithmetic wraps, which makes these exact.
-_or = _bitwise("|", lambda a, b: a + b - (a & b), logic.logical_or)
-_xor = _bitwise("^", lambda a, b: a + b - 2 * (a & b), logic.logical_xor)
-_left_shift = _bitwise("<<", lambda a, b: a * 2**b, None)
-_right_shift = _bitwise(">>", _shifted_right, None)
+_or = _bitwise("|", "BitwiseOr", logic.logical_or)
+_xor = _bitwise("^", "BitwiseXor", logic.logical_xor)
+_left_shift = _bitwise("<<", "LeftShift", None)
+_right_shift = _bitwise(">>", "RightShift", None)
 
 
 def _invert(x: Tensor) -> Tensor:
