@@ -37,6 +37,8 @@ enum { STACK_BYTES = 2 << 20 };
 #include <stdlib.h>
 #include <windows.h>
 
+void tk_yield(void) { SwitchToThread(); }
+
 i64 tk_nanoseconds(void) {
     LARGE_INTEGER ticks, rate;
     QueryPerformanceCounter(&ticks);
@@ -82,8 +84,11 @@ int tk_after_fork(void (*in_child)(void)) {
 
 #else
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <time.h>
+
+void tk_yield(void) { sched_yield(); }
 
 i64 tk_nanoseconds(void) {
     struct timespec now;

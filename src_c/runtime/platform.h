@@ -10,6 +10,9 @@ i64 tk_nanoseconds(void);
 /* Tells the core that this thread is spinning. */
 void tk_spin_pause(void);
 
+/* Lets another thread that waits for this core have it. */
+void tk_yield(void);
+
 /* The calling thread's rounding and flush-to-zero modes. */
 uint64_t tk_get_float_mode(void);
 void tk_set_float_mode(uint64_t mode);

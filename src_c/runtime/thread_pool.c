@@ -10,7 +10,7 @@
 #include "platform.h"
 
 /* Long enough to bridge the Python between two ops, and short enough to cost an idle app nothing. */
-enum { SPIN_NANOSECONDS = 500000, PAUSES_PER_CLOCK = 16 };
+enum { SPIN_NANOSECONDS = 500000, YIELD_NANOSECONDS = 5000, PAUSES_PER_CLOCK = 16 };
 
 /* The fields of `gate`: how many workers have joined the task, the threads that it is open to, and its number. */
 enum { FIELD_BITS = 9, FIELD = (1 << FIELD_BITS) - 1, NUMBER_SHIFT = 2 * FIELD_BITS, NUMBERS = 1 << 12 };
@@ -48,13 +48,16 @@ typedef int condition_fn(int thread, int argument);
 
 /* Spins until the condition holds, or else sleeps until it is woken. Then the condition need not hold. */
 static void wait_for(condition_fn *condition, int thread, int argument) {
-    for (i64 deadline = 0;;) {
+    for (i64 start = 0;;) {
         for (int i = 0; i < PAUSES_PER_CLOCK; i++) {
             if (condition(thread, argument)) return;
             tk_spin_pause();
         }
-        if (!deadline) deadline = tk_nanoseconds() + SPIN_NANOSECONDS;
-        else if (tk_nanoseconds() > deadline) break;
+        const i64 now = tk_nanoseconds();
+        if (!start) start = now;
+        if (now - start > SPIN_NANOSECONDS) break;
+        /* Where another library's threads hold the other cores, a worker is woken on its caller's. */
+        if (thread && now - start > YIELD_NANOSECONDS) tk_yield();
     }
     tk_exchange(&asleep[thread].value, 1);
     /* Whoever clears the flag first decides: if that was a waker, its post must be taken. */
