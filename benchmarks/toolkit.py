@@ -1,6 +1,6 @@
-"""Time the image toolkit beside OpenCV, Pillow and PyTorch, and check that they agree.
+"""Time the image toolkit beside OpenCV, Pillow, PyTorch and fast_image_resize, and check that they agree.
 
-    pip install opencv-python-headless pillow torch scikit-image
+    pip install opencv-python-headless pillow torch scikit-image cykooz.resizer
     python benchmarks/toolkit.py [--only REGEX]
 
 "ahead" is the fastest peer's time over tensorkit's.
@@ -60,7 +60,21 @@ def shrink(size: tuple[int, int], kind: str) -> tuple[Jobs, str]:
         "PyTorch": lambda: torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True),
         "Pillow": lambda: picture.resize(size[::-1], Image.Resampling.BILINEAR),
     }
-    return jobs, agreement(jobs, "Pillow", 1)
+    return jobs | {"fast_image_resize": in_rust(photo, size)}, agreement(jobs, "Pillow", 1)
+
+
+def in_rust(photo: np.ndarray, size: tuple[int, int]) -> Callable[[], Any]:
+    """The crate fast_image_resize, on as many threads as ours, into an image made beforehand."""
+    import cykooz_resizer as rust
+
+    pixel = rust.PixelType["U8" if photo.ndim == 2 else f"U8x{photo.shape[2]}"]
+    images = rust.ImageData(*photo.shape[1::-1], pixel, photo.tobytes()), rust.ImageData(*size[::-1], pixel)
+    options = rust.ResizeOptions(
+        resize_alg=rust.ResizeAlg.convolution(rust.FilterType.bilinear),
+        use_alpha=False,
+        thread_pool=rust.ResizerThreadPool(tk.get_num_threads()),
+    )
+    return partial(rust.Resizer().resize, *images, options)
 
 
 def dilate(kind: str) -> tuple[Jobs, str]:

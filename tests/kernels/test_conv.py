@@ -262,3 +262,8 @@ OPTIONS = {"strides": 1, "pad": "same"}
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=f"^{message}"):
         call()
+
+
+def test_float16_transposed_convolutions_run_in_c(rng):
+    x, w = (whole_numbers(rng, shape).astype("float16") for shape in [(2, 5, 6, 4), (3, 3, 7, 4)])
+    check_kernel("cpu", lambda: tk.conv2d_transpose(x, w, (2, 10, 12, 7), 2, "same"), rtol=0, atol=0)

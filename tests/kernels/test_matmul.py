@@ -141,3 +141,13 @@ def test_bad_shapes_are_named(a, b, cause):
 def test_the_kernel_refuses_mixed_dtypes():
     with pytest.raises(TypeError, match="must share a dtype"):
         tk.engine.run_kernel("BatchMatMul", {"a": np.ones((2, 2), "float32"), "b": np.ones((2, 2), "uint8")})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "largest"),
+    [("uint8", 255), ("int32", 2**20), ("int64", 2**24), ("int64", 2**29), ("int64", 2**62)],
+)
+def test_large_integer_products_are_exact_and_wrap(rng, dtype, largest):
+    a, b = rng.integers(0 if dtype == "uint8" else -largest, largest, (2, 20, 32), dtype, endpoint=True)
+    got = tk.matmul(tk.tensor(a, dtype=dtype), tk.tensor(b, dtype=dtype), transpose_b=True)
+    np.testing.assert_array_equal(got.numpy(), (a.astype("int64") @ b.T.astype("int64")).astype(got.dtype))

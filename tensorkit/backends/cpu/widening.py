@@ -13,11 +13,11 @@ from tensorkit.core import registry
 from tensorkit.core.dtypes import FLOAT16, FLOAT32, DType
 from tensorkit.core.plan import AnyPlan, spec_of
 from tensorkit.core.steps import Builder, Program
+from tensorkit.geometry.conv import FORWARD, TO_INPUT
 
-_CONVOLUTIONS = ("Conv1D", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _FOR_FLOAT16 = (
     *("ArgMax", "ArgMin", "Cumsum", "Prod", "Cumprod", "Softmax", "LogSoftmax"),
-    *("BatchMatMul", *_CONVOLUTIONS, "UnsortedSegmentSum", "GatherV2Grad"),
+    *("BatchMatMul", *FORWARD, *TO_INPUT, "UnsortedSegmentSum", "GatherV2Grad"),
     *("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "AvgPoolGrad", "AvgPool3DGrad", "FlatMorphology"),
     *("ResizeBilinear", "Resample", "GaussianBlur", "GaussianBlur3D", "BoxBlur", "MedianFilter"),
     *("Transform", "Sample", "Difference", "Dilation2D", "RgbToGrayscale"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
@@ -17,9 +19,7 @@ def _convolve(plan: Plan[Convolution], x: Array, filter: Array) -> Array:
     x, filter = _widened(x, g.window.input_5d), _widened(filter, _taps(g))
     out = np.zeros(_outputs(g), x.dtype)
     for tap, outputs, inputs in window_taps(g.window):
-        out[outputs] += (
-            x[inputs][..., None] * filter[tap] if g.depthwise else np.tensordot(x[inputs], filter[tap], 1)
-        )
+        out[outputs] += x[inputs][..., None] * filter[tap] if g.depthwise else _mixed(x[inputs], filter[tap])
     return out
 
 
@@ -30,7 +30,7 @@ def _input_gradient(plan: Plan[Convolution], dy: Array, filter: Array) -> Array:
     dx = np.zeros(g.window.input_5d, dy.dtype)
     for tap, outputs, inputs in window_taps(g.window):
         part = dy[outputs]
-        dx[inputs] += (part * filter[tap]).sum(-1) if g.depthwise else np.tensordot(part, filter[tap].T, 1)
+        dx[inputs] += (part * filter[tap]).sum(-1) if g.depthwise else _mixed(part, filter[tap].T)
     return dx
 
 
@@ -45,6 +45,14 @@ def _filter_gradient(plan: Plan[Convolution], x: Array, dy: Array) -> Array:
         else:
             out[tap] = np.tensordot(x[inputs], dy[outputs], (pixels, pixels))
     return out
+
+
+def _mixed(pixels: Array, matrix: Array) -> Array:
+    """Each pixel times a matrix. `np.tensordot` takes longer to set up than a small product does."""
+    if len(matrix) == 1:
+        return pixels * matrix
+    rows = pixels.reshape(math.prod(pixels.shape[:-1]), len(matrix))
+    return (rows @ matrix).reshape(*pixels.shape[:-1], matrix.shape[1])
 
 
 def _taps(g: Convolution) -> Shape:
