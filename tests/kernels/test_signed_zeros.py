@@ -57,3 +57,11 @@ def test_searches_take_the_zeros_for_one_value(backend):
     assert tk.lower_bound(zeros, zeros).tolist() == [0, 0, 0]
     assert tk.upper_bound(zeros, zeros).tolist() == [3, 3, 3]
     assert tk.in_top_k([[-0.0, 0.0]], [0]).tolist() == [True]
+
+
+@pytest.mark.parametrize("target", [target for target in ALL_TARGETS if target != "opencl"])
+@pytest.mark.parametrize("name", ["sin", "tan", "expm1", "log1p"])
+def test_a_function_of_float64_keeps_the_sign_of_a_zero(name, target):
+    x = np.tile([-0.0, 0.0, -0.5, 0.5], 9)
+    (got,) = results_on(target, lambda: getattr(tk, name)(tk.from_numpy(x)))
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(x))

@@ -61,13 +61,16 @@ TK_INLINE vf vf_pow(vf u, vf v) {
 
 TK_INLINE vf vf_elu(vf x, double alpha) { return vm_bits(vf_lt(x, K(0))) ? below_zero(x, vf_mul(vf_expm1(x), K(alpha))) : x; }
 
+/* For a function that is close to x near 0, and whose sums turn -0 into 0. Only doubles pay to keep the sign. */
+TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(x, K(0)), x, y) : y; }
+
 #define LONG_VECTORS(X)                                                     \
     X(Pow, vf_pow(a, b))                                                    \
     X(Atan2, vf_atan2(a, b))                                                \
     X(Exp, vf_exp(a))                                                       \
-    X(Expm1, vf_expm1(a))                                                   \
+    X(Expm1, through_zero(a, vf_expm1(a)))                                  \
     X(Log, vf_log(a))                                                       \
-    X(Log1p, vf_log1p(a))                                                   \
+    X(Log1p, through_zero(a, vf_log1p(a)))                                  \
     X(Log2, logarithm_to(a, BASE_2))                                        \
     X(Log10, logarithm_to(a, BASE_10))                                      \
     X(Logaddexp, vf_logaddexp(a, b))                                        \
@@ -77,9 +80,9 @@ TK_INLINE vf vf_elu(vf x, double alpha) { return vm_bits(vf_lt(x, K(0))) ? below
     X(NormalCdf, normal_cdf(a))                                             \
     X(Gelu, vf_gelu(a))                                                     \
     X(Silu, mul_no_nan(a, vf_sigmoid(a)))                                   \
-    X(Sin, sine(a, 0))                                                      \
+    X(Sin, through_zero(a, sine(a, 0)))                                     \
     X(Cos, sine(a, 1))                                                      \
-    X(Tan, vf_div(sine(a, 0), sine(a, 1)))                                  \
+    X(Tan, through_zero(a, vf_div(sine(a, 0), sine(a, 1))))                 \
     X(Asin, vf_atan2(a, vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))))) \
     X(Acos, vf_atan2(vf_sqrt(vf_mul(vf_sub(K(1), a), vf_add(K(1), a))), a)) \
     X(Atan, vf_atan2(a, K(1)))                                              \
