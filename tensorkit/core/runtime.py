@@ -13,6 +13,7 @@ import numpy as np
 from tensorkit.core import context, registry, tracing
 from tensorkit.core.checks import named_errors
 from tensorkit.core.plan import HOST
+from tensorkit.core.rehearsal import Blank
 from tensorkit.core.tensor import Tensor
 from tensorkit.system.extension import native
 from tensorkit.system.version import __version__
@@ -107,7 +108,7 @@ def memory() -> dict[str, int]:
     alive = [
         x for x in gc.get_objects() if issubclass(type(x), Tensor) and getattr(x, "_data", None) is not None
     ]
-    alive = [x for x in alive if not isinstance(x._data, tracing.Symbol)]
+    alive = [x for x in alive if not isinstance(x._data, tracing.Symbol | Blank)]
     host = {x._data.__array_interface__["data"][0]: x._spec.nbytes for x in alive if x.device == HOST}
     device = {id(x._data): x._spec.nbytes for x in alive if x.device != HOST}
     return {

@@ -169,6 +169,21 @@ def test_the_table_is_bounded_and_emptied(monkeypatch):
     assert not registry.calls.shortcuts
 
 
+def test_memory_can_be_counted_during_a_rehearsal():
+    counts = []
+
+    @shortcuts.with_shortcuts
+    def op(x):
+        counts.append(tk.memory()["tensors"])  # as another thread might
+        return x + x
+
+    x = tk.ones(2)
+    warm(lambda: op(x))
+    counts.clear()
+    assert op(x).tolist() == [2, 2]
+    assert not counts  # the count did not spoil the shortcut
+
+
 def test_arguments_too_long_or_deep_for_a_key_still_count():
     x = tk.zeros(200)
     for last in (1.0, 2.0):
