@@ -105,9 +105,13 @@ def memory() -> dict[str, int]:
     >>> tk.memory()["host_bytes"] >= x.nbytes
     True
     """
-    alive = [
-        x for x in gc.get_objects() if issubclass(type(x), Tensor) and getattr(x, "_data", None) is not None
-    ]
+    classes = [Tensor]
+    for known in classes:
+        classes += known.__subclasses__()
+    # An instance refers to its class. A list of all objects would also hold the tuples that other threads
+    # are building, which then fail to grow.
+    found = gc.get_referrers(*classes)
+    alive = [x for x in found if issubclass(type(x), Tensor) and getattr(x, "_data", None) is not None]
     alive = [x for x in alive if not isinstance(x._data, tracing.Symbol | Blank)]
     host = {x._data.__array_interface__["data"][0]: x._spec.nbytes for x in alive if x.device == HOST}
     device = {id(x._data): x._spec.nbytes for x in alive if x.device != HOST}

@@ -2,6 +2,7 @@
 
 import contextvars
 import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,3 +129,29 @@ def test_a_gradient_uses_the_values_that_its_kernel_read_from_a_variable(registr
     tk.register_gradient("RacedProduct", "x", lambda dy, call: dy * call.w, save="w")
     value, gradient = tk.value_and_grad(lambda x: tk.engine.run_kernel("RacedProduct", {"x": x, "w": w}))(1.0)
     assert (value.item(), gradient.item(), w.item()) == (2, 2, 5)
+
+
+def test_counting_memory_holds_no_tuple_that_is_being_built():
+    """It would make `tuple` fail with a SystemError."""
+    paused, built = threading.Event(), threading.Event()
+
+    def pause(frame, event, function):
+        if event == "c_return" and getattr(function, "__module__", None) == "gc":
+            paused.set()
+            built.wait(60)
+
+    def count():
+        sys.setprofile(pause)
+        tk.memory()
+
+    def items():
+        yield []
+        counter.start()
+        assert paused.wait(60)
+
+    counter = threading.Thread(target=count)
+    try:
+        assert tuple(items()) == ([],)
+    finally:
+        built.set()
+        counter.join()
