@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tensorkit.core.checks import integers, named_errors
+from tensorkit.core.checks import PUBLIC_ERRORS, integers, named_errors
 from tensorkit.core.dtypes import Array, as_dtype
 from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import (
@@ -51,9 +51,13 @@ def from_dlpack(x: Any) -> Tensor:
     """
     if isinstance(x, Tensor):
         return x._keep()
-    with named_errors("from_dlpack"):
-        if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
+    if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
+        try:
             return from_numpy(x)
+        except PUBLIC_ERRORS:
+            with named_errors("from_dlpack"):
+                raise
+    with named_errors("from_dlpack"):
         if not hasattr(x, "__dlpack__"):
             raise TypeError(f"x must have a __dlpack__ method, got {type(x).__name__}")
         try:

@@ -10,6 +10,8 @@ import numpy as np
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.core.dtypes import COMPLEX64, Array, saturate
 from tensorkit.core.plan import Plan
+from tensorkit.core.registry import Binder, binder, binders, python_program
+from tensorkit.core.steps import Program, Run
 from tensorkit.geometry.elementwise import Map
 from tensorkit.geometry.op_table import ROWS, Row
 
@@ -25,6 +27,22 @@ def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:
 
 for _name, _row in ROWS.items():
     kernel(_name)(partial(_map, _row))
+
+
+def _bind_part(name: str, part: Run, general: Binder, plan: Plan[Map]) -> Program | None:
+    """These do no arithmetic, and so need none of the care that takes longer than a small call does."""
+    if plan.inputs[0].dtype is not COMPLEX64 or not plan.shape:
+        return general(plan)
+    shape = plan.shape
+    return python_program(name, plan, lambda z: part(z if z.shape == shape else z.reshape(shape)))
+
+
+for _name, _part in {
+    "Real": lambda z: z.real.copy(),
+    "Imag": lambda z: z.imag.copy(),
+    "Conj": np.conj,
+}.items():
+    binder("numpy", _name)(partial(_bind_part, _name, _part, binders[_name, "numpy"]))
 
 
 @kernel("Cast")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.backends.numpy.windows import window_taps
+from tensorkit.backends.numpy.windows import small_reads, window_taps
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.median import Median
@@ -35,6 +35,11 @@ def _medians(values: Array, weights: Array, area: int) -> Array:
 @kernel("MedianFilter")
 def _median(plan: Plan[Median], x: Array) -> Array:
     g, window = plan.geometry, plan.geometry.window
+    if (reads := small_reads(window)) and len(reads.inputs) == g.area:
+        ordered = x.take(reads.inputs)
+        ordered.sort(0)  # which puts any NaN last
+        middle: Array = ordered[g.area // 2]
+        return np.where(np.isnan(ordered[-1]), np.nan, middle + 0) if x.dtype.kind == "f" else middle.copy()
     _, height, width = window.axes
     edges = [(0, 0), (height.before,) * 2, (width.before,) * 2, (0, 0)]
     padded = np.pad(x.reshape(window.output_shape), edges, "edge")

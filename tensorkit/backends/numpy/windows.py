@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tensorkit.geometry.window import Axis, Window
 Region = tuple[Any, ...]
 _Walk = Callable[[Axis], Iterator[tuple[int, slice, slice]]]
 _SHORT = 64
+_MOST_READS = 2048  # in a table
 
 
 def _kept_if_short(walk: _Walk) -> _Walk:
@@ -60,6 +61,32 @@ def window_outputs(window: Window) -> Iterator[tuple[Region, Region, Region]]:
     for parts in itertools.product(*map(axis_outputs, window.axes)):
         output, taps, inputs = zip(*parts, strict=True)
         yield (slice(None), *output), taps, (slice(None), *inputs)
+
+
+class Reads(NamedTuple):
+    """What all windows read, each `[taps, outputs]`. A tap outside the input repeats the nearest inside."""
+
+    inputs: Array  # places in the flat input
+    taps: Array
+    filter: Array  # places in a flat `[taps, channels]`
+
+
+@functools.lru_cache(32)
+def small_reads(window: Window) -> Reads | None:
+    """A table that spares a small call its loop. None if it would be large, or some window reads nothing."""
+    if not 0 < window.cost <= _MOST_READS:
+        return None
+    batch, *outputs, channel = np.indices(window.output_5d).reshape(5, 1, -1)
+    wanted = np.indices([axis.taps for axis in window.axes]).reshape(3, -1, 1)
+    inputs, taps = batch, 0
+    for axis, output, tap in zip(window.axes, outputs, wanted, strict=True):
+        first, count = axis.valid_taps()
+        if not count.all():
+            return None
+        nearest = np.clip(tap, first[output], (first + count - 1)[output])
+        inputs = inputs * axis.size + axis.reads().start[output] + (nearest - first[output]) * axis.dilation
+        taps = taps * axis.taps + nearest
+    return Reads(inputs * window.channels + channel, np.asarray(taps), taps * window.channels + channel)
 
 
 def has_few_outputs(*axes: Axis) -> bool:

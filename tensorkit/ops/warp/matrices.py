@@ -3,12 +3,13 @@
 The eight numbers map a pixel of the *output* to the position that it reads. The helpers are named
 for what happens to the picture, which is the inverse of that map.
 
-The formulas work entry by entry, in float64: on NumPy arrays, or on tensors where a gradient is
-being taken. An entry is a scalar, or has one value per image.
+The formulas work entry by entry, in float64. An entry is a Python number, an array with one value per
+image, or a tensor where a gradient is being taken.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,8 @@ from tensorkit.ops.warp.transform import transform
 Entries = list[Any]  # of a 3x3 matrix, row by row
 
 _DEGENERATE = 1e-10  # a determinant this small beside its own terms is only their rounding
+_NUMBERS = frozenset([int, float])
+_FLOAT32_MAX = (2 - 2.0**-23) * 2.0**127
 _SIZE_TOLERANCE = 1e-6  # pixels: rounding error must not add a row to an expanded image
 
 
@@ -151,9 +154,8 @@ def compose_matrices(*matrices: TensorLike) -> Tensor:
     [0.5, 0.0, -3.0, 0.0, 0.5, 0.0, 0.0, 0.0]
     """
     with named_errors("compose_matrices"):
-        total: Entries = [1, 0, 0, 0, 1, 0, 0, 0, 1]
-        for matrix in matrices:
-            total = _product(total, [*_entries(matrix, "each matrix", (8,), *matrices), 1])
+        factors = [[*_entries(matrix, "each matrix", (8,), *matrices), 1.0] for matrix in matrices]
+        total = functools.reduce(_product, factors or [[1, 0, 0, 0, 1, 0, 0, 0, 1]])
         return _packed(_normalised(total), *matrices)
 
 
@@ -276,7 +278,7 @@ def rotate(
 
 def _angle(degrees: TensorLike, batch: Shape) -> Any:
     (angle,) = _entries(degrees, "degrees", ())
-    if angle.shape not in ((), (1,), batch):
+    if getattr(angle, "shape", ()) not in ((), (1,), batch):
         raise ValueError(f"degrees must be one angle or one per image, got shape {angle.shape}")
     return angle
 
@@ -318,21 +320,22 @@ def _product(a: Entries, b: Entries) -> Entries:
 
 def _adjugate(m: Entries) -> Entries:
     """The inverse times the determinant, a scale that means nothing to a projective map."""
-
-    def at(row: int, column: int) -> Any:
-        return m[row % 3 * 3 + column % 3]
-
+    a, b, c, d, e, f, g, h, i = m
     return [
-        at(j + 1, i + 1) * at(j + 2, i + 2) - at(j + 1, i + 2) * at(j + 2, i + 1)
-        for i in range(3)
-        for j in range(3)
+        *(e * i - f * h, h * c - i * b, b * f - c * e),
+        *(f * g - d * i, i * a - g * c, c * d - a * f),
+        *(d * h - e * g, g * b - h * a, a * e - b * d),
     ]
 
 
+def _are_numbers(entries: Sequence[Any]) -> bool:
+    return _NUMBERS.issuperset(map(type, entries))
+
+
 def _is_singular(entries: Entries) -> bool:
-    a, b, c, d, e, f, g, h, i = map(np.asarray, entries)
+    a, b, c, d, e, f, g, h, i = entries if _are_numbers(entries) else map(np.asarray, entries)
     terms = [a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h]
-    return bool(np.any(np.abs(sum(terms)) <= _DEGENERATE * sum(map(np.abs, terms))))
+    return bool(np.count_nonzero(abs(sum(terms)) <= _DEGENERATE * sum(map(abs, terms))))
 
 
 def _from_basis(points: Entries, name: str) -> Entries:
@@ -350,7 +353,7 @@ def _from_basis(points: Entries, name: str) -> Entries:
 
 
 def _normalised(entries: Entries) -> Entries:
-    if not np.all(np.asarray(entries[8])):
+    if not (entries[8] if type(entries[8]) is float else np.all(np.asarray(entries[8]))):
         raise ValueError("eight numbers cannot hold this warp: it sends the pixel (0, 0) to infinity")
     return [entry / entries[8] for entry in entries[:8]]
 
@@ -365,17 +368,21 @@ def _entries(values: TensorLike, name: str, shape: Shape, *others: TensorLike) -
     They are tensors if it or one of the call's `others` needs a gradient: an array that met a
     tensor in arithmetic would be narrowed to float32.
     """
+    if type(values) is Tensor and values.shape == shape and values.dtype.kind == "f" and not context.tapes:
+        numbers: Entries = values.numpy().ravel().tolist()
+        if math.isfinite(sum(numbers)):
+            return numbers
     refuse_followed_list(values)
     array = to_array(values, FLOAT64)
     batch = array.shape[: array.ndim - len(shape)]
     if len(batch) > 1 or (*batch, *shape) != array.shape:
         wanted = f"have shape {shape}" if shape else "be a number"
         raise ValueError(f"{name} must {wanted}, or be a batch of those, got shape {array.shape}")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(f"{name} must be finite, got {array.tolist()}")
     flat_shape = (*batch, math.prod(shape))
     if not (context.tapes and is_followed((values, *others))):
-        return list(array.reshape(flat_shape).T)
+        return list(array.reshape(flat_shape).T if batch else array.ravel().tolist())
     flat = reshape(converted(values, FLOAT64) if isinstance(values, Tensor) else _constant(array), flat_shape)
     return [flat[..., i] for i in range(flat_shape[-1])]
 
@@ -383,6 +390,8 @@ def _entries(values: TensorLike, name: str, shape: Shape, *others: TensorLike) -
 def _packed(entries: Sequence[Any], *arguments: TensorLike) -> Tensor:
     """The entries side by side: float32, unless one of the arguments is a float64 tensor."""
     dtype = FLOAT64 if any(isinstance(x, Tensor) and x.dtype is FLOAT64 for x in arguments) else FLOAT32
+    if _are_numbers(entries) and max(map(abs, entries)) <= _FLOAT32_MAX:
+        return wrap(np.array([entry + 0.0 for entry in entries], dtype))
     batch = np.broadcast_shapes(*(getattr(entry, "shape", ()) for entry in entries))
     if not any(isinstance(entry, Tensor) for entry in entries):
         packed = np.empty((*batch, len(entries)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.morphology.dilation import add_tap
-from tensorkit.backends.numpy.windows import has_few_outputs, window_outputs, window_taps
+from tensorkit.backends.numpy.windows import has_few_outputs, small_reads, window_outputs, window_taps
 from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.window import Window
@@ -20,6 +20,9 @@ _NO_TAP = -1  # as uint8 it is 255, which is out of range too
 def _argmax(plan: Plan[Window], x: Array, filter: Array | None = None) -> Array:
     """The first NaN, or else the first maximum. A tap whose filter entry is -inf is no candidate."""
     window = plan.geometry
+    if filter is None and (reads := small_reads(window)):
+        best = x.take(reads.inputs).argmax(0)
+        return np.asarray(reads.taps[best, np.arange(best.size)])
     x = x.reshape(window.input_5d).astype(x.dtype if filter is None else filter.dtype, copy=False)
     argmax = np.full(window.output_5d, _NO_TAP, np.int32)
     (_argmax_by_output if has_few_outputs(*window.axes) else _argmax_by_tap)(argmax, window, x, filter)
