@@ -10,11 +10,11 @@ import numpy as np
 
 from tensorkit.core import checks, limits
 from tensorkit.core.autodiff import stop_gradient
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, Array
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from tensorkit.core.plan import spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, is_followed, wrap
 from tensorkit.core.tracing import reads_values
-from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand
+from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand, stays_on_host
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isfinite, where
@@ -25,6 +25,7 @@ from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
 
+_MANY_SAMPLES = 1 << 16  # from which it pays to look at their places, at the cost of a shortcut
 _PAIRS_AT_ONCE = 1 << 18  # of boxes: bounds the memory of Soft-NMS
 
 
@@ -103,14 +104,18 @@ def crop_and_resize(
         lines = [[converted(gather(pixels, start + x), dtype) for x in columns.taps] for start in starts]
         return _blend([_blend(line, columns.fraction) for line in lines], rows.fraction)
 
-    crops = read(pixels, rows, columns)
+    looks = inside.size >= _MANY_SAMPLES and not needs_slopes and stays_on_host(image, boxes)
+    crops = _from_shared_lines(pixels, first_rows, rows, columns, width) if looks and bilinear else None
+    if crops is None:
+        crops = read(pixels, rows, columns)
     if needs_slopes:
         # A sample on a pixel reads that pixel alone. Its slope is towards the next one, if that is finite.
         values = stop_gradient(crops)
         for axis, ahead in ((rows, (rows.next(height), columns)), (columns, (rows, columns.next(width)))):
             slope = stop_gradient(read(pixels, *ahead)) - values
             crops = crops + where(axis.fraction == 0, axis.fraction, 0) * where(isfinite(slope), slope, 0)
-    return where(inside, crops, fill)
+    is_inside = looks and rows.inside.numpy().all() and columns.inside.numpy().all()
+    return crops if is_inside else where(inside, crops, fill)
 
 
 def _image_indices(box_ind: TensorLike, count: int, batch: int) -> Array:
@@ -148,6 +153,29 @@ def _samples(
     first = minimum(converted(whole, indices_dtype), size - 1)
     taps = [first, minimum(first + converted(at > whole, indices_dtype), size - 1)] if bilinear else [first]
     return _Samples(inside, taps, expand_dims(at - whole, -1))
+
+
+def _from_shared_lines(
+    pixels: Tensor, first_rows: Tensor, rows: _Samples, columns: _Samples, width: int
+) -> Tensor | None:
+    """Bilinear crops that blend each row of a box across only once. None if they skip rows."""
+    above, below = (row.numpy()[..., 0] for row in rows.taps)
+    count, tops = len(above), above.min(1).astype(INT64)
+    heights = below.max(1) - tops + 1
+    if (total := int(heights.sum())) > above.size:
+        return None
+    shifts = heights.cumsum() - heights - tops  # from a box's row to its line
+    box = np.repeat(np.arange(count), heights)
+    row = np.arange(total) + np.repeat(first_rows.numpy().ravel() - shifts, heights)
+    starts = wrap((row[:, None] * width).astype(first_rows.dtype))
+
+    def of_lines(x: Tensor) -> Tensor:
+        x = reshape(x, (count, *x.shape[2:]))
+        return x if count == 1 else gather(x, wrap(box))
+
+    ends = [converted(gather(pixels, starts + of_lines(x)), columns.fraction.dtype) for x in columns.taps]
+    across = _blend(ends, of_lines(columns.fraction))
+    return _blend([gather(across, wrap(row + shifts[:, None])) for row in (above, below)], rows.fraction)
 
 
 def _blend(taps: list[Tensor], fraction: Tensor) -> Tensor:

@@ -15,12 +15,24 @@ import numpy as np
 from tensorkit.core import checks, limits, tracing
 from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype, to_array
+from tensorkit.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    SUPPORTED,
+    Array,
+    DType,
+    DTypeLike,
+    as_dtype,
+    to_array,
+)
 from tensorkit.core.plan import HOST, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import plan
 from tensorkit.core.tensor import Tensor, TensorLike, default_device, placed, wrap
 from tensorkit.ops.arguments import composed_impure, floats, inexact, operand
 from tensorkit.ops.elementwise.logic import where
+from tensorkit.ops.reduce.scan import cumsum
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 Draw: TypeAlias = Callable[["np.random.Generator"], Array]
@@ -34,6 +46,8 @@ _locked: dict[int, np.random.Generator] = {}  # by the thread that is forking
 # A state holds this version, whether a seed was set, PCG64's state and increment as two words each with the
 # high one first, and whether half a draw is left over, then that half.
 _STATE_VERSION, _STATE_SIZE = 1, 8
+_MANY_CHANCES = 2048
+_PLAIN = frozenset([int, str, *map(type, SUPPORTED)])
 
 
 @composed_impure
@@ -194,7 +208,7 @@ def _remembered(prepare: Callable[..., _Prepared]) -> Callable[..., _Prepared]:
     def prepared(shape: Any, *options: Any) -> _Prepared:
         for value in (*shape, *options) if type(shape) is tuple else (shape, *options):
             kind = type(value)
-            if not (kind is int or kind is str or isinstance(value, np.dtype) or (kind is float and value)):
+            if not (kind in _PLAIN or (kind is float and value)):
                 return prepare(shape, *options)  # it may change, or be one of two equal zeros
         return cached(shape, *options)
 
@@ -415,9 +429,9 @@ def multinomial(logits: TensorLike, num_samples: int, seed: Seed = None, normali
     logits = floats(logits, "logits", least_rank=1)
     checks.integer(logits.shape[-1], "the number of classes", 1)
     count = checks.integer(num_samples, "num_samples", 0)
-    shape, _ = _result((*logits.shape[:-1], count), FLOAT64)
+    draw, shape, _ = _uniform((*logits.shape[:-1], count), 0, 1, FLOAT64)
     edges = _edges(stop_gradient(logits), checks.flag(normalized, "normalized"))
-    values = _drawn(lambda generator: generator.random(shape), shape, FLOAT64, seed, HOST, logits)
+    values = _drawn(draw, shape, FLOAT64, seed, HOST, logits)
     draws = {"sorted_sequence": edges, "values": values}
     return run_kernel("SearchSorted", draws, {"side": "right"}).to(logits.device)
 
@@ -430,9 +444,13 @@ def _edges(logits: Tensor, normalized: bool) -> Tensor:
         if not normalized:
             weights = np.exp(weights - weights.max(-1, keepdims=True))
         is_negative = weights.size and weights.min() < 0
-        edges = weights.cumsum(-1, out=weights)
-        edges /= edges[..., -1:].copy()
-    if is_negative or not np.isfinite(edges[..., -1]).all():
+        # The host's kernel adds in the same order, and in less time.
+        if weights.size >= _MANY_CHANCES and default_device() == HOST and not tracing.traces:
+            sums = cumsum(wrap(weights), -1).numpy()
+        else:
+            sums = np.add.accumulate(weights, -1)
+        edges = np.divide(sums, sums[..., -1:], out=weights)
+    if is_negative or np.count_nonzero(edges[..., -1] != 1):
         raise ValueError("each row must give finite chances that are not negative and not all 0")
     return wrap(edges)
 

@@ -79,6 +79,19 @@ def test_multinomial_follows_each_row():
         assert_array_equal(shares == 0, chances == 0)
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (40, 300), (1, 9000)])
+def test_multinomial_keeps_its_stream(shape, backend, rng):
+    weights = rng.random(shape, np.float32)
+    sums = weights.astype(float).cumsum(1)
+    shares = np.random.default_rng(3).random((len(weights), 50))
+    want = [np.searchsorted(row / row[-1], at, "right") for row, at in zip(sums, shares, strict=True)]
+    assert_array_equal(random.multinomial(weights, 50, 3, True), want)
+    for bad in (0, np.inf, np.nan, -1):
+        weights[-1] = bad
+        with pytest.raises(ValueError, match="each row must give finite chances"):
+            random.multinomial(weights, 50, 3, True)
+
+
 def test_dropout():
     y = random.dropout(np.ones((200, 100), np.uint8), 0.2, seed=0).numpy()
     assert set(y.ravel().tolist()) == {0, 1.25}

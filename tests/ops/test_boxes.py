@@ -86,3 +86,29 @@ def test_otsu_parts_each_image_by_itself(rng):
     want = [255 * (one > skimage.filters.threshold_otsu(one)) for one in images]
     assert_array_equal(image.threshold(images, "otsu"), want)
     assert_array_equal(255 - image.threshold(images[0], "otsu", True), want[0])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("margin", [0, 0.3])
+@pytest.mark.parametrize("height", [3, 40])
+def test_large_crops_are_as_small_ones(dtype, count, margin, height, rng, monkeypatch):
+    values = rng.uniform(0, 255, (2, 7, 9, 3)).astype(dtype)
+    if dtype != "uint8":
+        values[0, 2, 3], values[1, 5, 1] = np.inf, np.nan
+    images, boxes = tk.from_numpy(values), rng.uniform(-margin, 1 + margin, (count, 4)).astype(np.float32)
+    dy = rng.normal(size=(count, height, 6, 3))
+
+    def crop(x):
+        return image.crop_and_resize(x, boxes, [1, 0, 0, 1][:count], (height, 6), extrapolation_value=-7)
+
+    def results():
+        tk.empty_cache()
+        return crop(images), tk.grad(crop)(tk.cast(images, "float32"), dy)
+
+    want, want_gradient = results()
+    monkeypatch.setattr(tk.ops.boxes, "_MANY_SAMPLES", 0)
+    got, gradient = results()
+    assert got.dtype == want.dtype
+    assert_array_equal(got, want)
+    assert_allclose(gradient, want_gradient, atol=1e-4)
