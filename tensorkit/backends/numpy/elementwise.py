@@ -37,11 +37,12 @@ def _bind_part(name: str, part: Run, general: Binder, plan: Plan[Map]) -> Progra
     return python_program(name, plan, lambda z: part(z if z.shape == shape else z.reshape(shape)))
 
 
-for _name, _part in {
+_PARTS: dict[str, Run] = {
     "Real": lambda z: z.real.copy(),
     "Imag": lambda z: z.imag.copy(),
     "Conj": np.conj,
-}.items():
+}
+for _name, _part in _PARTS.items():
     binder("numpy", _name)(partial(_bind_part, _name, _part, binders[_name, "numpy"]))
 
 

@@ -78,7 +78,7 @@ def small_reads(window: Window) -> Reads | None:
         return None
     batch, *outputs, channel = np.indices(window.output_5d).reshape(5, 1, -1)
     wanted = np.indices([axis.taps for axis in window.axes]).reshape(3, -1, 1)
-    inputs, taps = batch, 0
+    inputs, taps = batch, np.zeros_like(batch)
     for axis, output, tap in zip(window.axes, outputs, wanted, strict=True):
         first, count = axis.valid_taps()
         if not count.all():
@@ -86,7 +86,7 @@ def small_reads(window: Window) -> Reads | None:
         nearest = np.clip(tap, first[output], (first + count - 1)[output])
         inputs = inputs * axis.size + axis.reads().start[output] + (nearest - first[output]) * axis.dilation
         taps = taps * axis.taps + nearest
-    return Reads(inputs * window.channels + channel, np.asarray(taps), taps * window.channels + channel)
+    return Reads(inputs * window.channels + channel, taps, taps * window.channels + channel)
 
 
 def has_few_outputs(*axes: Axis) -> bool:

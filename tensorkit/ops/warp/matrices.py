@@ -9,7 +9,6 @@ image, or a tensor where a gradient is being taken.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -155,7 +154,9 @@ def compose_matrices(*matrices: TensorLike) -> Tensor:
     """
     with named_errors("compose_matrices"):
         factors = [[*_entries(matrix, "each matrix", (8,), *matrices), 1.0] for matrix in matrices]
-        total = functools.reduce(_product, factors or [[1, 0, 0, 0, 1, 0, 0, 0, 1]])
+        total: Entries = factors[0] if factors else [1, 0, 0, 0, 1, 0, 0, 0, 1]
+        for factor in factors[1:]:
+            total = _product(total, factor)
         return _packed(_normalised(total), *matrices)
 
 
