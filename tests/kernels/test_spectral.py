@@ -9,7 +9,7 @@ import tensorkit as tk
 pytestmark = on_each_isa
 
 
-@pytest.mark.parametrize("length", [*range(1, 17), 35, 60, 64, 700, 1024])
+@pytest.mark.parametrize("length", [*range(1, 17), 35, 60, 64, 143, 169, 700, 1001, 1024])
 def test_fourier_transforms(target, rng, length):
     z = rng.normal(size=(11, 2 * length)).astype("float32").view("complex64")
     wide, half = z.astype("complex128"), z[:, : length // 2 + 1]
