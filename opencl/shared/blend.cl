@@ -41,46 +41,13 @@ INLINE V between(V a, V b, float fraction) {
     return fraction == 0 ? a : fma(b, (V)fraction, a * (1 - fraction));
 }
 
-#if CHANNELS == 3
-/* The six bytes from `at` on, in three aligned loads and not six. */
-INLINE uint2 load_six_bytes(global const T *image, index_t at) {
-    global const uint *words = (global const uint *)image + (at >> 2);
-    const uint first = words[0], second = words[1], third = (at & 3) == 3 ? words[2] : second;
-    return (uint2)(word_at(first, second, at), word_at(second, third, at));
-}
-#endif
-
-#define DOTS_BYTES (CHANNELS == 3 && NVIDIA_SM >= 61) /* from which on there is dp2a */
-#if DOTS_BYTES
-/* Two RGB pixels of bytes, weighed by the halves of `weights`. The sums are under 2^23, and so can be RAW. */
-INLINE V blend_across(global const T *image, index_t at, uint weights) {
-    const uint2 six = load_six_bytes(image, at);
-    uint reds_greens, blues, red, green, blue;
-    asm("prmt.b32 %0, %1, %2, 0x4130;" : "=r"(reds_greens) : "r"(six.x), "r"(six.y));
-    asm("prmt.b32 %0, %1, %2, 0x0052;" : "=r"(blues) : "r"(six.x), "r"(six.y));
-    asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(red) : "r"(weights), "r"(reds_greens));
-    asm("dp2a.hi.u32.u32 %0, %1, %2, 0;" : "=r"(green) : "r"(weights), "r"(reds_greens));
-    asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(blue) : "r"(weights), "r"(blues));
-    return RAW((uint3)(red, green, blue));
-}
-
-/* The weights across are fractions of 2^15, which moves a result by at most 0.004. */
-INLINE Pixel blend_bytes(global const T *image, index_t upper, index_t lower, float fx, float fy) {
-    const uint one = 1 << 15, right = as_uint(fma(fx, (float)one, 0x1p23f)) - as_uint(0x1p23f);
-    const uint weights = right * 0xffff + one; /* `right` in the high half, and `one - right` in the low */
-    const float below = fy * WEIGHT_SCALE;
-    const V sum = fma(blend_across(image, upper, weights), (V)(WEIGHT_SCALE - below),
-                      blend_across(image, lower, weights) * below);
-    return CONVERT(OUT)(as_uint3(fma(sum, (V)(RESULT_SCALE / one), (V)0x1.8p23f)));
-}
-#endif
-
 /* Reads the pixel at `at` and the one `step` further on. */
 INLINE void load_pair(global const T *image, index_t at, index_t step, V *left, V *right) {
 #if CHANNELS == 3
-    if (sizeof(T) == 1) {
-        const uint2 six = load_six_bytes(image, at);
-        const uint low = six.x, high = six.y;
+    if (sizeof(T) == 1) { /* six bytes in three aligned loads, not six */
+        global const uint *words = (global const uint *)image + (at >> 2);
+        const uint first = words[0], second = words[1], third = (at & 3) == 3 ? words[2] : second;
+        const uint low = word_at(first, second, at), high = word_at(second, third, at);
         *left = RAW((uint3)(byte_of(low, 0), byte_of(low, 1), byte_of(low, 2)));
         *right = RAW((uint3)(byte_of(low, 3), byte_of(high, 0), byte_of(high, 1)));
         return;
@@ -93,10 +60,6 @@ INLINE void load_pair(global const T *image, index_t at, index_t step, V *left, 
 
 INLINE Pixel blend(global const T *image, index_t upper, index_t lower, index_t step, float fx,
                    float fy) {
-#if DOTS_BYTES
-    if (sizeof(T) == 1 && sizeof(OUT) == 1)
-        return blend_bytes(image, upper, lower, fx, fy);
-#endif
     V a, b, c, d;
     load_pair(image, upper, step, &a, &b);
     load_pair(image, lower, step, &c, &d);

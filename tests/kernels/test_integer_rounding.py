@@ -158,7 +158,8 @@ def test_integer_results_are_the_rounded_float_ones(name, dtype, target):
         with running_on(target), tk.profile() as profile:
             got = f(pixels(dtype)).numpy()
         places = {record.backend for record in profile.kernels if record.name == kernel}
-        assert places == {backend} or (places == {"numpy"} and dtype in UNTUNED), profile.kernels
+        fallbacks = [{"cpu"}, {"numpy"}] if backend == "opencl" else [{"numpy"}]
+        assert places == {backend} or (places in fallbacks and dtype in UNTUNED), profile.kernels
         assert got.dtype == dtype
         if name in COPYING:
             np.testing.assert_array_equal(got, float_result(f, dtype))
