@@ -130,6 +130,15 @@ class Window(NamedTuple):
         """What holds the index of a tap. Any value that is no tap's index means none."""
         return UINT8 if self.taps <= 255 else INT32
 
+    def mirrored(self) -> Window | None:
+        """The window in which each input finds the outputs that read it, by falling tap, if there is one."""
+        if any(a.stride != 1 or a.dilation != 1 or a.before >= a.taps for a in self.axes):
+            return None
+        depth, height, width = (
+            a._replace(size=a.out, out=a.size, before=a.taps - 1 - a.before) for a in self.axes
+        )
+        return self._replace(depth=depth, height=height, width=width)
+
     @property
     def input_5d(self) -> Shape:
         return (self.batch, *(axis.size for axis in self.axes), self.channels)

@@ -11,7 +11,7 @@ import pytest
 from support import TARGETS, check_kernel, random_array, results_on
 
 import tensorkit as tk
-from tensorkit.backends.opencl import conv, matmul
+from tensorkit.backends.opencl import matmul, sliding
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device, launch
 from tensorkit.core import registry
@@ -353,7 +353,7 @@ def test_products_in_each_tile(rng, monkeypatch, launched, name, tile):
 
 @cases(("taps", "stride", "pad"), (3, 1, "same"), (3, 2, "valid"), (5, 1, "valid"), (5, 2, "same"))
 def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
-    monkeypatch.setattr(conv, "ITEMS_PER_UNIT", 0)
+    monkeypatch.setattr(sliding, "ITEMS_PER_UNIT", 0)
     x, w, bias = (
         rng.integers(-3, 4, shape).astype("float32") for shape in [(2, 13, 11, 8), (taps, taps, 8, 1), 8]
     )
@@ -362,5 +362,12 @@ def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
         return tk.relu(tk.depthwise_conv2d(x, w, stride, pad) + bias)
 
     check_kernel("opencl", lambda: [layer(tk.tensor(x)), tk.compile(layer)(x)], rtol=0, atol=0)
-    assert "sliding.forward" in launched
-    assert "depthwise.forward" not in launched
+    for shape in [x.shape, (1, 3 * stride + taps, 70 * stride, 4)]:
+        f = with_gradients(
+            rng, lambda x, w: tk.depthwise_conv2d(x, w, stride, pad), shape, (taps, taps, shape[3], 1)
+        )
+        check_kernel("opencl", f, rtol=0, atol=0)
+    assert {"sliding.forward", "sliding.filter_gradient"} <= launched
+    assert {name for name in launched if name.startswith("depthwise")} == (
+        {"depthwise.input_gradient"} if stride > 1 else set()
+    )

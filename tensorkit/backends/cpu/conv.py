@@ -100,12 +100,9 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
 def _as_forward(plan: Plan[Convolution]) -> Program | None:
     """With strides of 1 it is a convolution of dy with the mirrored filter, which has faster kernels."""
     g, (dy, filter) = plan.geometry, plan.inputs
-    if any(a.stride != 1 or a.dilation != 1 or a.before >= a.taps for a in g.window.axes):
+    if not (window := g.window.mirrored()):
         return None
-    depth, height, width = (
-        a._replace(size=a.out, out=a.size, before=a.taps - 1 - a.before) for a in g.window.axes
-    )
-    window = g.window._replace(depth=depth, height=height, width=width, channels=g.out_channels)
+    window = window._replace(channels=g.out_channels)
     channels, taps = g.window.channels, g.window.taps
     mirrored = spec_of((taps, g.filters, channels), FLOAT32)
     if g.depthwise and slides(window):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tensorkit.backends.opencl.matmul import ITEMS_PER_UNIT, MAX_POSITION, gemm, part_length, summed
-from tensorkit.backends.opencl.runtime import device
-from tensorkit.backends.opencl.runtime.launch import binder, group_size, launch
+from tensorkit.backends.opencl import sliding
+from tensorkit.backends.opencl.matmul import MAX_POSITION, gemm, part_length, summed
+from tensorkit.backends.opencl.runtime.launch import binder, launch
 from tensorkit.backends.opencl.shared.epilogue import PLAIN, Ending, taken_apart
 from tensorkit.backends.opencl.shared.windows import planar
 from tensorkit.core.dtypes import FLOAT32
@@ -15,10 +15,6 @@ from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, Finished
-
-_SLIDING = ((3, 1), (3, 2), (5, 1), (5, 2))  # taps and stride
-_BLOCK = (2, 4)  # an item's rows and columns
-_SLIDING_GROUP = 128  # its items take many registers
 
 
 @binder(CONVOLUTION)
@@ -35,41 +31,9 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
         return gemm(
             plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), ending=ending
         )
-    if _slides(g):
-        return _sliding(plan, ending)
+    if sliding.takes(g):
+        return sliding.forward(plan, w, ending)
     return _depthwise("forward", plan, plan, ending, **_reading_x(g), taps=planar(g.window, "taps"))
-
-
-def _slides(g: Convolution) -> bool:
-    """Whether sliding.cl takes it, and it has enough blocks to fill the device."""
-    gpu, axes = device.current(), (g.window.height, g.window.width)
-    if not gpu.specialises or _lanes(g) != 4 or min(axis.out for axis in axes) < max(_BLOCK):
-        return False
-    is_busy = math.prod(g.output_shape) >= 4 * math.prod(_BLOCK) * ITEMS_PER_UNIT * gpu.compute_units
-    return is_busy and any(
-        all((a.taps, a.stride, a.dilation) == (*form, 1) for a in axes) for form in _SLIDING
-    )
-
-
-def _sliding(plan: Plan[Convolution], ending: Ending) -> Program:
-    window, (rows, columns) = plan.geometry.window, _BLOCK
-    down, across = ceil_div(window.height.out, rows), ceil_div(window.width.out, columns)
-    count = window.batch * down * across * window.channels // 4
-    return ending.launch(
-        "conv/sliding.forward",
-        plan,
-        plan.inputs,
-        items=count,
-        group=group_size(_SLIDING_GROUP),
-        defines={"ROWS": rows, "COLUMNS": columns, "TAPS": window.width.taps, "STRIDE": window.width.stride},
-        count=count,
-        size=planar(window, "size"),
-        outputs=planar(window, "out"),
-        before=planar(window, "before"),
-        channels=window.channels // 4,
-        across=across,
-        down=down,
-    )
 
 
 @binder(*TO_INPUT)
@@ -79,6 +43,8 @@ def _input_gradient(plan: Plan[Convolution]) -> Program | None:
         return None
     if not g.depthwise:
         return gemm(plan, g.sweeps(backward=True), w.batch, g.filters, w.channels, (1, g.filters))
+    if sliding.takes(g) and (window := w.mirrored()):
+        return sliding.forward(plan, window, PLAIN, mirrored=True)
     return _depthwise(
         "input_gradient",
         plan,
@@ -100,6 +66,8 @@ def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
         return None
     if not g.depthwise:
         return gemm(plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), True)
+    if sliding.takes(g):
+        return sliding.filter_gradient(plan)
     length = part_length(math.prod(plan.shape) // _lanes(g), g.pixels, 32)
     sizes = {"taps_x": w.width.taps, "taps_y": w.height.taps, "pixels": g.pixels, "part_pixels": length}
     parts = ceil_div(g.pixels, length)

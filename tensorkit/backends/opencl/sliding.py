@@ -1,0 +1,70 @@
+"""Large depthwise convolutions with small windows: opencl/conv/sliding.cl."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorkit.backends.opencl.matmul import ITEMS_PER_UNIT, summed
+from tensorkit.backends.opencl.runtime import device
+from tensorkit.backends.opencl.runtime.launch import group_size, launch
+from tensorkit.backends.opencl.shared.epilogue import PLAIN, Ending
+from tensorkit.backends.opencl.shared.windows import by_axis, planar
+from tensorkit.core.plan import Plan, Spec, ceil_div
+from tensorkit.core.steps import Program
+from tensorkit.geometry.conv import Convolution
+from tensorkit.geometry.window import Window
+
+_FORMS = ((3, 1), (3, 2), (5, 1), (5, 2))  # taps and stride
+_ROWS, _COLUMNS = 2, 4
+_GROUP = 128  # its items take many registers
+_PART_PIXELS = 64  # of a filter's gradient. With fewer, the partial sums would cost as much as dy
+
+
+def takes(g: Convolution) -> bool:
+    """Whether the kernels fit a depthwise convolution, and it has enough blocks to fill the device."""
+    gpu, axes = device.current(), (g.window.height, g.window.width)
+    if not gpu.specialises or g.filters > 1 or g.window.channels % 4 or min(a.out for a in axes) < _COLUMNS:
+        return False
+    is_busy = math.prod(g.output_shape) >= 4 * _ROWS * _COLUMNS * ITEMS_PER_UNIT * gpu.compute_units
+    return is_busy and any(all((a.taps, a.stride, a.dilation) == (*form, 1) for a in axes) for form in _FORMS)
+
+
+def forward(plan: Plan[Convolution], window: Window, ending: Ending, mirrored: bool = False) -> Program:
+    defines, params = _defines(window, mirrored), _params(window, _ROWS, _COLUMNS)
+    return ending.launch("conv/sliding.forward", plan, plan.inputs, defines, **params)
+
+
+def filter_gradient(plan: Plan[Convolution]) -> Program:
+    window = plan.geometry.window
+    columns = min(window.width.out, _PART_PIXELS)
+    block = _PART_PIXELS // columns, columns
+    defines, params = _defines(window, False) | PLAIN.defines, _params(window, *block)
+
+    def bind(out: Spec, _: Ending) -> Program:
+        name = "conv/sliding.filter_gradient"
+        return launch(name, out, plan.inputs, defines=defines, block=by_axis(block), **params)
+
+    return summed(plan, params["count"] // params["channels"], bind)
+
+
+def _defines(window: Window, mirrored: bool) -> dict[str, int]:
+    taps, stride = window.width.taps, window.width.stride
+    return {"ROWS": _ROWS, "COLUMNS": _COLUMNS, "TAPS": taps, "STRIDE": stride, "MIRRORED": mirrored}
+
+
+def _params(window: Window, rows: int, columns: int) -> dict[str, Any]:
+    """For items that each have so many outputs of four channels."""
+    down, across = ceil_div(window.height.out, rows), ceil_div(window.width.out, columns)
+    count = window.batch * down * across * window.channels // 4
+    return {
+        "items": count,
+        "group": group_size(_GROUP),
+        "count": count,
+        "size": planar(window, "size"),
+        "outputs": planar(window, "out"),
+        "before": planar(window, "before"),
+        "channels": window.channels // 4,
+        "across": across,
+        "down": down,
+    }
