@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core import context, limits, tracing
+from tensorkit.core import limits, tracing
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors
 from tensorkit.core.dtypes import BOOL, INT16, INT32, INT64, SUPPORTED, Array, refuse_masked
 from tensorkit.core.plan import spec_of
@@ -20,31 +20,10 @@ from tensorkit.ops.layout.slicing import sliced
 from tensorkit.ops.shape import reshape
 
 _ALL = slice(None)
-_SMALL = 512  # elements, which NumPy masks in the time that a gather takes to start
 _INDEX_DTYPES = frozenset(dtype for dtype in SUPPORTED if dtype.kind in "biu")
 
 
-def by_small_mask(x: Any, mask: Any) -> Tensor | None:
-    """`x[mask]` without a kernel, if nothing would see one: a gather needs a plan for each count."""
-    if type(x) is not Tensor or type(mask) is not Tensor or mask._spec.dtype is not BOOL:
-        return None
-    values, flags = x._data, mask._data
-    if type(values) is not np.ndarray or type(flags) is not np.ndarray or not 0 < values.size <= _SMALL:
-        return None
-    state = context.current.get()
-    if (
-        context.tapes
-        or tracing.traces
-        or state.profiles
-        or (state.backend or context.default_backend) != "auto"
-    ):
-        return None
-    return wrap(values[flags]) if flags.ndim and flags.shape == values.shape[: flags.ndim] else None
-
-
 def index(x: Tensor, key: Any) -> Tensor:
-    if type(key) is Tensor and (found := by_small_mask(x, key)) is not None:
-        return found
     if (type(key) in (Tensor, Borrowed, np.ndarray)) and (found := _by_one_array(x, key)) is not None:
         return found
     with named_errors("indexing"):

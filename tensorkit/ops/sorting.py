@@ -18,7 +18,6 @@ from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, 
 from tensorkit.ops.arranging import flat_unless, moved, with_rank
 from tensorkit.ops.elementwise.logic import equal
 from tensorkit.ops.gather import gather
-from tensorkit.ops.indexing import by_small_mask
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
 
@@ -316,8 +315,6 @@ def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
     >>> tk.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).tolist()
     [[1, 2], [5, 6]]
     """
-    if type(axis) is int and not axis and (found := by_small_mask(tensor, mask)) is not None:
-        return found
     x, mask = operand(tensor, "tensor"), operand(as_tensor(mask, "mask", True), "mask", least_rank=1)
     axis = one_axis(axis, x.ndim)
     end = axis + mask.ndim
