@@ -8,8 +8,14 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
-COLOURS = {"opencv": "#2a9d8f", "pytorch": "#e76f51", "tensorflow": "#e9b44c"}
-NAMES = {"opencv": "OpenCV", "pytorch": "PyTorch", "tensorflow": "TensorFlow"}
+COLOURS = {
+    "OpenCV": "#2a9d8f",
+    "PyTorch": "#e76f51",
+    "torch.compile": "#9c3d54",
+    "jax.jit": "#4a6fa5",
+    "TensorFlow": "#e9b44c",
+}
+NAMES = {name.lower(): name for name in COLOURS}  # by the table's spelling
 
 
 def rows() -> list[list[str]]:
@@ -23,7 +29,7 @@ def main() -> None:
     ratios = [float(text) for text in ahead]
     figure, axes = plt.subplots(figsize=(8.5, 6), layout="constrained")
     bars = axes.barh(
-        jobs, [ratio - 1 for ratio in ratios], left=1, color=[COLOURS[p.split()[0]] for p in peers]
+        jobs, [ratio - 1 for ratio in ratios], left=1, color=[COLOURS[NAMES[p.split()[0]]] for p in peers]
     )
     axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=3)
     axes.set_xscale("log")
@@ -35,7 +41,7 @@ def main() -> None:
     axes.set_xlabel("times as fast as the fastest peer, on two cores")
     axes.spines[["top", "right"]].set_visible(False)
     swatches = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in COLOURS.values()]
-    axes.legend(swatches, NAMES.values(), title="fastest peer", frameon=False, loc="upper right")
+    axes.legend(swatches, COLOURS, title="fastest peer", frameon=False, loc="upper right")
     figure.savefig(DOCS / "headline.png", dpi=100)
 
 

@@ -79,6 +79,8 @@ class Replay:
 
     def _wired(self, steps: list[_Step]) -> Run:
         flow = self._flow
+        if [(list(step.inputs), list(step.outputs)) for step in steps] == [([*flow.inputs], [*flow.outputs])]:
+            return steps[0].run
         used = {*flow.outputs, *(x for step in steps for x in step.inputs)}
         constants = {node: buffer for node, buffer in self.constants.items() if node in used}
         made = [x for step in steps for x in step.outputs]
