@@ -41,7 +41,7 @@ def main() -> None:
     axes.set_xlabel("times as fast as the fastest peer, on two cores")
     axes.spines[["top", "right"]].set_visible(False)
     swatches = [plt.Rectangle((0, 0), 1, 1, color=colour) for colour in COLOURS.values()]
-    axes.legend(swatches, COLOURS, title="fastest peer", frameon=False, loc="upper right")
+    figure.legend(swatches, COLOURS, title="fastest peer", frameon=False, ncols=5, loc="outside upper right")
     figure.savefig(DOCS / "headline.png", dpi=100)
 
 
