@@ -55,3 +55,32 @@ INLINE float4 floats_at(global const float *x, const Line *line, index_t r, int 
         for (int m = 1; m < parts; m++)                                               \
             value = combine(op, value, shared[leader + m * segment.stride]);          \
     } while (0)
+
+/* The same for a float, in segments whose lanes are neighbours. */
+#if NVIDIA_SM >= 30 && GROUP >= 32
+INLINE float from_partner(float value, int distance) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(distance));
+    return value;
+}
+
+/* Each step joins two halves in the same order in both, so that all lanes agree on the sign of a zero. */
+#define ROW_REDUCE(segment, shared, value, combine, op)                                        \
+    do {                                                                                       \
+        const int id = get_local_id(0), leader = (id - segment.lane) / 32;                     \
+        UNROLLED for (int distance = 1; distance < 32; distance *= 2) {                        \
+            const float other = from_partner(value, distance);                                 \
+            if (distance < segment.size)                                                       \
+                value = id & distance ? combine(op, other, value) : combine(op, value, other); \
+        }                                                                                      \
+        if (segment.size > 32) {                                                               \
+            if (id % 32 == 0)                                                                  \
+                shared[id / 32] = value;                                                       \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                      \
+            value = shared[leader];                                                            \
+            for (int m = 1; m < segment.size / 32; m++)                                        \
+                value = combine(op, value, shared[leader + m]);                                \
+        }                                                                                      \
+    } while (0)
+#else
+#define ROW_REDUCE ALL_REDUCE
+#endif

@@ -1,6 +1,7 @@
 /* The warp's gradient for its image: a scatter, so the order of its additions is not fixed.
  * LANES is 1, which puts the additions of neighbouring items side by side in memory. */
 
+#include "shared/gate.cl"
 #include "warp/accumulate.cl"
 #include "warp/positions.cl"
 
@@ -9,9 +10,7 @@ INLINE float2 split(float value, float fraction) {
     return (float2)(value * (1 - fraction), fraction == 0 ? 0 : value * fraction);
 }
 
-INLINE void scatter_rows(global float *dx, global const float *dy, global const float8 *transforms,
-                         const Warp *g, bool compensated) {
-    const Item it = item_of(transforms, g);
+INLINE void scatter_rows(global float *dx, global const float *dy, const Item it, bool compensated) {
     if (!it.exists)
         return;
     float upstream[ROWS];
@@ -57,12 +56,18 @@ INLINE void scatter_rows(global float *dx, global const float *dy, global const 
     accumulate(dx, waiting_at + it.channels, waiting.y, compensated);
 }
 
-kernel void scatter(global float *dx, global const float *restrict dy,
-                    global const float8 *restrict transforms, Warp g) {
-    scatter_rows(dx, dy, transforms, &g, false);
+/* A launch that is seldom wanted has fewer groups than tiles, so that skipping it is quick. */
+kernel void scatter(global float *dx, global const float *restrict dy, global const float8 *restrict transforms,
+                    global const int *restrict counts, Warp g, index_t tiles, Gate gate) {
+    if (IS_OPEN(gate, counts))
+        ROLLED for (index_t tile = get_group_id(0); tile < tiles; tile += get_num_groups(0))
+            scatter_rows(dx, dy, item_of(transforms, &g, tile), false);
 }
 
 kernel void scatter_compensated(global float *dx, global const float *restrict dy,
-                                global const float8 *restrict transforms, Warp g) {
-    scatter_rows(dx, dy, transforms, &g, true);
+                                global const float8 *restrict transforms, global const int *restrict counts, Warp g,
+                                index_t tiles, Gate gate) {
+    if (IS_OPEN(gate, counts))
+        ROLLED for (index_t tile = get_group_id(0); tile < tiles; tile += get_num_groups(0))
+            scatter_rows(dx, dy, item_of(transforms, &g, tile), true);
 }

@@ -5,7 +5,7 @@
 kernel void tile_sums(global float *restrict out, global const float *restrict dy,
                       global const T *restrict image, global const float8 *restrict transforms,
                       Warp g, float fill_value) {
-    const Item it = item_of(transforms, &g);
+    const Item it = item_of(transforms, &g, get_group_id(0));
     float3 plain = 0, by_y = 0; /* the gradients of the numerators and the denominator, and those times y */
     const int end = it.exists ? min(it.top + ROWS * TILE_STEP, it.out_height) : 0;
     for (int y = it.top; y < end; y += TILE_STEP) {

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     int height, width, out_height, out_width, fill_mode;
     index_t channels, pitch;
+    index_t matrix; /* the index of `a` */
     float8 a;
     int x, top;     /* this item's column and first row */
     bool exists;    /* false past the last column */
@@ -29,10 +30,10 @@ typedef struct {
     index_t target; /* and in its column of the first output row */
 } Item;
 
-INLINE Item item_of(global const float8 *transforms, const Warp *g) {
+INLINE Item item_of(global const float8 *transforms, const Warp *g, index_t tile) {
     Item it = {g->height, g->width, g->out_height, g->out_width, g->fill_mode};
     const uint lane = get_local_id(0);
-    index_t image = get_group_id(0);
+    index_t image = tile;
     index_t x = divmod(&image, g->tiles_across) * TILE_WIDTH + lane % TILE_WIDTH;
     it.top = divmod(&image, g->tiles_down) * (TILE_STEP * ROWS) + lane / TILE_WIDTH;
     it.channels = CHANNELS ? CHANNELS : value_of(g->chunks) * LANES;
@@ -40,7 +41,8 @@ INLINE Item item_of(global const float8 *transforms, const Warp *g) {
     it.x = x;
     it.exists = x < it.out_width;
     it.pitch = it.width * it.channels;
-    it.a = transforms[image * g->matrix_step];
+    it.matrix = image * g->matrix_step;
+    it.a = transforms[it.matrix];
     it.bounded = fabs(it.a.s6) + fabs(it.a.s7) < 1e20f;
     it.limits = it.bounded ? as_uint2((float2)(it.width - 1, it.height - 1)) : (uint2)0;
     it.source = image * it.height * it.pitch + channel;
@@ -53,22 +55,28 @@ INLINE index_t target_of(const Item *it, int y) {
 }
 
 /* The two numerators and the denominator. */
-INLINE float3 project(const Item *it, float y) {
-    const float8 a = it->a;
-    const float x = it->x;
+INLINE float3 project_point(float8 a, float x, float y) {
     return (float3)(a.s0 * x + (a.s1 * y + a.s2), a.s3 * x + (a.s4 * y + a.s5), a.s6 * x + (a.s7 * y + 1));
+}
+
+INLINE float3 project(const Item *it, float y) {
+    return project_point(it->a, it->x, y);
+}
+
+INLINE float rough_reciprocal(float k) {
+#if NVIDIA_SM
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(k));
+    return k;
+#else
+    return native_recip(k);
+#endif
 }
 
 /* Both quotients from one reciprocal. Each is corrected by its remainder, which rounds it as a true
  * division would, also on a device whose own division is loose. A tiny denominator gives NaN. A huge
  * one would give 0, so this is only for items that are `bounded`. */
 INLINE float2 quotients(float3 p) {
-#if NVIDIA_SM
-    float rough;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(p.z));
-#else
-    const float rough = native_recip(p.z);
-#endif
+    const float rough = rough_reciprocal(p.z);
     const float r = fma(fma(-p.z, rough, 1.0f), rough, rough);
     const float2 q = p.xy * r;
     return fma(fma((float2)-p.z, q, p.xy), (float2)r, q);

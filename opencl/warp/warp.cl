@@ -27,7 +27,7 @@ INLINE Pixel sample_interior(global const T *image, const Item *it, float2 c, bo
 
 kernel void warp(global OUT *restrict out, global const T *restrict image,
                  global const float8 *restrict transforms, Warp g, float fill_value) {
-    const Item it = item_of(transforms, &g);
+    const Item it = item_of(transforms, &g, get_group_id(0));
     if (!it.exists)
         return;
     uint done = 0; /* a bit for each row */

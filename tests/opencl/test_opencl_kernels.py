@@ -4,6 +4,7 @@ PoCL takes about a second to build each form, so only one case of each family is
 tests. `.ci/oclgrind` runs them all.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -14,6 +15,7 @@ import tensorkit as tk
 from tensorkit.backends.opencl import matmul, sliding
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device, launch
+from tensorkit.backends.opencl.warp import sums
 from tensorkit.core import registry
 from tensorkit.geometry import window
 from tensorkit.geometry.warp import FILL_MODES
@@ -152,6 +154,57 @@ def test_warp_gradients(rng, interpolation, channels):
         f = tk.grads(lambda x, m, mode=fill_mode: tk.image.transform(x, m, interpolation, mode, 2, (35, 12)))
         kernels = ["TransformImageGrad", *["TransformMatrixGrad"] * (interpolation == "bilinear")]
         check_kernel("opencl", lambda f=f, m=matrices: f([x, m], dy), kernels, rtol=2e-3, atol=1e-3)
+
+
+def mild_matrices(rng, count):
+    """Turns, mirrors, shears, zooms of up to 3 either way, and some perspective."""
+    angle, zoom = rng.uniform(0, 7, count), 3 ** rng.uniform(-1, 1, count)
+    c, s, mirror = zoom * np.cos(angle), zoom * np.sin(angle), rng.choice([-1, 1], count)
+    shear, (across, down) = rng.uniform(-0.4, 0.4, count), rng.uniform(-2e-3, 2e-3, (2, count)) * zoom
+    a0, a1, b0, b1 = c * mirror, shear * c - s, s * mirror, shear * s + c
+    rows = [a0, a1, 20 - 18 * a0 - 14 * a1, b0, b1, 11 - 18 * b0 - 14 * b1, across / 3, down / 3]
+    whole_pixels = [[1, 0, 0, 0, 1, 0, 0, 0], [0, 1, -3, -1, 0, 20, 0, 0], [0.5, 0, 0, 0, 2, 0, 0, 0]]
+    return np.concatenate([np.stack(rows, 1), whole_pixels]).astype("float32")
+
+
+@cases(("channels", "shared"), (3, False), (1, True), (2, False), (5, False), (8, True))
+def test_the_gathered_image_gradient_of_a_warp(rng, monkeypatch, channels, shared):
+    monkeypatch.setattr(sums, "gated_launch", functools.partial(never_opened, sums.gated_launch))
+    matrices = mild_matrices(rng, 30)
+    x, dy = random_array(rng, (33, 23, 41, channels)), spoiled(rng, random_array(rng, (33, 29, 37, channels)))
+    f = tk.grad(
+        lambda x: tk.image.transform(
+            x, matrices[0] if shared else matrices, "bilinear", "constant", 2, (29, 37)
+        )
+    )
+    check_kernel("opencl", lambda: f(x, dy), ["TransformImageGrad"], rtol=2e-5, atol=2e-5)
+
+
+def never_opened(gated_launch, name, output, inputs, gate, **params):
+    assert gate.wanted
+    return gated_launch(name, output, inputs, gate._replace(wanted=2), **params)
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize("out_side", [30, 70], ids=["plain", "compensated"])
+@pytest.mark.parametrize(
+    "wild",
+    [
+        [0, 0, 3, 0, 0, 4, 0, 0],
+        [0.01, 0, 3, 0, 0.01, 4, 0, 0],
+        [1, 1, 0, 1, 1.001, 0, 0, 0],
+        [1, 0, 0, 0, 1, 0, 0, 0.1],
+        [1, 0, 0, 0, 1, 0, -0.06, 0],
+        [1, 0, np.nan, 0, 1, 0, 0, 0],
+        [1e30, 0, 0, 0, 1e-30, 0, 0, 0],
+    ],
+    ids=["singular", "magnifying", "thin", "horizon in the input", "horizon in the output", "NaN", "extreme"],
+)
+def test_one_wild_matrix_turns_the_image_gradient_to_a_scatter(rng, wild, out_side):
+    matrices, size = np.float32([*mild_matrices(rng, 1), wild]), (out_side, out_side)
+    x, dy = random_array(rng, (5, 23, 41, 3)), random_array(rng, (5, *size, 3))
+    f = tk.grad(lambda x: tk.image.transform(x, tk.tensor(matrices) * 1, "bilinear", output_shape=size))
+    check_kernel("opencl", lambda: f(x, dy), ["TransformImageGrad"], rtol=1e-4, atol=1e-4)
 
 
 WIDE_PAD = ((0, 0), (0, 4), (4, 1), (2, 5), (0, 0))

@@ -127,7 +127,7 @@ class _Body:
         exchange = ""
         if self._sharing.lanes > 1:
             # They take turns with two arrays, so that the barriers of one keep the next off the last one's.
-            exchange = f"ALL_REDUCE(segment, shared{self._exchanges % 2}, total, combine, {op});"
+            exchange = f"ROW_REDUCE(segment, shared{self._exchanges % 2}, total, combine, {op});"
             self._exchanges += 1
         return f"{{ float total = fold({op}, total{at}); {exchange} v{at} = (T)total; }}"
 

@@ -12,14 +12,17 @@ import numpy as np
 from tensorkit.backends.opencl.reduce import add_partials
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
-from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item
+from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item, specialising
+from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.backends.opencl.warp import sums
-from tensorkit.core.dtypes import FLOAT32, DType
+from tensorkit.core.dtypes import FLOAT32, INT32, DType
 from tensorkit.core.plan import Plan, ceil_div, spec_of
-from tensorkit.core.steps import Branch, Builder, Program, chain, single
+from tensorkit.core.steps import Branch, Builder, Program, Slot, chain, single
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 _FILL_CODES = {f"FILL_{mode.upper()}": code for code, mode in enumerate(FILL_MODES)}
+_GATHERED_ROWS = 2
+_ROUNDING_MARGIN = 2**-16  # of the longest side: how far float32 may misplace a pixel's readers
 
 
 def _tiling(
@@ -94,15 +97,54 @@ def most_readers(g: Warp, matrix: Sequence[float]) -> float:
     return readers
 
 
-def _scatter(plan: Plan[Warp], compensated: bool) -> Program:
+def _add_gather(build: Builder, plan: Plan[Warp]) -> tuple[Slot, Slot, Gate]:
+    """Gives the slots of the gradient and the inverses, and the gate of the scatter that stands in."""
     g, (dy, _, transforms) = plan.geometry, plan.inputs
+    swapped = g._replace(height=g.out_height, width=g.out_width, out_height=g.height, out_width=g.width)
+    tiling = _tiling(swapped, pixel_lanes(g.channels), _GATHERED_ROWS, FLOAT32, FLOAT32)
+    flag = 8 * g.matrices
+    spec = spec_of((flag + 1,), INT32)
+    one_group = tiling | {"items": tiling["group"]}
+    invert = launch("warp/image_gather.invert", spec, [transforms], **one_group, matrices=g.matrices)
+    gather = launch(
+        "warp/image_gather.gather",
+        plan,
+        [dy, transforms, spec],
+        **tiling,
+        margin=_longest_side(g) * _ROUNDING_MARGIN,
+        gate=Gate(flag, wanted=0)._asdict(),
+    )
+    inverses = build.add(invert, build.inputs[1])
+    return build.add(gather, *build.inputs, inverses), inverses, Gate(flag, wanted=1)
+
+
+def _longest_side(g: Warp) -> int:
+    return max(g.height, g.width, g.out_height, g.out_width)
+
+
+def _gathers(g: Warp) -> bool:
+    """With another fill mode, the pixels at the edges are also read from outside the image."""
+    plain = g.interpolation == "bilinear" and g.fill_mode == "constant"
+    return specialising() and plain and _longest_side(g) * _ROUNDING_MARGIN <= 0.5
+
+
+def _gradient_program(plan: Plan[Warp], compensated: bool) -> Program:
+    """The host must not wait to learn whether the matrices allow a gather, so the device chooses."""
+    g, (dy, _, transforms) = plan.geometry, plan.inputs
+    build = Builder(2)
+    dx, flags, gate = None, [], NO_GATE
+    if _gathers(g):
+        dx, inverses, gate = _add_gather(build, plan)
+        flags = [inverses]
     tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
     kernel = sums.scatter_kernel("warp/image_gradient", compensated)
-    spec = sums.spec_of_sums(plan.shape, compensated)
-    build = Builder(2)
-    dx = build.add(sums.clear(spec))
-    build.add(launch(kernel, spec, [dy, transforms], **tiling), *build.inputs, into=dx)
-    return build.program(build.add(sums.collect(plan.shape), dx) if compensated else dx)
+    spec, tiles = sums.spec_of_sums(plan.shape, compensated), tiling["items"] // tiling["group"]
+    scatter = sums.gated_launch(kernel, spec, [dy, transforms], gate, **tiling, tiles=tiles)
+    totals = build.add(sums.clear(spec, gate), *flags, into=None if compensated else dx)
+    build.add(scatter, *build.inputs, *flags, into=totals)
+    if compensated:
+        totals = build.add(sums.collect(plan.shape, gate), totals, *flags, into=dx)
+    return build.program(totals)
 
 
 @binder("TransformImageGrad")
@@ -111,8 +153,8 @@ def _image_gradient(plan: Plan[Warp]) -> Program | None:
     if dy.dtype != FLOAT32 or transforms.dtype != FLOAT32:
         return None
     if g.out_height * g.out_width <= sums.LONG_SUM:
-        return _scatter(plan, compensated=False)
-    scatter = functools.cache(functools.partial(fitted, _scatter, plan))
+        return _gradient_program(plan, compensated=False)
+    program = functools.cache(functools.partial(fitted, _gradient_program, plan))
 
     @functools.lru_cache(maxsize=1)
     def has_long_sums(matrices: bytes) -> bool:
@@ -121,7 +163,7 @@ def _image_gradient(plan: Plan[Warp]) -> Program | None:
 
     def choose(_: Buffer, matrices: Buffer | None) -> Program:
         # Compensation costs more, so it is left out where the host can see that it is not needed.
-        return scatter(matrices is None or matrices.mirror is None or has_long_sums(matrices.mirror))
+        return program(matrices is None or matrices.mirror is None or has_long_sums(matrices.mirror))
 
     return single(Branch(choose, spec_of(plan.shape, plan.dtype)), 2)
 
