@@ -10,9 +10,12 @@
  * Every window must touch the image. Then repeating its first and last rows is the same as padding.
  * Along a row it makes RUN results at a time. */
 
+#include "shared/bytes.cl"
 #include "shared/gate.cl"
+#include "shared/prefetch.cl"
 
 #define QUADS (COLUMNS / 4) /* the items of a group */
+#define PITCH (COLUMNS + RUN / 8 * 16) /* 16 long runs fill a row, and the next 16 then get the other banks */
 #define MAX_RUNS (COLUMNS / RUN) /* in a row of a tile */
 #define PER_WORD (BITS == 32 ? 1 : 2)
 #define WORD_ROWS (ROWS / PER_WORD)
@@ -82,19 +85,6 @@ INLINE Word best(Word a, Word b) {
 }
 
 INLINE Quad best_quad(Quad a, Quad b) { return (Quad)(best(a.x, b.x), best(a.y, b.y)); }
-
-/* Four of the eight bytes of a and b, chosen by the hexadecimal digits of `which`. */
-INLINE uint bytes_of(uint a, uint b, uint which) {
-#if NVIDIA_SM
-    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(which));
-    return a;
-#else
-    uint word = 0;
-    UNROLLED for (int i = 0; i < 4; i++, which >>= 4)
-        word |= ((which & 4 ? b : a) >> (which & 3) * 8 & 255) << i * 8;
-    return word;
-#endif
-}
 
 INLINE uint low_halves(uint a, uint b) { return bytes_of(a, b, 0x5410); }
 INLINE uint high_halves(uint a, uint b) { return bytes_of(a, b, 0x7632); }
@@ -176,10 +166,12 @@ INLINE Word read_word(const Row *row, int r) { return row->first[r * row->step];
 /* Along x, the sizes and the padding `before` count elements, and `taps` pixels. */
 kernel void flat(global T *restrict out, global const T *restrict x, global const T *restrict offset, Axes2 size,
                  Axes2 out_size, Axes2 taps, Axes2 before, Divisor channels, Divisor runs, int tile_width,
-                 Divisor tiles_across, Divisor tiles_down, Gate gate) {
-    local Words tile[WORD_ROWS * QUADS + RUN * MAX_CHANNELS / 4]; /* a row's last run reads past its end */
+                 Divisor tiles_across, Divisor tiles_down, Gate gate, Prefetch ahead) {
+    local Words tile[WORD_ROWS * PITCH / 4 + RUN * MAX_CHANNELS / 4]; /* a row's last run reads past its end */
     /* Each step asks, because PoCL miscompiles a return that skips the barriers. */
     const bool wanted = IS_OPEN(gate, offset);
+    if (BITS < 32 && wanted) /* floats keep enough bytes in flight */
+        fetch_ahead(x, ahead);
     const int quad = get_local_id(0);
     index_t image = get_group_id(0);
     const int left = divmod(&image, tiles_across) * tile_width;
@@ -208,7 +200,7 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
     }
     const int4 inside = (columns >= 0) & (columns < length);
     UNROLLED for (int r = 0; r < ROWS; r += PER_WORD)
-        mine[r / PER_WORD * QUADS] = inside ? words_of(down + r) : (Words)NEUTRAL;
+        mine[r / PER_WORD * (PITCH / 4)] = inside ? words_of(down + r) : (Words)NEUTRAL;
     barrier(CLK_LOCAL_MEM_FENCE);
 
     const int step = CHANNELS ? CHANNELS : value_of(channels);
@@ -218,7 +210,7 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
     UNROLLED for (int turn = 0; turn < TURNS; turn++) {
         index_t row = turn * QUADS + quad, run = divmod(&row, runs);
         const int channel = CHANNELS == 1 ? 0 : divmod(&run, channels);
-        starts[turn] = row * COLUMNS + run * RUN * step + channel;
+        starts[turn] = row * PITCH + run * RUN * step + channel;
         if (wanted && row < WORD_ROWS) {
             const Row source = {words + starts[turn] + slack, step};
             slide_across(across[turn], &source, taps.x);
@@ -226,7 +218,7 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED for (int turn = 0; turn < TURNS; turn++)
-        if (wanted && starts[turn] < WORD_ROWS * COLUMNS) /* the host keeps every run inside its row */
+        if (wanted && starts[turn] < WORD_ROWS * PITCH) /* the host keeps every run inside its row */
             UNROLLED for (int r = 0; r < RUN; r++)
                 words[starts[turn] + r * step] = across[turn][r];
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -238,10 +230,10 @@ kernel void flat(global T *restrict out, global const T *restrict x, global cons
     if (added == 0 && out_size.x % 4 == 0 && rows == ROWS) {
         global Elements *quads = (global Elements *)target;
         UNROLLED for (int r = 0; r < ROWS; r++)
-            quads[r * (out_size.x >> 2)] = elements_of(mine[r / PER_WORD * QUADS], r % PER_WORD);
+            quads[r * (out_size.x >> 2)] = elements_of(mine[r / PER_WORD * (PITCH / 4)], r % PER_WORD);
     } else {
         for (int r = 0; r < rows; r++, target += out_size.x) {
-            const Elements e = elements_of(mine[r / PER_WORD * QUADS], r % PER_WORD);
+            const Elements e = elements_of(mine[r / PER_WORD * (PITCH / 4)], r % PER_WORD);
             const Four four = APART(added == 0 ? e : add_offset(e, added));
             target[0] = four.x;
             if (room > 1)

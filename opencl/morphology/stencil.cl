@@ -1,6 +1,6 @@
 /* Dilation at stride 1, and its argmax, with the filter in registers.
  *
- * An item has one channel of one column, and ROWS rows of it that lie one dilation apart, so
+ * An item has one channel of one column, and `turns` times ROWS rows of it that lie one dilation apart, so
  * that they share their reads. It takes the filter in pieces of TAPS_Y x TAPS_X; with WHOLE, one
  * piece is all of it. STEP is the distance between two taps of a row, or 0 if it is dilated. */
 
@@ -40,9 +40,19 @@ INLINE bool is_valid(const State *states, V probe) {
 #define is_valid(states, probe) ((probe) < INFINITY)
 #endif
 
-INLINE void apply_piece(State *states, V *probe, global const T *x, global const FILTER *filter,
-                        const Item *it, int first_row, int first_column, bool at_edge) {
-    V entries[TAPS_Y][TAPS_X];
+/* Comparisons and selections go to a unit of half the rate, and a product that may be skipped does not. */
+INLINE int tap_if_larger(int argmax, int tap, V sum, V best) {
+#if NVIDIA_SM
+    asm("{.reg .pred p; setp.gt.f32 p, %2, %3; @p fma.rn.f32 %0, %0, 0f00000000, %1;}"
+        : "+r"(argmax) : "r"(tap), "f"(sum), "f"(best));
+    return argmax;
+#else
+    return sum > best ? tap : argmax;
+#endif
+}
+
+INLINE void load_piece(V entries[TAPS_Y][TAPS_X], V *probe, global const FILTER *filter, const Item *it,
+                       int first_row, int first_column) {
     UNROLLED for (int i = 0; i < TAPS_Y; i++) {
         UNROLLED for (int j = 0; j < TAPS_X; j++) {
             const int tap = WHOLE ? i * TAPS_X + j : (first_row + i) * it->taps.x + first_column + j;
@@ -52,11 +62,13 @@ INLINE void apply_piece(State *states, V *probe, global const T *x, global const
             PROBE(probe, entries[i][j]);
         }
     }
+}
+
+INLINE void apply_piece(State *states, V *probe, global const T *x, V entries[TAPS_Y][TAPS_X], const Item *it,
+                        int first_row, int first_column, bool at_edge) {
     /* Pieces do not come in the order of the taps, so each finds its own argmax first. */
     const bool apart = ARGMAX && !WHOLE;
     State pieces[ROWS];
-    UNROLLED for (int r = 0; r < ROWS; r++)
-        pieces[r] = begin();
     UNROLLED for (int row = 0; row < ROWS + TAPS_Y - 1; row++) {
         const bool row_inside = (uint)(it->y + (first_row + row) * it->dilation.y) < (uint)it->height;
         global const T *values = x + (it->origin + (first_row + row) * it->row_step + first_column * it->step);
@@ -69,15 +81,17 @@ INLINE void apply_piece(State *states, V *probe, global const T *x, global const
                     continue;
                 State *state = (apart ? pieces : states) + (row - i);
                 const V sum = value + entries[i][j];
+                const bool starts = i == 0 && j == 0 && (WHOLE || apart);
+                const int tap = i * (WHOLE ? TAPS_X : it->taps.x) + j;
                 if (ARGMAX)
-                    state->argmax = sum > state->best ? i * (WHOLE ? TAPS_X : it->taps.x) + j : state->argmax;
-                state->best = larger(state->best, sum);
+                    state->argmax = starts ? 0 : tap_if_larger(state->argmax, tap, sum, state->best);
+                state->best = starts ? sum : larger(state->best, sum);
             }
         }
     }
     UNROLLED for (int r = 0; r < (apart ? ROWS : 0); r++) {
         const int tap = first_row * it->taps.x + first_column + pieces[r].argmax;
-        const bool ties = pieces[r].best == states[r].best && pieces[r].argmax >= 0 && tap < states[r].argmax;
+        const bool ties = pieces[r].best == states[r].best && tap < states[r].argmax;
         states[r].argmax = pieces[r].best > states[r].best || ties ? tap : states[r].argmax;
         states[r].best = larger(states[r].best, pieces[r].best);
     }
@@ -99,25 +113,44 @@ INLINE State tap_by_tap(global const T *x, global const FILTER *filter, const It
     return state;
 }
 
+/* The quick pass over all pieces. Gives whether its states hold. With WHOLE the entries are loaded already. */
+INLINE bool apply_filter(State *states, V probe, global const T *x, global const FILTER *filter,
+                         V entries[TAPS_Y][TAPS_X], const Item *it) {
+    UNROLLED for (int r = 0; r < ROWS; r++)
+        states[r] = begin();
+    for (int i = 0; i < (WHOLE ? 1 : it->taps.y); i += TAPS_Y) {
+        for (int j = 0; j < (WHOLE ? 1 : it->taps.x); j += TAPS_X) {
+            if (!WHOLE)
+                load_piece(entries, &probe, filter, it, i, j);
+            const int top = it->y + i * it->dilation.y, left = it->x + j * it->dilation.x;
+            if (top >= 0 && top + (ROWS + TAPS_Y - 2) * it->dilation.y < it->height && left >= 0 &&
+                left + (TAPS_X - 1) * it->dilation.x < it->width)
+                apply_piece(states, &probe, x, entries, it, i, j, false);
+            else
+                apply_piece(states, &probe, x, entries, it, i, j, true);
+        }
+    }
+    return is_valid(states, probe);
+}
+
 /* `size` is the input's. */
 kernel void stencil(global OUT *restrict out, global const T *restrict x, global const FILTER *restrict filter,
-                    index_t count, Divisor width, Divisor phases, Divisor blocks, int height,
+                    index_t count, Divisor width, Divisor phases, Divisor blocks, int turns, int height,
                     Axes2 size, Axes2 taps, Axes2 dilation, Axes2 before, Gate gate, Prefetch ahead) {
     index_t image = get_global_id(0);
     if (image >= count || !IS_OPEN(gate, filter))
         return;
     fetch_ahead(x, ahead);
-    const int channels = CHANNELS, channel = image % CHANNELS;
+    const int channels = CHANNELS, channel = image % CHANNELS, stride = ROWS * dilation.y;
     image /= CHANNELS;
-    const int column = divmod(&image, width);
-    const int phase = divmod(&image, phases), top = divmod(&image, blocks) * ROWS * dilation.y + phase;
+    const int column = divmod(&image, width), phase = divmod(&image, phases);
+    int top = divmod(&image, blocks) * turns * stride + phase;
     const index_t pitch = (index_t)size.x * channels, out_pitch = value_of(width) * channels;
     const int y = top - before.y, left = column - before.x;
-    const index_t origin = (image * size.y + y) * pitch + (index_t)left * channels + channel;
-    const Item it = {
+    Item it = {
         .y = y,
         .x = left,
-        .origin = origin,
+        .origin = (image * size.y + y) * pitch + (index_t)left * channels + channel,
         .height = size.y,
         .width = size.x,
         .channel = channel,
@@ -127,30 +160,33 @@ kernel void stencil(global OUT *restrict out, global const T *restrict x, global
         .row_step = dilation.y * pitch,
         .step = STEP ? STEP : (index_t)dilation.x * channels,
     };
-
-    State states[ROWS];
-    UNROLLED for (int r = 0; r < ROWS; r++)
-        states[r] = begin();
-    V probe = 0;
-    for (int i = 0; i < (WHOLE ? 1 : taps.y); i += TAPS_Y) {
-        for (int j = 0; j < (WHOLE ? 1 : taps.x); j += TAPS_X) {
-            if (y + i * dilation.y >= 0 && y + (i + ROWS + TAPS_Y - 2) * dilation.y < size.y &&
-                left + j * dilation.x >= 0 && left + (j + TAPS_X - 1) * dilation.x < size.x)
-                apply_piece(states, &probe, x, filter, &it, i, j, false);
-            else
-                apply_piece(states, &probe, x, filter, &it, i, j, true);
+    V entries[TAPS_Y][TAPS_X], probe = 0;
+    if (WHOLE)
+        load_piece(entries, &probe, filter, &it, 0, 0);
+    const index_t out_step = dilation.y * out_pitch;
+    global OUT *target = out + ((image * height + top) * out_pitch + (index_t)column * channels + channel);
+    ROLLED for (int turn = 0; turn < turns && top < height; turn++) {
+        State states[ROWS];
+        const bool valid = apply_filter(states, probe, x, filter, entries, &it);
+        bool found = true; /* the quick pass finds no argmax among values that are all -inf */
+        UNROLLED for (int r = 0; r < (ARGMAX ? ROWS : 0); r++)
+            found &= states[r].best > -INFINITY;
+        if (valid && found && top + stride - dilation.y < height) {
+            UNROLLED for (int r = 0; r < ROWS; r++, target += out_step)
+                *target = result_of(states[r]);
+        } else {
+            UNROLLED for (int r = 0; r < ROWS; r++)
+                if (top + r * dilation.y < height)
+                    target[r * out_step] = result_of(states[r]);
+            found = true;
+            UNROLLED for (int r = 0; r < (ARGMAX ? ROWS : 0); r++)
+                found &= states[r].best > -INFINITY || top + r * dilation.y >= height;
+            ROLLED for (int r = 0; !(valid && found) && r < ROWS && top + r * dilation.y < height; r++)
+                target[r * out_step] = result_of(tap_by_tap(x, filter, &it, r));
+            target += ROWS * out_step;
         }
-    }
-    const index_t target = (image * height + top) * out_pitch + (index_t)column * channels + channel;
-    bool found = true; /* the pieces find no argmax among values that are all -inf */
-    UNROLLED for (int r = 0; r < (ARGMAX ? ROWS : 0); r++)
-        found &= states[r].argmax >= 0 || top + r * dilation.y >= height;
-    if (found && is_valid(states, probe)) {
-        UNROLLED for (int r = 0; r < ROWS; r++)
-            if (top + r * dilation.y < height)
-                STORE(OUT, out + (target + r * dilation.y * out_pitch), result_of(states[r]));
-    } else {
-        for (int r = 0; r < ROWS && top + r * dilation.y < height; r++)
-            STORE(OUT, out + (target + r * dilation.y * out_pitch), result_of(tap_by_tap(x, filter, &it, r)));
+        top += stride;
+        it.y += stride;
+        it.origin += ROWS * it.row_step;
     }
 }

@@ -5,6 +5,16 @@
 
 #include "shared/lanes.cl"
 
+INLINE Ints load_taps(global const TAP *found, bool inside) {
+#if LANES == 4
+    if (sizeof(TAP) == 1) { /* NVIDIA's compiler takes a uchar4 apart in three times the instructions */
+        const uint word = inside ? *(global const uint *)found : 0;
+        return as_int4((uint4)word >> (uint4)(0, 8, 16, 24) & 255);
+    }
+#endif
+    return CONVERT(int)(inside ? LOAD(TAP, found) : (VECTOR(TAP))0);
+}
+
 /* `size` is that of dy. With LONG_SUMS the sum of each piece joins a compensated total. */
 kernel void scatter(global float *restrict dx, global const float *restrict dy,
                     global const TAP *restrict argmax, index_t count, Divisor chunks, Divisor width,
@@ -33,7 +43,7 @@ kernel void scatter(global float *restrict dx, global const float *restrict dy,
                     /* Outside dy the value is 0, and then the argmax does not matter. */
                     const bool inside = row_inside & ((uint)(right - j) < (uint)size.x) & (first_column + j < taps.x);
                     const V value = inside ? LOAD(float, values - j * channels) : (V)0;
-                    const Ints chosen = CONVERT(int)(inside ? LOAD(TAP, found - j * channels) : (VECTOR(TAP))0);
+                    const Ints chosen = load_taps(found - j * channels, inside);
                     UNROLLED for (int i = 0; i < TAPS_Y; i++) {
                         const int r = row + i, tap = first_row + i < taps.y ? first_tap + i * taps.x + j : -1;
                         if (r >= 0 && r < ROWS && tap >= 0)

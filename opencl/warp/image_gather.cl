@@ -4,6 +4,7 @@
  * The tiles cover the input, so `g` has the two sizes swapped. An item's ROWS rows are adjacent. */
 
 #include "shared/gate.cl"
+#include "shared/prefetch.cl"
 #include "warp/positions.cl"
 
 #define MOST_STRETCH 8     /* output pixels to an input pixel, along an axis */
@@ -15,7 +16,7 @@ INLINE float8 inverse_of(float8 a, float *depth) {
     const float3 by_x = a.s036, by_y = a.s147, offset = (float3)(a.s25, 1);
     const float3 first = cross(by_y, offset), second = cross(offset, by_x), third = cross(by_x, by_y);
     *depth = third.z / dot(by_x, first);
-    return (float8)(first, second, third.xy) / third.z;
+    return (float8)(first, second, third.xy) * (1 / third.z);
 }
 
 /* The inverse's Jacobian where it gives `centre`, times its denominator. */
@@ -23,40 +24,36 @@ INLINE float4 slopes_of(float8 inverse, float2 centre) {
     return fma(-centre.xxyy, inverse.s6767, inverse.s0134);
 }
 
-/* Whether every pixel has few readers, all where the inverse says, rounding apart. While the denominator keeps its
+/* Whether the pixels have few readers, all where the inverse says, rounding apart. While the denominator keeps its
  * sign, each of these is worst at a corner. NaN fails. */
-INLINE bool is_mild(float8 inverse, float depth, const Warp *g) {
-    bool mild = true;
-    for (int corner = 0; corner < 4; corner++) {
-        const float x = corner & 1 ? g->out_width + 1 : -2, y = corner & 2 ? g->out_height + 2 * ROWS : -2;
-        const float3 p = project_point(inverse, x, y);
-        const float4 slopes = slopes_of(inverse, p.xy / p.z) / p.z;
-        const float2 reach = fabs(slopes.xz) + fabs(slopes.yw);
-        const float stretch = fmax(reach.x, reach.y), area = fabs(slopes.x * slopes.w - slopes.y * slopes.z);
-        mild &= p.z > 0.25f && p.z < 4 && fabs(p.z * depth) < MOST_DEPTH && fabs(p.z * depth) * MOST_DEPTH > 1;
-        mild &= stretch < MOST_STRETCH && stretch * stretch < MOST_ANISOTROPY * area;
-    }
-    return mild;
+INLINE bool is_mild_at(int corner, float8 inverse, float depth, const Warp *g) {
+    const float x = corner & 1 ? g->out_width + 1 : -2, y = corner & 2 ? g->out_height + 2 * ROWS : -2;
+    const float3 p = project_point(inverse, x, y);
+    const float4 slopes = slopes_of(inverse, p.xy * rough_reciprocal(p.z)) * rough_reciprocal(p.z);
+    const float2 reach = fabs(slopes.xz) + fabs(slopes.yw);
+    const float stretch = fmax(reach.x, reach.y), area = fabs(slopes.x * slopes.w - slopes.y * slopes.z);
+    return p.z > 0.25f && p.z < 4 && fabs(p.z * depth) < MOST_DEPTH && fabs(p.z * depth) * MOST_DEPTH > 1 &&
+           stretch < MOST_STRETCH && stretch * stretch < MOST_ANISOTROPY * area;
 }
 
 /* Gives the bits of each inverse, and after them 0 if all are mild and else 1. One work-group does it all. */
 kernel void invert(global int *restrict out, global const float8 *restrict transforms, int matrices, Warp g) {
-    local int found[GROUP];
+    local int wild;
     const int lane = get_local_id(0);
-    int wild = 0;
-    for (int i = lane; i < matrices; i += GROUP) {
+    if (lane == 0)
+        wild = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = lane / 4; i < matrices; i += get_local_size(0) / 4) {
         float depth;
         const float8 inverse = inverse_of(transforms[i], &depth);
-        ((global float8 *)out)[i] = inverse;
-        wild |= !is_mild(inverse, depth, &g);
+        if (lane % 4 == 0)
+            ((global float8 *)out)[i] = inverse;
+        if (!is_mild_at(lane % 4, inverse, depth, &g))
+            atomic_or(&wild, 1);
     }
-    found[lane] = wild;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (lane == 0) {
-        for (int i = 1; i < min(matrices, GROUP); i++)
-            wild |= found[i];
+    if (lane == 0)
         out[matrices * 8] = wild;
-    }
 }
 
 /* The first and last column and row of the output that may read this item's pixels. */
@@ -104,15 +101,17 @@ INLINE void add_readers(V *sums, global const float *dy, const Item *it, float8 
     }
 }
 
-/* `margin`, in output pixels, allows for the rounding of both maps. */
+/* `margin`, in output pixels, allows for the rounding of both maps. If the gate is shut this writes zeros, to which
+ * the scatter adds. */
 kernel void gather(global float *restrict dx, global const float *restrict dy, global const float8 *restrict transforms,
-                   global const int *restrict inverses, Warp g, float margin, Gate gate) {
+                   global const int *restrict inverses, Warp g, float margin, Gate gate, Prefetch ahead) {
+    fetch_ahead(dy, ahead);
     Item it = item_of((global const float8 *)inverses, &g, get_group_id(0));
     it.top += get_local_id(0) / TILE_WIDTH * (ROWS - 1);
-    if (!IS_OPEN(gate, inverses) || !it.exists || it.top >= it.out_height)
+    if (!it.exists || it.top >= it.out_height)
         return;
     const float8 forward = transforms[it.matrix];
-    const int4 readers = readers_of(&it, margin);
+    const int4 readers = IS_OPEN(gate, inverses) ? readers_of(&it, margin) : (int4)(0, 0, -1, -1);
     V sums[ROWS], probe = 0;
     add_readers(sums, dy, &it, forward, readers, false);
     UNROLLED for (int r = 0; r < ROWS; r++)

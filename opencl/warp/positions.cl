@@ -1,7 +1,7 @@
 /* Where the pixels of a warp read. This follows geometry/warp.py operation for operation.
  *
- * A group of GROUP items covers a tile of one image, TILE_WIDTH items wide. An item has LANES
- * channels of one column, and ROWS rows that lie TILE_STEP apart. */
+ * A group of GROUP items covers a tile of one image, TILE_WIDTH items wide. An item has LANES channels of
+ * COLUMNS columns that lie TILE_WIDTH apart, and `turns` times ROWS rows that lie TILE_STEP apart. */
 
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -14,7 +14,7 @@ typedef struct {
     Divisor chunks, tiles_across, tiles_down;
     int height, width, out_height, out_width;
     int matrix_step; /* 0 when all images share one matrix, and 1 otherwise */
-    int fill_mode;
+    int fill_mode, turns;
 } Warp;
 
 typedef struct {
@@ -34,8 +34,8 @@ INLINE Item item_of(global const float8 *transforms, const Warp *g, index_t tile
     Item it = {g->height, g->width, g->out_height, g->out_width, g->fill_mode};
     const uint lane = get_local_id(0);
     index_t image = tile;
-    index_t x = divmod(&image, g->tiles_across) * TILE_WIDTH + lane % TILE_WIDTH;
-    it.top = divmod(&image, g->tiles_down) * (TILE_STEP * ROWS) + lane / TILE_WIDTH;
+    index_t x = divmod(&image, g->tiles_across) * (TILE_WIDTH * COLUMNS) + lane % TILE_WIDTH;
+    it.top = divmod(&image, g->tiles_down) * (TILE_STEP * ROWS * g->turns) + lane / TILE_WIDTH;
     it.channels = CHANNELS ? CHANNELS : value_of(g->chunks) * LANES;
     const index_t channel = CHANNELS ? 0 : divmod(&x, g->chunks) * LANES;
     it.x = x;
@@ -88,6 +88,16 @@ INLINE bool is_interior(const Item *it, float2 c) {
     return (as_uint(c.x) < it->limits.x) & (as_uint(c.y) < it->limits.y);
 }
 
+/* Whether a tap may be inside the image. */
+INLINE bool is_near(const Item *it, float2 c) {
+    return (c.x >= -1) & (c.x < it->width) & (c.y >= -1) & (c.y < it->height);
+}
+
+/* Whether `quotients` holds and no fill mode moves the position. */
+INLINE bool is_plain(const Item *it, float2 c) {
+    return it->fill_mode == FILL_CONSTANT ? it->bounded & isordered(c.x, c.y) : is_interior(it, c);
+}
+
 typedef struct {
     float raw, slope, fraction;
     int first;
@@ -129,7 +139,7 @@ INLINE bool locate(const Item *it, int y, Located *at) {
         if (!(fabs(c.x) < INFINITY && fabs(c.y) < INFINITY))
             return false;
     }
-    if (it->fill_mode == FILL_CONSTANT && !(c.x >= -1 && c.x < it->width && c.y >= -1 && c.y < it->height))
+    if (it->fill_mode == FILL_CONSTANT && !is_near(it, c))
         return false;
     at->x = position_of(c.x, it->width, it->fill_mode);
     at->y = position_of(c.y, it->height, it->fill_mode);
@@ -154,4 +164,38 @@ INLINE V read_tap(global const T *image, const Item *it, const Located *at, int 
                   float fill_value) {
     const index_t tap = tap_of(it, at, i, j);
     return tap < 0 ? (V)fill_value : LOAD_FLOATS(T, image + tap);
+}
+
+/* The taps of the upper row and of the lower one. Nearest sampling has only the first. */
+typedef struct {
+    V a, b, c, d;
+    float2 fraction;
+} Corners;
+
+INLINE Corners located_corners(global const T *image, const Item *it, const Located *at, float fill) {
+    Corners taps = {read_tap(image, it, at, 0, 0, fill)};
+    if (BILINEAR) {
+        taps.b = read_tap(image, it, at, 0, 1, fill);
+        taps.c = read_tap(image, it, at, 1, 0, fill);
+        taps.d = read_tap(image, it, at, 1, 1, fill);
+        taps.fraction = (float2)(at->x.fraction, at->y.fraction);
+    }
+    return taps;
+}
+
+#define FAR_OUTSIDE (-2)
+
+/* The same with no branch, for a plain position that is near or FAR_OUTSIDE. */
+INLINE Corners corners_or_fill(global const T *image, const Item *it, float2 c, float fill) {
+    const float2 whole = floor(BILINEAR ? c : c + 0.5f);
+    const int2 first = convert_int2(whole);
+    const bool left = (uint)first.x < (uint)it->width, right = BILINEAR & ((uint)(first.x + 1) < (uint)it->width);
+    const bool upper = (uint)first.y < (uint)it->height, lower = BILINEAR & ((uint)(first.y + 1) < (uint)it->height);
+    const index_t at = it->source + first.y * it->pitch + first.x * it->channels;
+    global const T *above = image + at, *below = above + it->pitch;
+    const Corners taps = {upper & left ? LOAD_FLOATS(T, above) : (V)fill,
+                          upper & right ? LOAD_FLOATS(T, above + it->channels) : (V)fill,
+                          lower & left ? LOAD_FLOATS(T, below) : (V)fill,
+                          lower & right ? LOAD_FLOATS(T, below + it->channels) : (V)fill, c - whole};
+    return taps;
 }

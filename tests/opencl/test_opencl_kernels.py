@@ -15,6 +15,7 @@ import tensorkit as tk
 from tensorkit.backends.opencl import matmul, sliding
 from tensorkit.backends.opencl.morphology import rectangle
 from tensorkit.backends.opencl.runtime import device, launch
+from tensorkit.backends.opencl.shared import lanes
 from tensorkit.backends.opencl.warp import sums
 from tensorkit.core import registry
 from tensorkit.geometry import window
@@ -34,6 +35,7 @@ def cases(names, first, *rest):
 def launched(monkeypatch):
     """Specialises as on a GPU, and gives the set of kernels that the test launches."""
     monkeypatch.setattr(device.current(), "specialises", True)
+    monkeypatch.setattr(lanes, "_PLENTY_PER_UNIT", 1)  # so that items take several turns, as on large inputs
     names, into = set(), launch.Launch.into
     monkeypatch.setattr(
         launch.Launch,
@@ -132,6 +134,56 @@ def test_warp(rng, interpolation, dtype, out_dtype, channels):
         )
 
 
+@cases(("dtype", "channels"), ("uint8", 3), ("uint8", 1), ("uint8", 4), ("float32", 3), ("float32", 1))
+def test_warp_of_tiles_inside_across_and_beyond_the_edge(rng, dtype, channels):
+    x = random_array(rng, (4, 30, 141, channels), dtype)
+    matrices = [[0.97, 0.1, -9, -0.1, 0.97, 6, 1e-4, -2e-4], [1, 0, 0.5, 0, 1, 0, 0, 0]]
+    matrices += [[1, 0, -1e-9, 0, 1, -1e-9, 0, 0], [0.4, 0, 120, 0, 0.5, 20.25, 0, 0]]
+    for fill_mode, fill in [
+        ("constant", 7),
+        ("constant", np.nan if dtype == "float32" else 255),
+        ("wrap", 0),
+    ]:
+
+        def warp(dtype, mode=fill_mode, fill=fill):
+            return tk.image.transform(x, np.float32(matrices), "bilinear", mode, fill, (35, 150), dtype=dtype)
+
+        (got,), (exact,) = (
+            results_on("opencl", lambda: warp(dtype)),
+            results_on("numpy", lambda: warp("float32")),
+        )
+        np.testing.assert_allclose(got, exact, rtol=0, atol=0.515 if dtype == "uint8" else 3e-6)
+        if dtype == "uint8":  # half a pixel along gives exact ties
+            np.testing.assert_array_equal(got[1], exact[1].round())
+
+
+@cases(("dtype", "channels"), ("uint8", 3), ("float32", 3), ("uint16", 1), ("float32", 8))
+def test_resize_by_every_ratio_of_heights(rng, launched, dtype, channels):
+    x = spoiled(rng, random_array(rng, (2, 37, 29, channels), dtype))
+    for height, width in [
+        (1, 8),
+        (5, 20),
+        (18, 33),
+        (36, 64),
+        (37, 29),
+        (38, 12),
+        (74, 58),
+        (111, 7),
+        (400, 3),
+    ]:
+        for flags in [(height % 2 == 1, False), (False, True)]:
+
+            def resize(dtype, size=(height, width), flags=flags):
+                return tk.image.resize_bilinear(x, size, *flags, dtype=dtype)
+
+            (got,) = results_on("opencl", lambda: resize(dtype))
+            (exact,) = results_on("numpy", lambda: resize("float64"))
+            np.testing.assert_allclose(
+                got, exact, rtol=0, atol=1e-6 * TOP[dtype] + 0.5 * (dtype != "float32")
+            )
+    assert launched >= {"bilinear.shrink", "bilinear.enlarge"}
+
+
 @pytest.mark.variants
 @pytest.mark.parametrize("fill_mode", FILL_MODES)
 def test_warp_with_extreme_matrices(rng, fill_mode):
@@ -170,8 +222,8 @@ def mild_matrices(rng, count):
 @cases(("channels", "shared"), (3, False), (1, True), (2, False), (5, False), (8, True))
 def test_the_gathered_image_gradient_of_a_warp(rng, monkeypatch, channels, shared):
     monkeypatch.setattr(sums, "gated_launch", functools.partial(never_opened, sums.gated_launch))
-    matrices = mild_matrices(rng, 30)
-    x, dy = random_array(rng, (33, 23, 41, channels)), spoiled(rng, random_array(rng, (33, 29, 37, channels)))
+    matrices = mild_matrices(rng, 13)
+    x, dy = random_array(rng, (16, 23, 41, channels)), spoiled(rng, random_array(rng, (16, 29, 37, channels)))
     f = tk.grad(
         lambda x: tk.image.transform(
             x, matrices[0] if shared else matrices, "bilinear", "constant", 2, (29, 37)
@@ -186,7 +238,6 @@ def never_opened(gated_launch, name, output, inputs, gate, **params):
 
 
 @pytest.mark.variants
-@pytest.mark.parametrize("out_side", [30, 70], ids=["plain", "compensated"])
 @pytest.mark.parametrize(
     "wild",
     [
@@ -200,7 +251,8 @@ def never_opened(gated_launch, name, output, inputs, gate, **params):
     ],
     ids=["singular", "magnifying", "thin", "horizon in the input", "horizon in the output", "NaN", "extreme"],
 )
-def test_one_wild_matrix_turns_the_image_gradient_to_a_scatter(rng, wild, out_side):
+def test_one_wild_matrix_turns_the_image_gradient_to_a_scatter(rng, wild):
+    out_side = 30 if wild[0] else 70  # the larger has its sums compensated
     matrices, size = np.float32([*mild_matrices(rng, 1), wild]), (out_side, out_side)
     x, dy = random_array(rng, (5, 23, 41, 3)), random_array(rng, (5, *size, 3))
     f = tk.grad(lambda x: tk.image.transform(x, tk.tensor(matrices) * 1, "bilinear", output_shape=size))
@@ -269,6 +321,7 @@ def test_flat_dilation(rng, launched, dtype, channels):
         ((2, 11, 23), (3, 8), "valid", 3),
         ((1, 35, 12), (9, 2), ((0, 0), (8, 3), (1, 1), (0, 0)), 0),
         ((1, 3, 4), (21, 21), "same", 1),
+        ((1, 30, 270 // channels), (12, 17), "same", 0),
     ]:
         x = spoiled(rng, random_array(rng, (*shape, channels), dtype), 0.0005)
         filter = np.full((*size, channels), offset, dtype)

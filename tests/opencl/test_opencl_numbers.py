@@ -155,3 +155,11 @@ def test_fill_modes_on_a_device_whose_division_is_loose(rng, monkeypatch):
             check_kernel("opencl", lambda m=mode: tk.image.transform(x, shift, "bilinear", m, 0, (120, 120)))
     finally:
         registry.calls.clear()
+
+
+@pytest.mark.parametrize("width", [65_535, 65_537])
+def test_resize_of_bytes_by_fractions_of_about_16_bits(rng, width):
+    x = random_array(rng, (3, 1024, 3), "uint8")
+    got = on_device(lambda: tk.image.resize_bilinear(x, (2, width), dtype="uint8"))
+    (exact,) = results_on("numpy", lambda: tk.image.resize_bilinear(x, (2, width), dtype="float64"))
+    assert np.abs(got - exact).max() <= 0.5 + 255e-6

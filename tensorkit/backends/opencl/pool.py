@@ -20,6 +20,7 @@ from tensorkit.geometry.window import Axis, Window
 
 _MAX_BOX_TAPS = 7  # along one axis; more would not fit in registers
 _ITEMS_PER_UNIT = 8192  # that keep a compute unit busy to the end of a launch
+_QUAD_ITEMS_PER_UNIT = 2048  # these take more registers, so a unit holds fewer
 
 
 def _shares(axes: Sequence[Axis]) -> Array:
@@ -38,11 +39,17 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
     taps = dict(zip(("TAPS_Z", "TAPS_Y", "TAPS_X"), (axis.taps for axis in window.axes), strict=True))
 
     def bind(
-        name: str, shares: Array, across: int, rows: int, defines: dict[str, int], **params: Any
+        name: str,
+        shares: Array,
+        across: int,
+        rows: int,
+        per_unit: int,
+        defines: dict[str, int],
+        **params: Any,
     ) -> Program:
         columns = batch * ceil_div(height, rows) * across
         # Each slab reads its neighbour's last planes again, so they are as deep as leaves enough items.
-        wanted = ceil_div(device.current().compute_units * _ITEMS_PER_UNIT, columns)
+        wanted = ceil_div(device.current().compute_units * per_unit, columns)
         slab = max(ceil_div(depth, wanted), 2 * window.depth.taps - 1)
         count = columns * ceil_div(depth, slab)
         return launch(
@@ -71,6 +78,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
         _shares(window.axes),
         width * lanes.chunks,
         2 if lanes.size == 4 else 4,
+        _ITEMS_PER_UNIT,
         lanes.defines,
         chunks=lanes.chunks,
         width=width,
@@ -86,6 +94,7 @@ def _box(window: Window, dtype: DType, adjoint: bool) -> Program:
         np.concatenate([_shares([window.width]).repeat(channels), _shares(window.axes[:2])]),
         quads,
         4 if small and not adjoint else 2,
+        _QUAD_ITEMS_PER_UNIT,
         {"CHANNELS": channels, "BEFORE": before[2]},
         width=quads,
         size=windows.by_axis((*source[1:3], source[3] * channels // 4)),

@@ -38,6 +38,7 @@ def _scatter_at_stride_1(plan: Plan[Window]) -> Program:
             "ROWS": rows,
             "LANES": lanes.size,
             "CHANNELS": window.channels,
+            "REGISTERS": 64 if window.taps <= 9 and lanes.size == 4 else 0,
         },
         count=count,
         chunks=lanes.chunks,

@@ -11,7 +11,7 @@ from tensorkit.backends.opencl.runtime import device
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import prefetch, specialising
+from tensorkit.backends.opencl.shared.lanes import prefetch, specialising, turns_per_item
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
@@ -19,6 +19,7 @@ from tensorkit.core.steps import Branch, Builder, Program, single
 from tensorkit.geometry.window import Window
 
 _ARGMAX_ROWS = 4  # an index beside each maximum takes more registers than AMD's compiler has for more rows
+_MOST_TURNS = 2
 _WORTH_ASKING = 25  # taps above which it pays to have the device find out whether a filter is flat
 
 
@@ -27,12 +28,14 @@ def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
     height, width, channels = window.height, window.width, window.channels
     piece = windows.filter_piece(window)
     whole = piece == (height.taps, width.taps)
-    rows = 8 if not whole else 16 if window.taps <= 9 else 12
+    rows = 8 if not whole else 16 if window.taps <= 25 else 12
     if argmax and not device.current().nvidia_sm:
         rows = _ARGMAX_ROWS
-    blocks = ceil_div(height.out, rows * height.dilation)
-    phases = min(height.dilation, height.out)
-    count = window.batch * blocks * phases * width.out * channels
+    blocks, phases = ceil_div(height.out, rows * height.dilation), min(height.dilation, height.out)
+    columns = window.batch * phases * width.out * channels
+    turns = turns_per_item(columns * blocks, min(_MOST_TURNS, blocks))
+    blocks = ceil_div(blocks, turns)
+    count = columns * blocks
     group = group_size(128)
     return launch(
         "morphology/stencil.stencil",
@@ -51,11 +54,13 @@ def _stencil(plan: Plan[Window], argmax: bool, gate: Gate) -> Program:
             "ROWS": rows,
             "STEP": channels if width.dilation == 1 else 0,
             "CHANNELS": channels,
+            "REGISTERS": 128 if argmax and window.taps <= 9 else 0,
         },
         count=count,
         width=width.out,
         phases=phases,
         blocks=blocks,
+        turns=turns,
         height=height.out,
         size=windows.planar(window, "size"),
         taps=windows.planar(window, "taps"),

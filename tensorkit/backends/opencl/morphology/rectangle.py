@@ -8,16 +8,16 @@ import numpy as np
 
 from tensorkit.backends.opencl.runtime.launch import group_size, launch
 from tensorkit.backends.opencl.shared import windows
-from tensorkit.backends.opencl.shared.lanes import specialising
+from tensorkit.backends.opencl.shared.lanes import prefetch, specialising
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.core.dtypes import FLOAT32, DType
 from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.steps import Builder, Program, chain
 from tensorkit.geometry.window import Window
 
-_COLUMNS, _ROWS, _MORE_ROWS = 256, 8, 12  # of a tile
+_COLUMNS, _ROWS = 256, (8, 12, 14)  # of a tile
 _GROUP = _COLUMNS // 4
-_RUN = 7  # results at a time along a row; an odd number avoids bank conflicts
+_RUN, _LONG_RUN = 7, 15  # results at a time along a row; an odd number avoids bank conflicts
 _MAX_CHANNELS = 16
 
 
@@ -51,6 +51,11 @@ def dilation(window: Window, dtype: DType, gate: Gate = NO_GATE) -> Program:
     return build.program(build.add(tail, build.add(head, x), filter))
 
 
+def _run(window: Window) -> int:
+    """A run shares its reads only in a window that is at least as wide."""
+    return _LONG_RUN if window.width.taps >= _LONG_RUN and window.channels <= 4 else _RUN
+
+
 def _tile_width(window: Window) -> int:
     """The elements of a row that one work-group makes, or 0 if the kernel cannot take the window."""
     channels = window.channels
@@ -59,7 +64,7 @@ def _tile_width(window: Window) -> int:
         return 0
     if not (windows.is_compact(window) and windows.always_touches(window)):
         return 0
-    whole_runs = _COLUMNS // (_RUN * channels) * _RUN * channels
+    whole_runs = _COLUMNS // (_run(window) * channels) * _run(window) * channels
     width = min(_COLUMNS - 3 - (window.width.taps - 1) * channels, whole_runs) // 4 * 4
     return width if width >= _COLUMNS // 4 else 0
 
@@ -70,22 +75,22 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
     across = ceil_div(width.out * channels, _tile_width(window))
     tile_width = ceil_div(width.out * channels, across * 4) * 4
     # More rows share more of their reads, but only in a window that is at least as high.
-    rows = _MORE_ROWS if dtype == FLOAT32 and height.taps >= _MORE_ROWS else _ROWS
+    rows = max((rows for rows in _ROWS if rows <= height.taps), default=_ROWS[0])
     down = ceil_div(height.out, rows)
-    x = spec_of(window.input_5d, dtype)
+    tiles, x = window.batch * window.depth.size * down * across, spec_of(window.input_5d, dtype)
     tables: dict[str, Any] = {"offset": np.zeros(1, dtype)} if gate is None else {}
     return launch(
         "morphology/rectangle.flat",
         spec_of(window.output_5d, dtype),
         [x] if gate is None else [x, spec_of((1,), dtype)],
         **tables,
-        items=window.batch * window.depth.size * down * across * _GROUP,
+        items=tiles * _GROUP,
         group=_GROUP,
         defines={
             "T": dtype,
             "COLUMNS": _COLUMNS,
             "ROWS": rows,
-            "RUN": _RUN,
+            "RUN": _run(window),
             "MAX_CHANNELS": _MAX_CHANNELS,
             "BITS": 8 * dtype.itemsize,
             "SIGNED": dtype.kind == "i",
@@ -97,9 +102,10 @@ def _tiled(window: Window, dtype: DType, minimum: bool, gate: Gate | None) -> Pr
         taps=windows.planar(window, "taps"),
         before={"y": height.before, "x": width.before * channels},
         channels=channels,
-        runs=ceil_div(tile_width, _RUN * channels) * channels,
+        runs=ceil_div(tile_width, _run(window) * channels) * channels,
         tile_width=tile_width,
         tiles_across=across,
         tiles_down=down,
         gate=(gate or NO_GATE)._asdict(),
+        ahead=prefetch(x.nbytes, tiles),
     )

@@ -146,7 +146,8 @@ def launch(
     should get it from `group_size()`, as a define and as `group`.
 
     A dtype in `defines` becomes its OpenCL type (bool is `uchar` and complex64 `float2`). Each new
-    set of defines builds a program, which can take a second: sizes belong in `params`.
+    set of defines builds a program, which can take a second: sizes belong in `params`. The define
+    REGISTERS, unless it is 0, is how many NVIDIA's compiler may give an item.
     """
     gpu = device.current()
     file, _, function = name.partition(".")

@@ -76,6 +76,9 @@ def _build(gpu: Device, file: str, defines: Defines) -> Any:
     options = ["-cl-std=CL1.2", "-w"]
     if gpu.divides_exactly:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if gpu.nvidia_sm and (registers := int(dict(defines).get("REGISTERS", 0))):
+        # Its compiler takes the cap as leave to use that many, and so starts more loads at once.
+        options.append(f"-cl-nv-maxrregcount={registers}")
     lines = [f"#define {name} {value}" for name, value in (("NVIDIA_SM", gpu.nvidia_sm), *defines)]
     text = "\n".join([*lines, source("shared/common"), "#line 1", source(file)])
     program = gpu.cl.Program(gpu.context, text)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tensorkit.backends.opencl.runtime import device
 
+_PLENTY_PER_UNIT = 1 << 13  # four times the items that a compute unit holds at once
+
 
 class Lanes(NamedTuple):
     """An item has `size` adjacent channels, and a pixel is `chunks` items."""
@@ -46,3 +48,8 @@ def prefetch(nbytes: int, groups: int) -> dict[str, int]:
 def rows_per_item(rows: int) -> int:
     """A GPU needs several reads in flight from each item to keep its memory busy."""
     return rows if specialising() else 1
+
+
+def turns_per_item(items: int, most: int) -> int:
+    """How many of `items` one takes in a loop, sharing its set-up, while enough are left to fill a GPU."""
+    return min(max(items // (_PLENTY_PER_UNIT * device.current().compute_units), 1), most)

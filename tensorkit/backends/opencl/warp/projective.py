@@ -5,14 +5,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkit.backends.opencl.reduce import add_partials
 from tensorkit.backends.opencl.runtime.launch import IMAGE_DTYPES, binder, fitted, group_size, launch
 from tensorkit.backends.opencl.runtime.memory import Buffer
-from tensorkit.backends.opencl.shared.lanes import Lanes, pixel_lanes, rows_per_item, specialising
+from tensorkit.backends.opencl.shared.lanes import (
+    Lanes,
+    pixel_lanes,
+    prefetch,
+    rows_per_item,
+    specialising,
+    turns_per_item,
+)
 from tensorkit.backends.opencl.shared.windows import NO_GATE, Gate
 from tensorkit.backends.opencl.warp import sums
 from tensorkit.core.dtypes import FLOAT32, INT32, DType
@@ -21,19 +28,29 @@ from tensorkit.core.steps import Branch, Builder, Program, Slot, chain, single
 from tensorkit.geometry.warp import FILL_MODES, Warp
 
 _FILL_CODES = {f"FILL_{mode.upper()}": code for code, mode in enumerate(FILL_MODES)}
-_GATHERED_ROWS = 2
+_GATHERED_ROWS = 3
 _ROUNDING_MARGIN = 2**-16  # of the longest side: how far float32 may misplace a pixel's readers
 
 
-def _tiling(
-    g: Warp, lanes: Lanes, rows: int, dtype: DType, out_dtype: DType, narrowest: int = 32
-) -> dict[str, Any]:
+class _Shape(NamedTuple):
+    """What a work-item of opencl/warp/positions.cl takes, and how many lie side by side."""
+
+    rows: int
+    columns: int = 1
+    most_turns: int = 1
+    narrowest: int = 32
+    registers: int = 0
+
+
+def _tiling(g: Warp, lanes: Lanes, shape: _Shape, dtype: DType, out_dtype: DType) -> dict[str, Any]:
     """The arguments of `launch` that every kernel on opencl/warp/positions.cl takes."""
-    group = group_size(128)
+    group, (rows, columns, most_turns, narrowest, registers) = group_size(128), shape
     # Square tiles keep a rotated image's reads together. Wide pixels need more items across for that.
     tile_width = min(group, 128 if lanes.chunks > 16 else narrowest)
-    across = ceil_div(g.out_width * lanes.chunks, tile_width)
+    across = ceil_div(g.out_width * lanes.chunks, tile_width * columns)
     down = ceil_div(g.out_height, group // tile_width * rows)
+    turns = turns_per_item(g.batch * down * across * group, min(most_turns, down))
+    down = ceil_div(down, turns)
     return {
         "items": g.batch * down * across * group,
         "group": group,
@@ -44,6 +61,8 @@ def _tiling(
             "GROUP": group,
             "TILE_WIDTH": tile_width,
             "ROWS": rows,
+            "COLUMNS": columns,
+            "REGISTERS": registers,
             **lanes.defines,
             **_FILL_CODES,
         },
@@ -57,8 +76,25 @@ def _tiling(
             "out_width": g.out_width,
             "matrix_step": g.matrices > 1,
             "fill_mode": FILL_MODES.index(g.fill_mode),
+            "turns": turns,
         },
     }
+
+
+def _forward_shape(lanes: Lanes, dtype: DType) -> _Shape:
+    """Small pixels wait on arithmetic, which an item's columns and turns share. Large ones wait on memory."""
+    pixel_bytes = lanes.size * dtype.itemsize
+    if not specialising():
+        return _Shape(1)
+    if not lanes.channels:
+        return _Shape(8 if lanes.size == 1 else 4)
+    if lanes.size == 1:
+        return _Shape(4, columns=2, most_turns=2)
+    if pixel_bytes <= 4:
+        return _Shape(2, columns=2, most_turns=8)
+    if pixel_bytes <= 8:
+        return _Shape(2, most_turns=4)
+    return _Shape(2, most_turns=2, narrowest=16, registers=16 * lanes.size)
 
 
 @binder("Transform")
@@ -67,12 +103,11 @@ def _transform(plan: Plan[Warp]) -> Program | None:
     if image.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES or transforms.dtype != FLOAT32:
         return None
     lanes = pixel_lanes(g.channels)
-    pixel_bytes = lanes.size * image.dtype.itemsize
-    rows = rows_per_item(8 if lanes.size == 1 else 6 if pixel_bytes <= 4 else 4)
-    tiling = _tiling(
-        g, lanes, rows, image.dtype, plan.dtype, 16 if pixel_bytes > 8 and lanes.channels else 32
-    )
-    return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value)
+    shape = _forward_shape(lanes, image.dtype)
+    tiling = _tiling(g, lanes, shape, image.dtype, plan.dtype)
+    reads_all = g.interpolation == "bilinear" and g.height * g.width <= 2 * g.out_height * g.out_width
+    ahead = prefetch(image.nbytes if reads_all else 0, tiling["items"] // tiling["group"])
+    return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value, ahead=ahead)
 
 
 def most_readers(g: Warp, matrix: Sequence[float]) -> float:
@@ -101,10 +136,10 @@ def _add_gather(build: Builder, plan: Plan[Warp]) -> tuple[Slot, Slot, Gate]:
     """Gives the slots of the gradient and the inverses, and the gate of the scatter that stands in."""
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     swapped = g._replace(height=g.out_height, width=g.out_width, out_height=g.height, out_width=g.width)
-    tiling = _tiling(swapped, pixel_lanes(g.channels), _GATHERED_ROWS, FLOAT32, FLOAT32)
+    tiling = _tiling(swapped, pixel_lanes(g.channels), _Shape(_GATHERED_ROWS), FLOAT32, FLOAT32)
     flag = 8 * g.matrices
     spec = spec_of((flag + 1,), INT32)
-    one_group = tiling | {"items": tiling["group"]}
+    one_group = tiling | {"items": group_size(), "group": group_size()}
     invert = launch("warp/image_gather.invert", spec, [transforms], **one_group, matrices=g.matrices)
     gather = launch(
         "warp/image_gather.gather",
@@ -113,6 +148,7 @@ def _add_gather(build: Builder, plan: Plan[Warp]) -> tuple[Slot, Slot, Gate]:
         **tiling,
         margin=_longest_side(g) * _ROUNDING_MARGIN,
         gate=Gate(flag, wanted=0)._asdict(),
+        ahead=prefetch(dy.nbytes, tiling["items"] // tiling["group"]),
     )
     inverses = build.add(invert, build.inputs[1])
     return build.add(gather, *build.inputs, inverses), inverses, Gate(flag, wanted=1)
@@ -136,11 +172,11 @@ def _gradient_program(plan: Plan[Warp], compensated: bool) -> Program:
     if _gathers(g):
         dx, inverses, gate = _add_gather(build, plan)
         flags = [inverses]
-    tiling = _tiling(g, Lanes(1, g.channels, 0), rows_per_item(8), FLOAT32, FLOAT32, 128)
+    tiling = _tiling(g, Lanes(1, g.channels, 0), _Shape(rows_per_item(8), narrowest=128), FLOAT32, FLOAT32)
     kernel = sums.scatter_kernel("warp/image_gradient", compensated)
     spec, tiles = sums.spec_of_sums(plan.shape, compensated), tiling["items"] // tiling["group"]
     scatter = sums.gated_launch(kernel, spec, [dy, transforms], gate, **tiling, tiles=tiles)
-    totals = build.add(sums.clear(spec, gate), *flags, into=None if compensated else dx)
+    totals = build.add(sums.clear(spec, gate), *flags) if compensated or dx is None else dx
     build.add(scatter, *build.inputs, *flags, into=totals)
     if compensated:
         totals = build.add(sums.collect(plan.shape, gate), totals, *flags, into=dx)
@@ -173,7 +209,7 @@ def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, image, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or image.dtype not in IMAGE_DTYPES or transforms.dtype != FLOAT32:
         return None
-    tiling = _tiling(g, pixel_lanes(g.channels), 8, image.dtype, FLOAT32)
+    tiling = _tiling(g, pixel_lanes(g.channels), _Shape(8), image.dtype, FLOAT32)
     tiles = tiling["items"] // tiling["group"]
     tile_sums = launch(
         "warp/matrix_gradient.tile_sums",
