@@ -11,6 +11,7 @@ from tensorkit.core.dispatch import resolve
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Spec, spec_of
 from tensorkit.core.tensor import placeholder, wrap
+from tensorkit.geometry.layout import broadcast_shape
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.fusible import REDUCTIONS, Domain, call_of, domain_of, squeezed, view_of
 from tensorkit.graph.nodes import Kernel, Node
@@ -24,7 +25,7 @@ def rewritten(flow: Dataflow) -> Dataflow:
         node.inputs = [new.get(x, x) for x in node.inputs]
         domain = domain_of(node)
         if domain and domain.kept is None:
-            made = [_before_the_reshape(node, domain)]
+            made = [_before_the_reshape(_without_broadcasts(node, domain), domain)]
         elif domain and domain.parts and (domain_of(node.inputs[0]) or view_of(node.inputs[0])):
             made = _in_parts(node, domain)
         else:
@@ -41,6 +42,27 @@ def _kernel(
     call = resolve(name, {label: placeholder(spec) for label, spec in specs.items()}, attrs, backend)
     kernel = Kernel(call, specs, tuple(inputs), attrs, backend)
     return Node(kinds.KERNEL, call.output, [x for x, _ in inputs.values()], kernel, list(specs.values()))
+
+
+def _without_broadcasts(node: Node, domain: Domain) -> Node:
+    """A formula broadcasts for itself, and can then share a kernel with the reduction of its rows."""
+    inputs = list(zip(node.inputs, node.seen, strict=True))
+    found = [at for at, (x, seen) in enumerate(inputs) if _is_broadcast(x) and seen.shape == x.spec.shape]
+    if not found:
+        return node
+    for at in found:
+        inputs[at] = node.inputs[at].inputs[0], node.inputs[at].seen[0]
+    if broadcast_shape(*(seen.shape for _, seen in inputs)) != node.spec.shape:
+        return node
+    labelled = dict(zip(node.payload.reads, inputs, strict=True))
+    return _kernel(call_of(node).kernel.name, labelled, node.payload.attrs, domain.backend)
+
+
+def _is_broadcast(node: Node) -> bool:
+    """Of a fused value. The gradient of every sum has one."""
+    if not view_of(node) or call_of(node).kernel.name != "BroadcastTo":
+        return False
+    return node.inputs[0].spec.size > 1 and domain_of(node.inputs[0]) is not None
 
 
 def _before_the_reshape(node: Node, domain: Domain) -> Node:

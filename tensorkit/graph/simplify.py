@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from tensorkit.core import registry
 from tensorkit.core.plan import spec_of
 from tensorkit.core.selection import is_offloaded, settled
+from tensorkit.geometry.layout import Copies, copy
 from tensorkit.graph import nodes as kinds
+from tensorkit.graph.fusible import is_built_in
 from tensorkit.graph.nodes import Graph, Node, needed_for
 
 
@@ -17,6 +19,16 @@ class Dataflow(NamedTuple):
     nodes: list[Node]
     inputs: list[Node]  # the graph's inputs, then its captured tensors, then its host values
     outputs: list[Node]  # the graph's results, then the last value of each assigned variable
+
+
+def _is_needless_copy(node: Node, xs: list[Node]) -> bool:
+    """Such as `y[..., None]`. The copy of an input or a constant stays, since its owner may write to that."""
+    geometry, size = node.payload.call.plan.geometry, node.spec.size
+    if not isinstance(geometry, Copies) or len(xs) != 1 or xs[0].kind is not kinds.KERNEL:
+        return False
+    whole = spec_of((size,), node.spec.dtype, node.spec.device)
+    is_whole = spec_of((xs[0].spec.size,), xs[0].spec.dtype, xs[0].spec.device) == whole
+    return is_whole and geometry.copies == copy(0, (size,)) and is_built_in(node) and is_built_in(xs[0])
 
 
 def simplify(graph: Graph) -> Dataflow:
@@ -52,7 +64,7 @@ def simplify(graph: Graph) -> Dataflow:
         elif (
             kind is kinds.STOP
             or kind is kinds.CUSTOM
-            or (kind is kinds.KERNEL and payload.call.kernel.is_view)
+            or (kind is kinds.KERNEL and (payload.call.kernel.is_view or _is_needless_copy(node, xs)))
         ):
             new[node] = xs[0]
         elif kind is kinds.KERNEL:

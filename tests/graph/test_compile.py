@@ -525,6 +525,32 @@ def test_what_is_fused(backend):
 
 
 @pytest.mark.parametrize(
+    ("f", "count"),
+    [
+        (lambda x: x / tk.sqrt(tk.mean(x * x, -1)[..., None] + 1e-6), 1),
+        (lambda x: tk.exp(x) / tk.broadcast_to(tk.max(x, -1)[:, None], x.shape), 1),
+        (tk.grad(lambda x: tk.log(tk.sum(tk.exp(x), -1))), 1),
+        (lambda x: tk.exp(tk.broadcast_to(tk.sum(x, -1)[:, None], (40, 3))), 2),
+        (lambda x: x - tk.broadcast_to(tk.sum(x, -1), x.shape), 2),  # along the other axis
+        (lambda x: x - tk.sum(x, -1)[::-1, None], 2),
+    ],
+)
+def test_a_row_s_result_goes_back_over_the_row_however_it_is_spelt(backend, rng, f, count):
+    x = tk.tensor(rng.uniform(0.5, 2, (40, 40)), dtype="float32")
+    fast = tk.compile(f)
+    assert len(kernels(fast, x)) == count
+    np.testing.assert_allclose(fast(x).numpy(), f(x).numpy(), rtol=1e-4)
+
+
+def test_a_whole_slice_of_an_argument_is_still_a_copy():
+    array = np.ones(5, "float32")
+    fast = tk.compile(lambda x: x[None])
+    results = [fast(tk.from_numpy(array)) for _ in range(2)]
+    array[:] = 7
+    assert [y.tolist() for y in results] == [[[1.0] * 5]] * 2
+
+
+@pytest.mark.parametrize(
     ("f", "arrays"),
     [
         (lambda x: tk.tanh(x * x + 1) / (x + 2), 1),
