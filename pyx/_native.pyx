@@ -6,10 +6,14 @@ cimport numpy as cnp
 
 cnp.import_array()
 
+include "errors.pxi"
 include "memory.pxi"
+include "tensors.pxi"
 include "launch.pxi"
 include "sequence.pxi"
 include "lookup.pxi"
 include "schedule.pxi"
+include "masks.pxi"
 include "shortcut.pxi"
+include "draws.pxi"
 include "threads.pxi"

@@ -1,5 +1,6 @@
 # Calling a C kernel. backends/cpu/boundary.py checks the arguments against its declarations.
 
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -82,29 +83,30 @@ cdef class Launch:
         self.name, self.output, self.tables = name, output, tuple(tables.values())
 
     def __call__(self, *inputs):
-        return self.launch(inputs)
+        return self.launch(PySequence_Fast_ITEMS(inputs), len(inputs))
 
-    cdef object launch(self, tuple inputs):
+    cdef object launch(self, PyObject **inputs, Py_ssize_t count):
         out = self.output_layout.allocate()
-        self.run(cnp.PyArray_DATA(out), inputs)
+        self.run(cnp.PyArray_DATA(out), inputs, count)
         return out
 
     def into(self, out, /, *inputs):
         data = self.output_layout.data_of(out)
         if not cnp.PyArray_ISWRITEABLE(out):
             raise ValueError("the array for the kernel's output is read-only")
-        self.run(data, inputs)
+        self.run(data, PySequence_Fast_ITEMS(inputs), len(inputs))
 
-    cdef int run(self, void *out, tuple inputs) except -1:
+    cdef int run(self, void *out, PyObject **inputs, Py_ssize_t count) except -1:
         cdef void *buffers[MAX_BUFFERS]
         cdef Py_ssize_t i
         cdef int status
-        if len(inputs) != len(self.input_layouts):
-            raise TypeError(f"the kernel takes {len(self.input_layouts)} inputs, got {len(inputs)}")
+        cdef PyObject **layouts = PySequence_Fast_ITEMS(self.input_layouts)
+        if count != len(self.input_layouts):
+            raise TypeError(f"the kernel takes {len(self.input_layouts)} inputs, got {count}")
         memcpy(buffers, self.bound.buffers, sizeof(buffers))
         buffers[0] = out
-        for i in range(len(inputs)):
-            buffers[self.bound.input_positions[i]] = (<Layout>self.input_layouts[i]).data_of(inputs[i])
+        for i in range(count):
+            buffers[self.bound.input_positions[i]] = (<Layout>layouts[i]).data_of(<object>inputs[i])
         if self.is_tiny:
             status = self.bound.kernel.run(self.bound.params, buffers)
         else:

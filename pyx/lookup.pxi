@@ -1,13 +1,10 @@
 # What core/dispatch.py does for every call, and what in Python would be a third of a tiny op's time.
 
-from cpython.object cimport PyTypeObject
-from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport signbit
 
 
 cdef extern from "Python.h":
-    object PyType_GenericAlloc(PyTypeObject *cls, Py_ssize_t items)
     object PyObject_Call(object function, object args, void *kwargs)
 
 
@@ -57,8 +54,8 @@ def find_call(calls, name, backend, inputs, attrs, tuple direct, /):
                 return None
             if type(x) is not cnp.ndarray:
                 spec, data = x._spec, x._data
-            elif direct is not None and cnp.PyArray_ISCARRAY_RO(x) and x.dtype in direct[2]:
-                spec, data, has_arrays = direct[3](x.shape, x.dtype), x, True
+            elif direct is not None and cnp.PyArray_ISCARRAY_RO(x) and x.dtype in direct[1]:
+                spec, data, has_arrays = spec_of(x.shape, x.dtype), x, True
             else:
                 return None
             put(key, 2 + 2 * i, label)
@@ -86,13 +83,5 @@ def find_call(calls, name, backend, inputs, attrs, tuple direct, /):
     try:
         data = PyObject_Call(field(call, CALL_RUN), buffers, NULL)
     except Exception as error:
-        call, _, data = direct[1](call, buffers, error, ())
-    out = PyType_GenericAlloc(<PyTypeObject *>direct[0], 0)
-    out._data, out._spec, out._id = data, field(call, CALL_OUTPUT), 0
-    return out
-
-
-@cython.binding(False)
-def new_instance(type cls not None, /):
-    """`object.__new__`, for a class that is written in Python."""
-    return PyType_GenericAlloc(<PyTypeObject *>cls, 0)
+        call, _, data = direct[0](call, buffers, error, ())
+    return new_tensor(data, field(call, CALL_OUTPUT))

@@ -1,6 +1,7 @@
 # The outputs of kernels, and the pool that large ones return to.
 
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
 
@@ -12,6 +13,13 @@ cdef extern from "runtime/pages.h":
 
 
 cdef extern from "Python.h":
+    """
+    /* Whether the caller's reference is the only way to reach an array. */
+    static int tk_is_unshared(PyObject *array) {
+        return Py_REFCNT(array) == 1 && !*(PyObject **)((char *)array + Py_TYPE(array)->tp_weaklistoffset);
+    }
+    """
+    bint tk_is_unshared(PyObject *array)
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t start, size_t size)
     int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t start)
 
@@ -19,6 +27,8 @@ cdef extern from "Python.h":
 cdef enum:
     ALIGNMENT = 64
     MAX_RANK = 64
+    # Up to this, making an array takes longer than filling it.
+    REUSED_BYTES = 256
     # Below this malloc reuses memory by itself; above it every fresh page costs a fault.
     POOL_FROM = 1 << 16
     # Smaller blocks come from malloc, since a process may only have some 65,000 mappings.
@@ -113,6 +123,7 @@ cdef class Layout:
     cdef int rank
     cdef cnp.dtype dtype
     cdef Py_ssize_t nbytes
+    cdef cnp.ndarray last  # the latest tiny array, which serves again if all else has let go of it
 
     def __cinit__(self, tuple shape, cnp.dtype dtype not None, Py_ssize_t nbytes):
         if len(shape) > MAX_RANK:
@@ -122,13 +133,30 @@ cdef class Layout:
         self.rank, self.dtype, self.nbytes = len(shape), dtype, nbytes
 
     cdef cnp.ndarray allocate(self):
+        if self.last is not None and tk_is_unshared(<PyObject *>self.last):
+            if self.is_as_made(self.last):
+                return self.last
         if self.nbytes < POOL_FROM:
-            return cnp.PyArray_SimpleNew(self.rank, self.shape, self.dtype.type_num)
+            array = cnp.PyArray_SimpleNew(self.rank, self.shape, self.dtype.type_num)
+            if self.nbytes <= REUSED_BYTES:
+                self.last = array
+            return array
         cdef Lease lease = Lease.__new__(Lease)
         lease.block = take_block(self.nbytes)
         array = cnp.PyArray_SimpleNewFromData(self.rank, self.shape, self.dtype.type_num, lease.block.start)
         cnp.set_array_base(array, lease)
         return array
+
+    cdef bint is_as_made(self, cnp.ndarray array) noexcept:
+        """Whoever had an array may have changed its flags, its dtype or its shape in place."""
+        if not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA):
+            return False
+        if cnp.PyArray_NDIM(array) != self.rank or <void *>cnp.PyArray_DESCR(array) != <void *>self.dtype:
+            return False
+        for axis in range(self.rank):
+            if cnp.PyArray_DIM(array, axis) != self.shape[axis]:
+                return False
+        return True
 
     cdef void *data_of(self, array) except NULL:
         """The memory of an array with this dtype and size. Its shape may differ."""

@@ -3,9 +3,7 @@
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
-from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.string cimport memcmp
 
@@ -14,17 +12,12 @@ from types import FunctionType
 
 cdef extern from "Python.h":
     """
-    #include <structmember.h>
-
-    #define tk_slot_offset(descriptor) (((PyMemberDescrObject *)(descriptor))->d_member->offset)
-
     /* Cython has no way to declare that instances are called, and bound, as functions are. */
     static void tk_call_as_function(PyObject *instance, void *field) {
         Py_TYPE(instance)->tp_vectorcall_offset = (char *)field - (char *)instance;
         Py_TYPE(instance)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
     }
     """
-    Py_ssize_t tk_slot_offset(descriptor)
     void tk_call_as_function(instance, void *field)
     Py_ssize_t PyVectorcall_NARGS(size_t count)
     object PyObject_Vectorcall(function, PyObject **args, size_t count, PyObject *names)
@@ -49,46 +42,29 @@ cdef enum:  # the low bits of the word that starts a value in a key. Those of an
     KEY_ARRAY
 
 cdef struct Key:
+    Py_ssize_t size, arity
     int64_t words[KEY_WORDS]
-    Py_ssize_t size
+    PyObject *operands[KEY_WORDS]  # the tensors and arrays, each of which takes a word, and is held until `release`
 
 # From `start_shortcuts`.
-cdef type tensor_class
-cdef Py_ssize_t data_offset, spec_offset, id_offset
 cdef object current_state, plain_state, note_call, known_faults
 cdef dict context_names, shortcuts
 cdef set open_tapes, open_traces
 
 
-def start_shortcuts(type tensor not None, context, set traces not None, dict table not None, note, faults):
-    global tensor_class, data_offset, spec_offset, id_offset, current_state, plain_state, context_names
-    global open_tapes, open_traces, shortcuts, note_call, known_faults
-    tensor_class, known_faults = tensor, faults
-    data_offset, spec_offset = tk_slot_offset(tensor._data), tk_slot_offset(tensor._spec)
-    id_offset = tk_slot_offset(tensor._id)
+def start_shortcuts(context, set traces not None, dict table not None, note, faults):
+    global current_state, plain_state, context_names, open_tapes, open_traces, shortcuts, note_call, known_faults
     current_state, plain_state, context_names = context.current, context.PLAIN, vars(context)
-    open_tapes, open_traces, shortcuts, note_call = context.tapes, traces, table, note
+    open_tapes, open_traces, shortcuts, note_call, known_faults = context.tapes, traces, table, note, faults
 
 
-cdef inline PyObject **member(x, Py_ssize_t offset) noexcept:
-    return <PyObject **>(<char *><PyObject *>x + offset)
+cdef inline PyObject *buffer_of(PyObject *operand) noexcept:
+    return member(<object>operand, data_offset)[0] if type(<object>operand) is tensor_class else operand
 
 
-cdef inline void set_member(x, Py_ssize_t offset, value) noexcept:
-    Py_INCREF(value)
-    member(x, offset)[0] = <PyObject *>value
-
-
-cdef inline object buffer_of(operand):
-    return <object>member(operand, data_offset)[0] if type(operand) is tensor_class else operand
-
-
-cdef object new_tensor(data, spec):
-    out = PyType_GenericAlloc(<PyTypeObject *>tensor_class, 0)
-    set_member(out, data_offset, data)
-    set_member(out, spec_offset, spec)
-    set_member(out, id_offset, 0)
-    return out
+cdef inline void release(Key *key) noexcept:
+    for i in range(key.arity):
+        Py_DECREF(<object>key.operands[i])
 
 
 cdef inline bint add_word(Key *key, int64_t word) noexcept:
@@ -103,8 +79,26 @@ cdef inline bint add_address(Key *key, PyObject *value) noexcept:
     return add_word(key, <int64_t><uintptr_t>value)
 
 
-cdef bint add_value(Key *key, value, list operands, int depth) except -1:
-    """Whether a value has a key. Its tensors and arrays go to `operands`."""
+cdef inline bint add_operand(Key *key, operand, int64_t word) noexcept:
+    if not add_word(key, word):
+        return False
+    Py_INCREF(operand)
+    key.operands[key.arity] = <PyObject *>operand
+    key.arity += 1
+    return True
+
+
+cdef bint add_counts(Key *key) except -1:
+    """How many elements are true, for each operand of bools after the first."""
+    for i in range(1, key.arity):
+        array = <cnp.ndarray>buffer_of(key.operands[i])
+        if cnp.PyArray_TYPE(array) == cnp.NPY_BOOL and not add_word(key, PyArray_CountNonzero(array)):
+            return False
+    return True
+
+
+cdef bint add_value(Key *key, value, int depth) except -1:
+    """Whether a value has a key."""
     cdef PyObject *data
     cdef const char *text
     cdef Py_ssize_t size, i
@@ -115,8 +109,7 @@ cdef bint add_value(Key *key, value, list operands, int depth) except -1:
         data = member(value, data_offset)[0]
         if data == NULL or type(<object>data) is not cnp.ndarray:
             return False
-        operands.append(value)
-        return add_address(key, member(value, spec_offset)[0])
+        return add_operand(key, value, <int64_t><uintptr_t>member(value, spec_offset)[0])
     if type(value) is int:
         word = PyLong_AsLongLongAndOverflow(value, &overflow)
         return not overflow and add_word(key, KEY_INT) and add_word(key, word)
@@ -140,35 +133,34 @@ cdef bint add_value(Key *key, value, list operands, int depth) except -1:
             return False
         add_word(key, (KEY_TUPLE if type(value) is tuple else KEY_LIST) | len(value) << 8)
         for item in value:
-            if not add_value(key, item, operands, depth + 1):
+            if not add_value(key, item, depth + 1):
                 return False
         return key.size < KEY_WORDS
     if type(value) is slice:
         return (
             depth < KEY_DEPTH
             and add_word(key, KEY_SLICE)
-            and add_value(key, (<slice>value).start, operands, depth + 1)
-            and add_value(key, (<slice>value).stop, operands, depth + 1)
-            and add_value(key, (<slice>value).step, operands, depth + 1)
+            and add_value(key, (<slice>value).start, depth + 1)
+            and add_value(key, (<slice>value).stop, depth + 1)
+            and add_value(key, (<slice>value).step, depth + 1)
         )
     if type(value) is cnp.ndarray:
         # Some ops tell a list of arrays from one of tensors, and take an array of rank 0 for a number.
         size = cnp.PyArray_NDIM(value)
         if depth or not size or not cnp.PyArray_ISCARRAY_RO(value):
             return False
-        operands.append(value)
-        add_word(key, KEY_ARRAY | size << 8 | <int64_t>cnp.PyArray_TYPE(value) << 16)
+        add_operand(key, value, KEY_ARRAY | size << 8 | <int64_t>cnp.PyArray_TYPE(value) << 16)
         for i in range(size):
             add_word(key, cnp.PyArray_DIM(value, i))
         return key.size < KEY_WORDS
     return (type(value) is type or isinstance(value, cnp.dtype)) and add_address(key, <PyObject *>value)
 
 
-cdef bytes key_of(Op op, PyObject **args, Py_ssize_t count, PyObject *names, list operands):
+cdef bytes key_of(Key *key, Op op, PyObject **args, Py_ssize_t count, PyObject *names):
     """All that a call's launches depend on. None if it has to go through the dispatcher."""
-    cdef Key key
     cdef PyObject *found
     cdef Py_ssize_t i
+    key.size = key.arity = 0
     if len(open_tapes) or len(open_traces):
         return None
     PyContextVar_Get(current_state, NULL, &found)
@@ -179,18 +171,19 @@ cdef bytes key_of(Op op, PyObject **args, Py_ssize_t count, PyObject *names, lis
     backend = None if state is plain_state else state.backend
     if backend is None:
         backend = context_names["default_backend"]
-    key.size = 0
-    add_address(&key, <PyObject *>op)
-    if backend != "auto" and not add_value(&key, backend, operands, 0):
+    add_address(key, <PyObject *>op)
+    if backend != "auto" and not add_value(key, backend, 0):
         return None
-    add_word(&key, count << 8 | KEY_INT)
+    add_word(key, count << 8 | KEY_INT)
     if names != NULL:
         count += len(<tuple>names)
-        if not add_value(&key, <object>names, operands, 0):
+        if not add_value(key, <object>names, 0):
             return None
     for i in range(count):
-        if not add_value(&key, <object>args[i], operands, 0):
+        if not add_value(key, <object>args[i], 0):
             return None
+    if op.counts_masks and not add_counts(key):
+        return None
     cdef Py_ssize_t size = key.size * sizeof(int64_t)
     if len(op.last_key) != size or memcmp(<char *>op.last_key, key.words, size):
         op.last_key = PyBytes_FromStringAndSize(<char *>key.words, size)
@@ -222,40 +215,43 @@ cdef class Shortcut:
     def __len__(self):
         return len(self.schedule.entries)
 
-    cdef object take(self, list operands):
+    cdef object take(self, Key *key):
+        cdef PyObject *inputs[KEY_WORDS]
         cdef Py_ssize_t i
-        cdef tuple inputs
         if self.launch is not None:
-            inputs = PyTuple_New(len(operands))
-            for i in range(len(operands)):
-                put(inputs, i, buffer_of(operands[i]))
-            return new_tensor(self.launch.launch(inputs), self.spec)
+            for i in range(key.arity):
+                inputs[i] = buffer_of(key.operands[i])
+            return new_tensor(self.launch.launch(inputs, key.arity), self.spec)
         cdef list buffers = self.schedule.slots[:]
-        for i in range(len(operands)):
-            buffers[i] = buffer_of(operands[i])
+        for i in range(key.arity):
+            buffers[i] = <object>buffer_of(key.operands[i])
         self.schedule.fill(buffers)
         if self.pack is None:
-            return result_of(self.results[0], operands, buffers)
-        return self.pack([result_of(result, operands, buffers) for result in self.results])
+            return result_of(self.results[0], key, buffers)
+        return self.pack([result_of(result, key, buffers) for result in self.results])
 
 
-cdef inline object result_of(tuple result, list operands, list buffers):
+cdef inline object result_of(tuple result, Key *key, list buffers):
     cdef Py_ssize_t slot = result[0]
-    return operands[slot] if result[1] is None else new_tensor(buffers[slot], result[1])
+    return <object>key.operands[slot] if result[1] is None else new_tensor(buffers[slot], result[1])
 
 
 cdef object call_op(op, PyObject **args, size_t flagged_count, PyObject *names):
     cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count), i
-    cdef list operands = []
-    cdef bytes key = key_of(<Op>op, args, count, names, operands)
-    cdef PyObject *entry = NULL if key is None else PyDict_GetItemWithError(shortcuts, key)
-    found = 0 if entry == NULL else <object>entry
-    if type(found) is Shortcut:
-        try:
-            return (<Shortcut>found).take(operands)
-        except known_faults:
-            # The op meets the same fault, and has the words or the remedy for it. The next calls may too.
-            shortcuts[key] = -CALLS_AFTER_A_FAULT
+    cdef Key parts
+    cdef PyObject *entry
+    try:
+        key = key_of(&parts, <Op>op, args, count, names)
+        entry = NULL if key is None else PyDict_GetItemWithError(shortcuts, key)
+        found = 0 if entry == NULL else <object>entry
+        if type(found) is Shortcut:
+            try:
+                return (<Shortcut>found).take(&parts)
+            except known_faults:
+                # The op meets the same fault, and has the words or the remedy for it. The next calls may too.
+                shortcuts[key] = -CALLS_AFTER_A_FAULT
+    finally:
+        release(&parts)
     out = PyObject_Vectorcall((<Op>op).function, args, flagged_count, names)
     if key is not None and type(found) is int:
         labels = () if names == NULL else <tuple>names
@@ -269,12 +265,14 @@ cdef class Op:
 
     cdef void *vectorcall
     cdef object function
+    cdef readonly bint counts_masks
     cdef bytes last_key  # which knows its hash already
     cdef object __weakref__
     cdef dict __dict__
 
-    def __cinit__(self, function):
+    def __cinit__(self, function, bint counts_masks):
         self.function, self.vectorcall, self.last_key = function, <void *>call_op, b""
+        self.counts_masks = counts_masks
         tk_call_as_function(self, &self.vectorcall)
 
     def __call__(self, /, *args, **kwargs):
@@ -302,4 +300,8 @@ cdef class Op:
             raise ValueError("there are more labels than values")
         cdef tuple args = tuple(values)
         cdef PyObject *names = <PyObject *>labels if labels else NULL
-        return key_of(self, PySequence_Fast_ITEMS(args), len(args) - len(labels), names, [])
+        cdef Key parts
+        try:
+            return key_of(&parts, self, PySequence_Fast_ITEMS(args), len(args) - len(labels), names)
+        finally:
+            release(&parts)

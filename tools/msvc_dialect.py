@@ -52,6 +52,7 @@ def main() -> int:
             (folder / other).write_text("#include <immintrin.h>\n")
         files = [
             SOURCES / "runtime/dispatch.c",
+            SOURCES / "runtime/draws.c",
             SOURCES / "runtime/parallel.c",
             SOURCES / "runtime/thread_pool.c",
             *sorted(SOURCES.glob("kernels/*/*.c")),

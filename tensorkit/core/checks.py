@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorkit.core import context
 from tensorkit.core.plan import Shape, Spec
+from tensorkit.system.extension import native
 
 Option = TypeVar("Option", bound=str)
 
@@ -22,6 +23,25 @@ PUBLIC_ERRORS = (ValueError, TypeError, IndexError, MemoryError)
 
 class UnknownValueError(TypeError):
     """Something asked for a value that changes from one call of a compiled function to the next."""
+
+
+def _name_error(op: str, error: BaseException | None, traceback: TracebackType | None) -> None:
+    if not isinstance(error, PUBLIC_ERRORS):
+        return
+    # The outermost name wins: it is the op that the user called.
+    cause = vars(error).get("_cause") or str(error)
+    if type(error).__str__ is BaseException.__str__ and error.args in ((), (str(error),)):
+        error.args = (f"{op}: {cause}",)
+        vars(error)["_cause"] = cause
+        error.__suppress_context__ = True
+    elif type(error).__module__.partition(".")[0] in ("builtins", "numpy"):
+        # These make their messages from fields, such as the shape that could not be allocated.
+        named = next(base for base in PUBLIC_ERRORS if isinstance(error, base))(f"{op}: {cause}")
+        vars(named)["_cause"] = cause
+        raise named.with_traceback(traceback) from None
+    elif "_cause" not in vars(error):  # the caller may catch it by its class and read its fields
+        vars(error)["_cause"] = cause
+        error.add_note(f"raised in {op}")
 
 
 class named_errors:  # noqa: N801  (used as a statement, like contextlib's classes)
@@ -36,22 +56,12 @@ class named_errors:  # noqa: N801  (used as a statement, like contextlib's class
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if not isinstance(error, PUBLIC_ERRORS):
-            return
-        # The outermost name wins: it is the op that the user called.
-        cause = vars(error).get("_cause") or str(error)
-        if type(error).__str__ is BaseException.__str__ and error.args in ((), (str(error),)):
-            error.args = (f"{self.op}: {cause}",)
-            vars(error)["_cause"] = cause
-            error.__suppress_context__ = True
-        elif type(error).__module__.partition(".")[0] in ("builtins", "numpy"):
-            # These make their messages from fields, such as the shape that could not be allocated.
-            named = next(base for base in PUBLIC_ERRORS if isinstance(error, base))(f"{self.op}: {cause}")
-            vars(named)["_cause"] = cause
-            raise named.with_traceback(traceback) from None
-        elif "_cause" not in vars(error):  # the caller may catch it by its class and read its fields
-            vars(error)["_cause"] = cause
-            error.add_note(f"raised in {self.op}")
+        _name_error(self.op, error, traceback)
+
+
+if native and not TYPE_CHECKING:
+    native.start_errors(_name_error)
+    named_errors = native.NamedErrors
 
 
 def integer(value: Any, name: str, least: int | None = None, most: int | None = None) -> int:

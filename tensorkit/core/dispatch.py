@@ -14,7 +14,7 @@ from tensorkit.core import call_cache, context, limits, registry, tracing
 from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, KEPT, as_dtype
-from tensorkit.core.plan import spec_of
+from tensorkit.core.plan import Spec, spec_of
 from tensorkit.core.rehearsal import recorded, rehearsals
 from tensorkit.core.selection import Call, select
 from tensorkit.core.tensor import Tensor, as_tensor, has_float64
@@ -26,7 +26,7 @@ _ARRAYS = (Tensor, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
 _ndarray = np.ndarray
-_new: Callable[[type[Tensor]], Tensor] = native.new_instance if native else object.__new__
+_new_tensor: Callable[[Any, Spec], Tensor] = native.new_tensor if native else Tensor
 _calls, _tapes, _traces = registry.calls, context.tapes, tracing.traces
 _state = context.current.get
 # Without the extension, every call takes the longer way to the cache, through `resolve`.
@@ -80,10 +80,7 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
             data = call.run(*buffers)
     except Exception as error:
         call, buffers, data = _recovered(call, buffers, error, state.profiles)
-    out = _new(Tensor)  # without __init__, whose frame shows on small tensors
-    out._data = data
-    out._spec = call.output
-    out._id = 0
+    out = _new_tensor(data, call.output)  # without __init__, whose frame shows on small tensors
     if _tapes:
         for tape in _tapes.copy():
             tape.record(call, inputs, buffers, attrs, out)
@@ -109,7 +106,7 @@ def _recovered(
 
 
 # What the extension needs to finish a cached call that no trace, tape or profile has to see.
-_DIRECT = Tensor, _recovered, KEPT, spec_of
+_DIRECT = _recovered, KEPT
 
 
 def _timed(call: Call, buffers: Sequence[Any], profiles: tuple[Any, ...]) -> Any:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+
+from tensorkit.system.extension import native
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
@@ -108,6 +112,25 @@ def constant(value: Any, dtype: DType, name: str) -> Array:
         return np.array(value, dtype)
 
 
+def _quiet_context() -> Context | None:
+    """Where NumPy ignores all errors. NumPy 1 keeps that setting by thread, and so has no such context."""
+    with np.errstate(all="ignore"):
+        quiet = copy_context()
+    with np.errstate(all="warn"):
+        return quiet if quiet.run(np.geterr)["over"] == "ignore" else None
+
+
+_QUIET = Context().run(_quiet_context)  # entering a copy takes a tenth of the time of `errstate`
+
+
+def quietly(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function for which inf and NaN are values, and no cause for NumPy's warnings."""
+    if _QUIET is not None:
+        return _QUIET.copy().run(function, *args)
+    with np.errstate(all="ignore"):
+        return function(*args)
+
+
 def refuse_masked(values: Any) -> None:
     """What lies under a mask is no data. This does not import `numpy.ma`, which is slow to load."""
     if isinstance(values, np.ndarray) and type(values) is not np.ndarray:
@@ -116,8 +139,25 @@ def refuse_masked(values: Any) -> None:
             raise TypeError("a tensor has no mask: pass a.filled(value) or a.compressed() of a masked array")
 
 
+def plain_dtype(values: Any) -> DType | None:
+    """The dtype of a NumPy array, of no subclass, whose memory a kernel could read as it is."""
+    if type(values) is np.ndarray and (flags := values.flags).c_contiguous and flags.aligned:
+        return values.dtype if values.dtype.isnative else None
+    return None
+
+
+if native and not TYPE_CHECKING:
+    plain_dtype = native.plain_dtype
+
+
 def to_array(values: Any, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`values` as a native, aligned, C-contiguous array. It may share memory with `values`."""
+    if (own := plain_dtype(values)) is not None:
+        plain: Array = values
+        if dtype is own and own in _CANONICAL:
+            return plain
+        if own in KEPT if dtype is None else type(dtype) is str and NAMED.get(dtype) is own:
+            return plain
     array = np.asarray(values)
     if array is not values:
         refuse_masked(values)
@@ -143,8 +183,8 @@ def to_array(values: Any, dtype: DTypeLike | None = None, keep_float64: bool = F
     flags = array.flags
     if array.dtype == target and flags.c_contiguous and flags.aligned:
         return array
-    with np.errstate(all="ignore"):
-        return array.astype(target, order="C")
+    converted: Array = quietly(array.astype, target, "C")
+    return converted
 
 
 def _default_dtype(array: Array, from_python: bool) -> DType:

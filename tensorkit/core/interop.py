@@ -7,16 +7,16 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tensorkit.core.checks import PUBLIC_ERRORS, integers, named_errors
+from tensorkit.core.checks import integers, named_errors
 from tensorkit.core.dtypes import Array, as_dtype
 from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import (
     Tensor,
-    from_numpy,
     is_sequence,
     is_traced,
     leaves,
     move,
+    sharing,
     would_lose_gradient,
     wrap,
 )
@@ -49,19 +49,15 @@ def from_dlpack(x: Any) -> Tensor:
     >>> tk.from_dlpack(np.arange(3.0))
     Tensor([0., 1., 2.], dtype=float64)
     """
-    if isinstance(x, Tensor):
-        return x._keep()
-    if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
-        try:
-            return from_numpy(x)
-        except PUBLIC_ERRORS:
-            with named_errors("from_dlpack"):
-                raise
     with named_errors("from_dlpack"):
+        if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
+            return sharing(x)
+        if isinstance(x, Tensor):
+            return x._keep()
         if not hasattr(x, "__dlpack__"):
             raise TypeError(f"x must have a __dlpack__ method, got {type(x).__name__}")
         try:
-            return from_numpy(np.from_dlpack(x))
+            return sharing(np.from_dlpack(x))
         except (BufferError, RuntimeError) as error:
             raise ValueError(f"x must be in host memory, with a dtype that NumPy has: {error}") from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.selection import Call
 from tensorkit.core.steps import Builder, Function, Run, Slot, single
-from tensorkit.core.tensor import Tensor, is_readable
+from tensorkit.core.tensor import Tensor, is_readable, move
 from tensorkit.system.extension import native
 
 MAX_CONSTANT_BYTES = 4096  # of one shortcut
@@ -20,6 +21,7 @@ _MAX_CALLS = 4096
 
 # Any that are open in the process, so that an op outside them all has one thing to test.
 rehearsals: set[Rehearsal] = set()
+_current: ContextVar[Rehearsal | None] = ContextVar("tensorkit_rehearsal", default=None)
 
 
 class NoShortcutError(Exception):
@@ -35,11 +37,11 @@ class Blank:
         self.rehearsal, self.slot, self.spec = rehearsal, slot, spec
 
     def copy(self) -> Blank:
-        return self.rehearsal.step(np.ndarray.copy, self.slot, self.spec)
+        return self.rehearsal.step(np.ndarray.copy, self.spec, self)
 
     def reshape(self, shape: Shape) -> Blank:
         spec = spec_of(shape, self.spec.dtype)
-        return self.rehearsal.step(native.View(spec), self.slot, spec)
+        return self.rehearsal.step(native.View(spec), spec, self)
 
     def __getattr__(self, name: str) -> NoReturn:
         self.rehearsal.refuse()
@@ -51,17 +53,20 @@ class Blank:
 class Rehearsal:
     """Joins the programs of the calls that read a `Blank`. The others run, and give constants."""
 
-    def __init__(self, arity: int) -> None:
+    def __init__(self, arity: int, true_counts: Mapping[Slot, int]) -> None:
+        self.true_counts = true_counts  # of the masks for which the key holds them
         self._build = Builder(arity)
         self._constant_bytes = self._calls = 0
         self.is_spoiled = False
 
     def __enter__(self) -> Rehearsal:
         rehearsals.add(self)
+        self._token = _current.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         rehearsals.discard(self)
+        _current.reset(self._token)
 
     def refuse(self) -> NoReturn:
         self.is_spoiled = True  # in case that the op catches the error
@@ -70,8 +75,9 @@ class Rehearsal:
     def blank(self, slot: Slot, spec: Spec) -> Blank:
         return Blank(self, slot, spec)
 
-    def step(self, function: Run, slot: Slot, spec: Spec) -> Blank:
-        return self.blank(self._build.add(single(Function(function, spec), 1), slot), spec)
+    def step(self, function: Run, spec: Spec, *buffers: Any) -> Blank:
+        program = single(Function(function, spec), len(buffers))
+        return self.blank(self._build.add(program, *map(self._slot, buffers)), spec)
 
     def record(self, call: Call, inputs: Mapping[str, Tensor]) -> Blank:
         kernel, self._calls = call.kernel, self._calls + 1
@@ -80,9 +86,9 @@ class Rehearsal:
             self.refuse()
         if kernel.is_view:
             (x,) = inputs.values()
-            return self.step(call.run, self._slot(x._keep()._data), call.output)
+            return self.step(call.run, call.output, x._keep()._data)
         if call.program is None:  # the result is empty
-            return self.step(np.ndarray.copy, self._slot(call.run()), call.output)
+            return self.step(np.ndarray.copy, call.output, call.run())
         names = inputs if registry.ANY_INPUT in kernel.inputs else kernel.inputs
         slots = [self._slot(inputs[name]._data) for name in names if name not in kernel.shape_only]
         return self.blank(self._build.add(call.program, *slots), call.output)
@@ -96,8 +102,7 @@ class Rehearsal:
 
     def result(self, x: Tensor) -> Slot:
         """A constant is copied at each call, since DLPack lets the caller write to a result."""
-        slot = self._slot(x._data)
-        return slot if type(x._data) is Blank else self.step(np.ndarray.copy, slot, x._spec).slot
+        return self._slot(x._data if type(x._data) is Blank else self.step(np.ndarray.copy, x._spec, x._data))
 
     def schedule(self, results: Sequence[Slot]) -> Any:
         if self.is_spoiled:
@@ -133,3 +138,13 @@ def surely(test: Callable[[Array], Any], x: Tensor) -> bool:
         x._data.rehearsal.require(test, x._data.slot)
         return True
     return is_readable(x) and bool(test(x._data))
+
+
+def computed(function: Run, spec: Spec, *xs: Tensor) -> Tensor:
+    """A host tensor from a function of some tensors' arrays, which gives a fresh one of that spec.
+
+    No gradient passes through. The op keeps its shortcut, which calls the function each time.
+    """
+    if rehearsals and (rehearsal := _current.get()) and rehearsal in rehearsals:
+        return Tensor(rehearsal.step(function, spec, *(x._data for x in xs)), spec)
+    return Tensor(function(*[move(x._read(), x._spec, HOST) for x in xs]), spec)

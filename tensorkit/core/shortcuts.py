@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorkit.core import context, registry, tracing
 from tensorkit.core.checks import PUBLIC_ERRORS
-from tensorkit.core.dtypes import KEPT
+from tensorkit.core.dtypes import BOOL, KEPT
 from tensorkit.core.plan import HOST, spec_of
 from tensorkit.core.registry import Function
 from tensorkit.core.rehearsal import MAX_CONSTANT_BYTES, NoShortcutError, Rehearsal
@@ -36,9 +36,15 @@ _table = registry.calls.shortcuts
 _held_steps = 0
 
 
-def with_shortcuts(function: Function) -> Function:
-    """An op whose result depends on its arguments alone."""
-    return cast(Function, functools.update_wrapper(native.Op(function), function)) if native else function
+def with_shortcuts(function: Function, counts_masks: bool = False) -> Function:
+    """An op whose result depends on its arguments alone, or on `rehearsal.computed` too.
+
+    With `counts_masks` the key also counts the true elements of each bool operand after the first, for
+    `masks.true_places`.
+    """
+    if not native:
+        return function
+    return cast(Function, functools.update_wrapper(native.Op(function, counts_masks), function))
 
 
 def add_shortcuts(namespace: dict[str, Any]) -> None:
@@ -96,7 +102,7 @@ def _rehearsed(op: Any, values: list[Any], labels: tuple[str, ...], out: Any) ->
     is_large_constant = not given and sum(x.nbytes for x in _tensors(out)) > MAX_CONSTANT_BYTES
     if is_large_constant or context.chosen_backend() not in ("auto", "cpu", "numpy"):
         raise NoShortcutError
-    with Rehearsal(len(given)) as rehearsal:
+    with Rehearsal(len(given), _true_counts(given) if op.counts_masks else {}) as rehearsal:
         operands: list[Tensor] = []
 
         def blank(x: Any) -> Tensor:
@@ -125,6 +131,11 @@ def _rehearsed(op: Any, values: list[Any], labels: tuple[str, ...], out: Any) ->
     return native.Shortcut(schedule, results, pack, kept)
 
 
+def _true_counts(operands: Sequence[Any]) -> dict[int, int]:
+    masks = {slot: x for slot, x in enumerate(operands) if slot and x.dtype == BOOL}
+    return {slot: int(np.count_nonzero(np.asarray(x))) for slot, x in masks.items()}
+
+
 def _tensors(result: Any) -> Sequence[Tensor]:
     tensors = result if isinstance(result, list | tuple) else [result]
     if not tensors or any(type(x) is not Tensor or x.device != HOST for x in tensors):
@@ -137,4 +148,4 @@ def _forms(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 if native:
-    native.start_shortcuts(Tensor, context, tracing.traces, _table, _note_call, _FAULTS)
+    native.start_shortcuts(context, tracing.traces, _table, _note_call, _FAULTS)

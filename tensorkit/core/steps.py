@@ -224,6 +224,13 @@ def chain(passes: Sequence[Program]) -> Program:
     return build.program(slot)
 
 
+def through_table(fill: Program, levels: Any, look_up: Program, source: Slot) -> Program:
+    """`fill` makes a table from the inputs and `levels`. `look_up` takes one input and that table."""
+    build = Builder(fill.arity - 1)
+    table = build.add(fill, *build.inputs, build.constant(levels))
+    return build.program(build.add(look_up, source, table))
+
+
 def with_fixed_input(program: Program, slot: Slot, buffer: Any) -> Program:
     """Run now the steps that depend only on that input, which is always `buffer`, and keep their results."""
     constants, written, later = dict(program.constants), dict(program.written), []

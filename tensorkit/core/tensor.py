@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from tensorkit.core import context, registry, tracing
+from tensorkit.core import context, plan, registry, tracing
 from tensorkit.core.checks import MAX_RANK, UnknownValueError, named_errors, resolve_shape
-from tensorkit.core.dtypes import FLOAT64, KEPT, NAMED, Array, DType, DTypeLike, refuse_masked, to_array
+from tensorkit.core.dtypes import FLOAT64, KEPT, Array, DType, DTypeLike, plain_dtype, refuse_masked, to_array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
+from tensorkit.system.extension import native
 
 if TYPE_CHECKING:
     # ops/methods.py and ops/operators.py attach these members, and editors see them as inherited.
@@ -25,9 +27,7 @@ else:
 TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[Any]]
 
 _ids = itertools.count(1)
-_shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by `from_numpy`
-_SMALL_BYTES = 1 << 20  # a copy of these is not worth guarding against a lack of memory
-_SHAREABLE = KEPT | {FLOAT64}
+_shared: dict[int, weakref.ref[Any]] = {}  # the arrays that `from_numpy` was given, by id, while they live
 _NUMBERS = frozenset([bool, int, float, complex])
 _FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
 
@@ -276,6 +276,11 @@ def wrap(array: Array) -> Tensor:
     return Tensor(array, spec_of(array.shape, array.dtype))
 
 
+if native and not TYPE_CHECKING:
+    native.start_tensors(Tensor, plan)
+    wrap = native.wrap
+
+
 def is_sequence(values: Any) -> bool:
     """Whether `values` could hold tensors: a list, a deque, an array of objects or the like."""
     if isinstance(values, list | tuple):
@@ -374,12 +379,7 @@ def as_tensor(values: TensorLike, op: str, keep_float64: bool = False) -> Tensor
         if type(values) is Narrowed:
             return values.wide if keep_float64 else values.narrow
         return values
-    if (
-        type(values) is np.ndarray
-        and values.dtype in KEPT
-        and (flags := values.flags).c_contiguous
-        and flags.aligned
-    ):
+    if type(values) is np.ndarray and plain_dtype(values) in KEPT:
         return Borrowed(values, spec_of(values.shape, values.dtype))  # the common case, quickly
     try:
         array = checked_array(values, None, keep_float64)
@@ -409,8 +409,9 @@ def default_device() -> str:
 def placed(array: Array, device: str | None) -> Tensor:
     """`wrap`, on a device. None stands for the chosen backend's."""
     device = device or default_device()
-    data = array if device == HOST else registry.device_owner(device).upload(array)
-    return Tensor(data, spec_of(array.shape, array.dtype, device))
+    if device == HOST:
+        return wrap(array)
+    return Tensor(registry.device_owner(device).upload(array), spec_of(array.shape, array.dtype, device))
 
 
 def tensor(
@@ -442,11 +443,6 @@ def tensor(
     >>> tk.tensor([1, 2, 3, 4], shape=(2, 2)).tolist()
     [[1, 2], [3, 4]]
     """
-    if type(values) is np.ndarray and shape is None and device is None and values.nbytes <= _SMALL_BYTES:
-        own = values.dtype
-        is_kept = own in KEPT if dtype is None else type(dtype) is str and NAMED.get(dtype) is own
-        if is_kept and default_device() == HOST:
-            return wrap(values.copy())
     with named_errors("tensor"):
         if isinstance(values, Tensor):
             if trace := tracing.tracing_of(values):
@@ -475,16 +471,17 @@ def from_numpy(a: Array) -> Tensor:
     >>> tk.from_numpy(np.arange(3.0)).dtype
     dtype('float64')
     """
-    if not (
-        type(a) is np.ndarray and a.dtype in _SHAREABLE and (flags := a.flags).c_contiguous and flags.aligned
-    ):
-        with named_errors("from_numpy"):
-            if not isinstance(a, np.ndarray):
-                raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
-            a = to_array(a, a.dtype)
-    view = a.view()  # which keeps its shape when the caller reshapes the array in place
-    if id(view.base) not in _shared:
-        _shared[id(view.base)] = view.base
+    with named_errors("from_numpy"):
+        if not isinstance(a, np.ndarray):
+            raise TypeError(f"a must be a NumPy array, got {type(a).__name__}")
+        return sharing(a)
+
+
+def sharing(array: Array) -> Tensor:
+    """A tensor over an array that its owner may go on to edit."""
+    view = to_array(array, array.dtype).view()  # which keeps its shape when the array is reshaped in place
+    if (key := id(view.base)) not in _shared:
+        _shared[key] = weakref.ref(view.base, functools.partial(_shared.pop, key))
     return wrap(view)
 
 

@@ -57,3 +57,10 @@ class Resize(NamedTuple):
     height: Scale
     width: Scale
     channels: int
+
+
+class Crops(NamedTuple):
+    """How crops are read at places that are tensors."""
+
+    bilinear: bool
+    fill: Array

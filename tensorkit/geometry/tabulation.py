@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorkit.core.dtypes import UINT8
-from tensorkit.core.plan import Spec, spec_of
+from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.geometry.fused import Fused, Load, whole_window
 from tensorkit.geometry.layout import strides_of
 
-LEVELS = spec_of((256,), UINT8)
+LEVELS = np.arange(256, dtype=UINT8)
+_LEVELS = spec_of(LEVELS.shape, UINT8)
 
 
 class Tabulation(NamedTuple):
-    """`formula` takes the kernel's inputs and then the levels, and gives a table of [levels, channels]."""
+    """`table` takes the kernel's inputs and then the levels, and gives [levels, channels]."""
 
     source: int  # the input whose elements are looked up
     channels: int
-    formula: Fused
+    table: Plan[Fused]
 
 
 def tabulated(g: Fused, inputs: Sequence[Spec], most_channels: int) -> Tabulation | None:
@@ -43,4 +46,5 @@ def tabulated(g: Fused, inputs: Sequence[Spec], most_channels: int) -> Tabulatio
     for at, load in loads.items():
         values[at] = (levels if load.strides[0] else load)._replace(window=whole_window(shape))
     store = g.stores[0]._replace(spec=spec_of(shape, g.stores[0].spec.dtype))
-    return Tabulation(source, channels, Fused(shape, 0, 0, tuple(values), (store,)))
+    formula = Fused(shape, 0, 0, tuple(values), (store,))
+    return Tabulation(source, channels, Plan(shape, store.spec.dtype, formula, inputs=(*inputs, _LEVELS)))

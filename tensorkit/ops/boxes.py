@@ -9,11 +9,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensorkit.core import checks, limits
-from tensorkit.core.autodiff import stop_gradient
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
-from tensorkit.core.plan import spec_of
+from tensorkit.core.autodiff import grads, stop_gradient
+from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, Array, constant
+from tensorkit.core.plan import Plan, Spec, spec_of
+from tensorkit.core.registry import gradient, plan
+from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, is_followed, wrap
 from tensorkit.core.tracing import reads_values
+from tensorkit.geometry.resize import Crops
 from tensorkit.ops.arguments import as_indices, composed, floats, index_dtype, operand, stays_on_host
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.cast import converted
@@ -25,6 +29,7 @@ from tensorkit.ops.layout.slicing import split
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
 
+_KERNEL_DTYPES = ((UINT8, FLOAT32), (FLOAT32, FLOAT32), (FLOAT64, FLOAT64))  # of the image and the crops
 _MANY_SAMPLES = 1 << 16  # from which it pays to look at their places, at the cost of a shortcut
 _PAIRS_AT_ONCE = 1 << 18  # of boxes: bounds the memory of Soft-NMS
 
@@ -87,34 +92,88 @@ def crop_and_resize(
     fill = checks.number(extrapolation_value, "extrapolation_value")
     dtype = FLOAT64 if FLOAT64 in (image.dtype, boxes.dtype) else FLOAT32
     limits.check_output(spec_of((max(boxes.shape[0], 1), out_height, out_width, max(channels, 1)), dtype))
+    indices = wrap(_image_indices(box_ind, boxes.shape[0], batch).astype(INT64))
+    y1, x1, y2, x2 = split(converted(boxes, dtype), 4, 1)
+    rows, columns = _places(y1, y2, out_height, height), _places(x1, x2, out_width, width)
+    if stays_on_host(image, boxes) and not is_followed((image, boxes)):
+        if (image.dtype, dtype) not in _KERNEL_DTYPES and image.size <= rows.size * out_width * channels:
+            image = converted(image, dtype)
+        if (image.dtype, dtype) in _KERNEL_DTYPES:
+            inputs = {"image": image, "rows": rows, "columns": columns, "indices": indices}
+            return run_kernel("SampleCrops", inputs, {"bilinear": bilinear, "fill": fill})
+    return _gathered_crops(image, rows, columns, indices, bilinear, fill)
+
+
+def _places(low: Tensor, high: Tensor, count: int, size: int) -> Tensor:
+    """Where each crop reads one axis, in pixels."""
+    steps = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+    return (low + (high - low) * wrap(steps.astype(low.dtype))) * (size - 1)
+
+
+@plan("SampleCrops", "crop_and_resize", ("image", "rows", "columns", "indices"))
+def _plan_crops(
+    image: Spec, rows: Spec, columns: Spec, indices: Spec, bilinear: Any, fill: Any
+) -> Plan[Crops]:
+    """Each crop reads one image at all pairs of its rows and columns. Whatever lies outside is `fill`."""
+    for spec, name, rank in ((image, "image", 4), (rows, "rows", 2), (columns, "columns", 2)):
+        checks.rank(spec, name, rank)
+    if (
+        (image.dtype, rows.dtype) not in _KERNEL_DTYPES
+        or columns.dtype is not rows.dtype
+        or indices.dtype is not INT64
+    ):
+        got = ", ".join(str(spec.dtype) for spec in (image, rows, columns, indices))
+        raise TypeError(f"the image and its places must share a float dtype, and indices be int64, got {got}")
+    (count, out_height), out_width = rows.shape, columns.shape[1]
+    checks.shape_is(columns, "columns", (count, out_width))
+    checks.shape_is(indices, "indices", (count,))
+    checks.integers(image.shape[:3], "the batch, height and width of image", least=min(count, 1))
+    geometry = Crops(
+        checks.flag(bilinear, "bilinear"), constant(checks.number(fill, "fill"), rows.dtype, "fill")
+    )
+    return Plan((count, out_height, out_width, image.shape[3]), rows.dtype, geometry)
+
+
+@gradient("SampleCrops", ("image", "rows", "columns"), save=("image", "rows", "columns", "indices"))
+def _crops_gradients(dy: Tensor, call: Saved) -> list[Tensor | None]:
+    def crops(*xs: Tensor) -> Tensor:
+        return _gathered_crops(**{**call.inputs, **call.attrs, **dict(zip(call.wanted, xs, strict=True))})
+
+    found = dict(zip(call.wanted, grads(crops)([call.inputs[name] for name in call.wanted], dy), strict=True))
+    return [found.get(name) for name in ("image", "rows", "columns")]
+
+
+def _gathered_crops(
+    image: Tensor, rows: Tensor, columns: Tensor, indices: Tensor, bilinear: bool, fill: float
+) -> Tensor:
+    """SampleCrops as a composition, for gradients, devices and the other dtypes."""
+    (batch, height, width, channels), dtype = image.shape, rows.dtype
     pixels = reshape(image, (batch * height * width, channels))
     indices_dtype = index_dtype(batch * height * width)
-    images = _image_indices(box_ind, boxes.shape[0], batch).astype(indices_dtype)
-    first_rows = wrap(images.reshape(-1, 1, 1) * height)
-    y1, x1, y2, x2 = split(reshape(converted(boxes, dtype), (boxes.shape[0], 1, 4)), 4, 2)
-    rows = _samples(y1, y2, (out_height, 1), height, bilinear, indices_dtype)
-    columns = _samples(x1, x2, (1, out_width), width, bilinear, indices_dtype)
-    inside = expand_dims(rows.inside & columns.inside, -1)
-    needs_slopes = bilinear and is_followed(boxes)
+    first_rows = reshape(converted(indices, indices_dtype), (indices.size, 1, 1)) * height
+    down = _samples(expand_dims(rows, 2), height, bilinear, indices_dtype)
+    across = _samples(expand_dims(columns, 1), width, bilinear, indices_dtype)
+    inside = expand_dims(down.inside & across.inside, -1)
+    needs_slopes = bilinear and is_followed((rows, columns))
     if needs_slopes:  # a sample outside the image reads some pixel, which must not reach the boxes' gradient
-        rows, columns = (axis._replace(fraction=where(inside, axis.fraction, 0)) for axis in (rows, columns))
+        down, across = (axis._replace(fraction=where(inside, axis.fraction, 0)) for axis in (down, across))
 
-    def read(pixels: Tensor, rows: _Samples, columns: _Samples) -> Tensor:
-        starts = [(first_rows + row) * width for row in rows.taps]
-        lines = [[converted(gather(pixels, start + x), dtype) for x in columns.taps] for start in starts]
-        return _blend([_blend(line, columns.fraction) for line in lines], rows.fraction)
+    def read(pixels: Tensor, down: _Samples, across: _Samples) -> Tensor:
+        starts = [(first_rows + row) * width for row in down.taps]
+        lines = [[converted(gather(pixels, start + x), dtype) for x in across.taps] for start in starts]
+        return _blend([_blend(line, across.fraction) for line in lines], down.fraction)
 
-    looks = inside.size >= _MANY_SAMPLES and not needs_slopes and stays_on_host(image, boxes)
-    crops = _from_shared_lines(pixels, first_rows, rows, columns, width) if looks and bilinear else None
+    looks = inside.size >= _MANY_SAMPLES and not needs_slopes and stays_on_host(image, rows, columns)
+    crops = _from_shared_lines(pixels, first_rows, down, across, width) if looks and bilinear else None
     if crops is None:
-        crops = read(pixels, rows, columns)
+        crops = read(pixels, down, across)
     if needs_slopes:
         # A sample on a pixel reads that pixel alone. Its slope is towards the next one, if that is finite.
         values = stop_gradient(crops)
-        for axis, ahead in ((rows, (rows.next(height), columns)), (columns, (rows, columns.next(width)))):
+        for axis, ahead in ((down, (down.next(height), across)), (across, (down, across.next(width)))):
             slope = stop_gradient(read(pixels, *ahead)) - values
             crops = crops + where(axis.fraction == 0, axis.fraction, 0) * where(isfinite(slope), slope, 0)
-    is_inside = looks and rows.inside.numpy().all() and columns.inside.numpy().all()
+    is_inside = looks and down.inside.numpy().all() and across.inside.numpy().all()
     return crops if is_inside else where(inside, crops, fill)
 
 
@@ -141,12 +200,7 @@ class _Samples(NamedTuple):
         return self._replace(taps=[minimum(self.taps[0] + 1, size - 1)])
 
 
-def _samples(
-    low: Tensor, high: Tensor, shape: tuple[int, int], size: int, bilinear: bool, indices_dtype: Any
-) -> _Samples:
-    count = math.prod(shape)
-    steps = np.linspace(0, 1, count) if count > 1 else np.array(0.5)
-    at = (low + (high - low) * wrap(steps.astype(low.dtype).reshape(shape))) * (size - 1)
+def _samples(at: Tensor, size: int, bilinear: bool, indices_dtype: Any) -> _Samples:
     inside = (at >= 0) & (at <= size - 1)
     at = where(inside, at, 0)
     whole = floor(at if bilinear else at + 0.5)

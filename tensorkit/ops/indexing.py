@@ -10,8 +10,9 @@ import numpy as np
 from tensorkit.core import limits, tracing
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors
 from tensorkit.core.dtypes import BOOL, INT16, INT32, INT64, SUPPORTED, Array, refuse_masked
+from tensorkit.core.masks import true_places
 from tensorkit.core.plan import spec_of
-from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, is_readable, is_sequence, is_traced, wrap
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, is_readable, is_sequence, is_traced
 from tensorkit.ops.arguments import as_indices, viewed
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.gather import gather
@@ -48,7 +49,7 @@ def _by_one_array(x: Tensor, key: Tensor | Array) -> Tensor | None:
     if picks.dtype is BOOL:
         if picks.shape != x.shape[: picks.ndim]:
             return None
-        x, picks = viewed(x, (picks.size, *x.shape[picks.ndim :])), wrap(picks._data.ravel().nonzero()[0])
+        x, picks = viewed(x, (picks.size, *x.shape[picks.ndim :])), true_places(picks)
     try:
         return gather(x, converted(picks, INT32) if picks.dtype is INT16 else picks)
     except PUBLIC_ERRORS:

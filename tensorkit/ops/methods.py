@@ -5,11 +5,12 @@ After a change here, `python tools/tensor_stub.py` declares them for type checke
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 from tensorkit.core import checks, interop
 from tensorkit.core.dtypes import DTypeLike
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.elementwise import activation, unary
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
@@ -22,18 +23,22 @@ from tensorkit.ops.reduce.reductions import Axes
 from tensorkit.ops.shape import clone, reshape, squeeze
 
 
+def _op_property(function: Callable[[Tensor], Tensor]) -> property:
+    return property(with_shortcuts(function))
+
+
 def _sizes(given: tuple[Any, ...]) -> Any:
     """Both `f(2, 3)` and `f((2, 3))` as one argument."""
     return given[0] if len(given) == 1 else given
 
 
-@attach("T", property)
+@attach("T", _op_property)
 def _transposed(self: Tensor) -> Tensor:
     """The axes in reverse order."""
     return rearrange.transpose(self)
 
 
-@attach("mT", property)
+@attach("mT", _op_property)
 def _matrix_transposed(self: Tensor) -> Tensor:
     """The last two axes swapped."""
     if self.ndim < 2:
@@ -41,19 +46,19 @@ def _matrix_transposed(self: Tensor) -> Tensor:
     return rearrange.transpose(self, (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
 
 
-@attach("real", property)
+@attach("real", _op_property)
 def _real(self: Tensor) -> Tensor:
     """The real part."""
     return unary.real(self)
 
 
-@attach("imag", property)
+@attach("imag", _op_property)
 def _imag(self: Tensor) -> Tensor:
     """The imaginary part."""
     return unary.imag(self)
 
 
-@attach("astype")
+@attach("astype", with_shortcuts)
 def _astype(self: Tensor, dtype: DTypeLike) -> Tensor:
     """Convert to another dtype: see `tk.cast`.
 
@@ -66,7 +71,7 @@ def _astype(self: Tensor, dtype: DTypeLike) -> Tensor:
     return cast(self, dtype)
 
 
-@attach("reshape")
+@attach("reshape", with_shortcuts)
 def _reshape(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
     """The same elements under another shape: see `tk.reshape`.
 
@@ -79,13 +84,13 @@ def _reshape(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
     return reshape(self, _sizes(shape))
 
 
-@attach("flatten")
+@attach("flatten", with_shortcuts)
 def _flatten(self: Tensor) -> Tensor:
     """The elements along one axis."""
     return reshape(self, self.size)
 
 
-@attach("squeeze")
+@attach("squeeze", with_shortcuts)
 def _squeeze(self: Tensor, axis: Axes = None) -> Tensor:
     """Remove axes of size 1: see `tk.squeeze`.
 
@@ -98,7 +103,7 @@ def _squeeze(self: Tensor, axis: Axes = None) -> Tensor:
     return squeeze(self, axis)
 
 
-@attach("transpose")
+@attach("transpose", with_shortcuts)
 def _transpose(self: Tensor, *perm: int | Sequence[int]) -> Tensor:
     """Reorder the axes: see `tk.transpose`.
 
@@ -111,7 +116,7 @@ def _transpose(self: Tensor, *perm: int | Sequence[int]) -> Tensor:
     return rearrange.transpose(self, _sizes(perm) if perm else None)
 
 
-@attach("sum")
+@attach("sum", with_shortcuts)
 def _sum(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over some axes: see `tk.sum`.
 
@@ -125,7 +130,7 @@ def _sum(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.sum(self, axis, keepdims)
 
 
-@attach("mean")
+@attach("mean", with_shortcuts)
 def _mean(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over some axes: see `tk.mean`.
 
@@ -139,7 +144,7 @@ def _mean(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.mean(self, axis, keepdims)
 
 
-@attach("var")
+@attach("var", with_shortcuts)
 def _var(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The population variance over some axes: see `tk.moments`.
 
@@ -154,7 +159,7 @@ def _var(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return moments(self, axis, keepdims).variance
 
 
-@attach("std")
+@attach("std", with_shortcuts)
 def _std(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The population standard deviation: the square root of `var`.
 
@@ -169,7 +174,7 @@ def _std(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return standard_deviation(self, axis, keepdims)
 
 
-@attach("prod")
+@attach("prod", with_shortcuts)
 def _prod(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product over some axes: see `tk.prod`.
 
@@ -183,7 +188,7 @@ def _prod(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.prod(self, axis, keepdims)
 
 
-@attach("max")
+@attach("max", with_shortcuts)
 def _max(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The maximum over some axes: see `tk.max`.
 
@@ -197,7 +202,7 @@ def _max(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.max(self, axis, keepdims)
 
 
-@attach("min")
+@attach("min", with_shortcuts)
 def _min(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The minimum over some axes: see `tk.min`.
 
@@ -211,7 +216,7 @@ def _min(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.min(self, axis, keepdims)
 
 
-@attach("all")
+@attach("all", with_shortcuts)
 def _all(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether all elements are true over some axes: see `tk.all`.
 
@@ -225,7 +230,7 @@ def _all(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.all(self, axis, keepdims)
 
 
-@attach("any")
+@attach("any", with_shortcuts)
 def _any(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether any element is true over some axes: see `tk.any`.
 
@@ -239,7 +244,7 @@ def _any(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return reductions.any(self, axis, keepdims)
 
 
-@attach("argmax")
+@attach("argmax", with_shortcuts)
 def _argmax(self: Tensor, axis: int | None = None) -> Tensor:
     """The index of the first maximum: see `tk.argmax`.
 
@@ -252,7 +257,7 @@ def _argmax(self: Tensor, axis: int | None = None) -> Tensor:
     return reductions.argmax(self, axis)
 
 
-@attach("argmin")
+@attach("argmin", with_shortcuts)
 def _argmin(self: Tensor, axis: int | None = None) -> Tensor:
     """The index of the first minimum: see `tk.argmin`.
 
@@ -265,7 +270,7 @@ def _argmin(self: Tensor, axis: int | None = None) -> Tensor:
     return reductions.argmin(self, axis)
 
 
-@attach("cumsum")
+@attach("cumsum", with_shortcuts)
 def _cumsum(self: Tensor, axis: int = 0) -> Tensor:
     """The running sum: see `tk.cumsum`.
 
@@ -278,7 +283,7 @@ def _cumsum(self: Tensor, axis: int = 0) -> Tensor:
     return scan.cumsum(self, axis)
 
 
-@attach("cumprod")
+@attach("cumprod", with_shortcuts)
 def _cumprod(self: Tensor, axis: int = 0) -> Tensor:
     """The running product: see `tk.cumprod`.
 
@@ -291,7 +296,7 @@ def _cumprod(self: Tensor, axis: int = 0) -> Tensor:
     return scan.cumprod(self, axis)
 
 
-@attach("clip")
+@attach("clip", with_shortcuts)
 def _clip(self: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """Limit the values to a range: see `tk.clip_by_value`.
 
@@ -309,37 +314,37 @@ def _clip(self: Tensor, min: TensorLike | None = None, max: TensorLike | None = 
         return x if max is None else minimum(x, max)
 
 
-@attach("round")
+@attach("round", with_shortcuts)
 def _round(self: Tensor) -> Tensor:
     """See `tk.round`."""
     return unary.round(self)
 
 
-@attach("abs")
+@attach("abs", with_shortcuts)
 def _abs(self: Tensor) -> Tensor:
     """See `tk.abs`."""
     return unary.abs(self)
 
 
-@attach("sqrt")
+@attach("sqrt", with_shortcuts)
 def _sqrt(self: Tensor) -> Tensor:
     """See `tk.sqrt`."""
     return unary.sqrt(self)
 
 
-@attach("exp")
+@attach("exp", with_shortcuts)
 def _exp(self: Tensor) -> Tensor:
     """See `tk.exp`."""
     return unary.exp(self)
 
 
-@attach("log")
+@attach("log", with_shortcuts)
 def _log(self: Tensor) -> Tensor:
     """See `tk.log`."""
     return unary.log(self)
 
 
-@attach("conj")
+@attach("conj", with_shortcuts)
 def _conj(self: Tensor) -> Tensor:
     """The complex conjugate."""
     return unary.conj(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,14 +30,12 @@ _NOT_IMPLEMENTED: Tensor = NotImplemented  # Python then asks the other operand
 Binary = Callable[[Any, TensorLike], Tensor]
 
 
-def attach(name: str, kind: Callable[[Any], Any] | None = None) -> Callable[[Function], Function]:
-    """Make a function a method of Tensor, or with `kind` a property."""
+def attach(name: str, kind: Callable[[Any], Any] = lambda method: method) -> Callable[[Function], Function]:
+    """Make a function a member of Tensor: a plain method, or what `kind` makes of it."""
 
     def register(function: Function) -> Function:
         function.__name__, function.__qualname__ = name, f"Tensor.{name}"
-        is_op = function.__annotations__.get("return") == "Tensor" and "copy" not in name
-        method = with_shortcuts(function) if is_op else function
-        setattr(Tensor, name, kind(method) if kind else method)
+        setattr(Tensor, name, kind(function))
         return function
 
     return register
@@ -164,7 +163,7 @@ _BINARY_OPERATORS = {
     "__ge__": _kernel("GreaterEqual"),
 }
 for _name, _operator in _BINARY_OPERATORS.items():
-    attach(_name)(_operator)
+    attach(_name, with_shortcuts)(_operator)
 # Attaching `__eq__` keeps the hash by identity, so variables can be the keys of a dict.
 
 
@@ -178,27 +177,27 @@ def _rdivmod(self: Tensor, other: TensorLike) -> tuple[Tensor, Tensor]:
     return arithmetic.floor_div(other, self), arithmetic.mod(other, self)
 
 
-@attach("__neg__")
+@attach("__neg__", with_shortcuts)
 def _neg(self: Tensor) -> Tensor:
     return unary.neg(self)
 
 
-@attach("__pos__")
+@attach("__pos__", with_shortcuts)
 def _pos(self: Tensor) -> Tensor:
     return clone(self)
 
 
-@attach("__abs__")
+@attach("__abs__", with_shortcuts)
 def _abs(self: Tensor) -> Tensor:
     return unary.abs(self)
 
 
-@attach("__invert__")
+@attach("__invert__", with_shortcuts)
 def _inverted(self: Tensor) -> Tensor:
     return _invert(self)
 
 
-@attach("__getitem__")
+@attach("__getitem__", partial(with_shortcuts, counts_masks=True))
 def _getitem(self: Tensor, key: Any) -> Tensor:
     return index(self, key)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import Array
+from tensorkit.core.masks import true_places
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.geometry.axes import one_axis
-from tensorkit.ops.arguments import as_indices, composed, index_dtype, operand, viewed
+from tensorkit.ops.arguments import as_indices, composed, composed_impure, index_dtype, operand, viewed
 from tensorkit.ops.arranging import flat_unless, moved, with_rank
 from tensorkit.ops.elementwise.logic import equal
 from tensorkit.ops.gather import gather
@@ -299,7 +302,8 @@ def setdiff1d(x: TensorLike, y: TensorLike) -> Selection:
     return Selection(gather(x, indices), indices)
 
 
-@composed
+@partial(with_shortcuts, counts_masks=True)
+@composed_impure
 def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
     """Keep the slices where `mask` is true.
 
@@ -321,4 +325,4 @@ def boolean_mask(tensor: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
     if x.shape[axis:end] != mask.shape:
         raise ValueError(f"a mask of shape {mask.shape} does not match shape {x.shape} from axis {axis}")
     merged = reshape(x, (*x.shape[:axis], mask.size, *x.shape[end:]))
-    return gather(merged, wrap(mask.numpy().ravel().nonzero()[0]), axis)
+    return gather(merged, true_places(mask), axis)

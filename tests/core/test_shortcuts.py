@@ -5,6 +5,8 @@ import inspect
 import math
 import pickle
 import sys
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -64,6 +66,7 @@ CALLS = [
     lambda x: tk.image.resize_bilinear(x[..., None], (3, 5)),
     lambda x: tk.eye(3),
     lambda x: x[:0] + 1,
+    lambda x: tk.unstack(x),
 ]
 
 
@@ -116,6 +119,55 @@ def test_an_operand_that_is_returned_stays_itself():
 def test_an_op_that_reads_values_reads_each_call_s():
     warm(lambda: tk.setdiff1d(tk.tensor([1, 2, 3]), tk.tensor([1])))
     assert tk.setdiff1d(tk.tensor([5, 5, 6]), tk.tensor([5])).values.tolist() == [6]
+
+
+@pytest.mark.parametrize("pick", [lambda x, mask: x[mask], tk.boolean_mask])
+@pytest.mark.parametrize("given", [tk.tensor, np.array])
+def test_a_mask_has_a_shortcut_for_each_count(pick, given):
+    values = np.arange(6, dtype="float32").reshape(3, 2)
+    x, masks = tk.tensor(values), [np.array([n & 1, n & 2, n & 4], bool) for n in range(8)]
+    for _ in range(ENOUGH):
+        for mask in masks:
+            assert bits(pick(x, given(mask))) == bits(tk.tensor(values[mask]))
+    assert not runs_an_op(partial(pick, x, given(masks[3])))
+
+
+def test_a_draw_has_a_shortcut_that_draws_afresh():
+    first = warm(lambda: tk.random.normal([4]))
+    assert any(type(entry) is native.Shortcut for entry in registry.calls.shortcuts.values())
+    assert tk.random.normal([4]).tolist() != first.tolist()
+
+
+def test_a_tiny_result_is_never_overwritten_while_it_can_be_reached():
+    x, y = tk.ones((2, 2)), tk.zeros((2, 2))
+    warm(lambda: x + x)
+    for hold in (
+        lambda t: t,
+        tk.Tensor.numpy,
+        lambda t: t.reshape(4),
+        lambda t: memoryview(t.numpy()),
+        np.from_dlpack,
+    ):
+        held = hold(x + x)
+        assert (y + y).tolist() == [[0, 0], [0, 0]]
+        assert (np.asarray(held) == 2).all()
+    weak = weakref.ref((x + x).numpy().base)
+    assert (y + y).numpy().base is not weak() is None
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda a: a.resize(4, refcheck=False),
+        lambda a: a.resize((2, 1), refcheck=False),
+        lambda a: a.setflags(False),
+    ],
+)
+def test_a_tiny_array_that_was_changed_in_place_is_not_used_again(spoil):
+    x = tk.ones((2, 2))
+    spoil(warm(lambda: x + x).numpy().base)
+    again = (x + x).numpy().base
+    assert again.tolist() == [[2, 2], [2, 2]] and again.flags.writeable
 
 
 def test_a_failed_test_of_values_goes_back_to_the_op():

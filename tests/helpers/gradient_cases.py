@@ -271,6 +271,16 @@ case(image.rgb_to_grayscale, IMAGES)
 for _method in ("bilinear", "nearest"):
     case(image.crop_and_resize, IMAGES, BOXES, box_ind=[1, 0, 1], crop_size=(3, 4), method=_method)
 case(
+    lambda x, rows, columns: tk.engine.run_kernel(
+        "SampleCrops",
+        {"image": x, "rows": rows, "columns": columns, "indices": np.int64([1, 0, 1])},
+        {"bilinear": True, "fill": 2},
+    ),
+    IMAGES,
+    BOXES * 3,
+    BOXES[::-1, 1:] * 2.5,
+)
+case(
     image.non_max_suppression_with_score,
     BOXES,
     between(0.1, 1, (3,)),
@@ -279,14 +289,14 @@ case(
     soft_nms_sigma=0.5,
 )
 
-# Kernels whose results are integers or bools, or depend on no input's values.
+# Kernels whose results are integers or bools, serve only to draw those, or depend on no input's values.
 KERNELS_WITHOUT_GRADIENT = set(
     """
     All Any ArgMax ArgMin BitwiseAnd Dilation2DWinners Equal FlatIndex Greater GreaterEqual IsFinite IsInf
     IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr LogicalXor MaxPoolWinners NotEqual OneHot RandomMask
     Dilation3DWinners DistanceTransform Label LabelCount MedianWinners
     ArgSort Bincount Histogram NumberDistinct ScatterSources SearchSorted TopKIndices
-    BitwiseOr BitwiseXor LeftShift RightShift
+    BitwiseOr BitwiseXor ClassEdges LeftShift RightShift
     """.split()  # noqa: SIM905
 )
 # Inputs that only ever hold integers or bools.

@@ -8,7 +8,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 from processes import run_python
-from support import BACKENDS, check_kernel
+from support import TARGETS, check_kernel, results_on
 
 import tensorkit as tk
 from tensorkit import random
@@ -39,9 +39,9 @@ def test_seeds(draw, backend):
 
 
 def test_another_process_has_another_stream(monkeypatch):
-    parent = tk.ops.random._generator(None)
+    parent = tk.ops.random.stream.generator_of(None)
     monkeypatch.setattr(os, "getpid", lambda: -1)
-    assert tk.ops.random._generator(None) is not parent
+    assert tk.ops.random.stream.generator_of(None) is not parent
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -101,11 +101,78 @@ def test_dropout():
     assert random.dropout([1.0, 2.0], 0).tolist() == [1, 2]
 
 
-@pytest.mark.skipif("opencl" not in BACKENDS, reason="the mask has a kernel only on OpenCL")
-@pytest.mark.parametrize("size", [1, 7, 8, 9, 2049])
-def test_the_device_draws_numpys_mask(size):
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("size", [*range(1, 18), 2049, 100_003])
+def test_each_target_draws_numpys_mask(target, size):
     inputs, attrs = {"key": np.int64([-5, 2**62 + 3])}, {"shape": (size,), "rate": 0.7}
-    check_kernel("opencl", lambda: tk.engine.run_kernel("RandomMask", inputs, attrs))
+    check_kernel(target, lambda: tk.engine.run_kernel("RandomMask", inputs, attrs))
+
+
+@pytest.mark.parametrize("isa", [target for target in TARGETS if target != "opencl"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_class_edges(isa, dtype, rng):
+    def edges(weights):
+        return results_on(
+            isa, lambda: tk.engine.run_kernel("ClassEdges", {"weights": tk.from_numpy(weights)})
+        )[0]
+
+    for shape in [*((3, size) for size in range(1, 18)), (300, 400)]:
+        weights = (rng.random(shape) + 0.01).astype(dtype)
+        sums = weights.astype(float).cumsum(1)
+        assert_array_equal(edges(weights), sums / sums[:, -1:])
+    for bad in (np.inf, np.nan, -0.001):
+        weights[200, 7] = bad
+        with pytest.raises(ValueError, match=r"^multinomial: each row must give finite chances"):
+            edges(weights)
+
+
+def twin_generators(bits):
+    return np.random.Generator(bits(3)), np.random.Generator(bits(3))
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_floats_are_those_of_numpys_generator(bits, dtype):
+    (ours, theirs), wide = twin_generators(bits), np.promote_types(dtype, "float32")
+    for size in (0, 1, 5, 300_001):  # the largest reaches every layer of the ziggurat, and its tail
+        want = theirs.standard_normal(size, wide).astype(dtype)
+        assert random.normal(size, dtype=dtype, seed=ours).tobytes() == want.tobytes()
+        for low, high in (0, 1), (-2, 0.5):
+            shares, below = theirs.random(size, wide), np.nextafter(*np.array([high, low], dtype))
+            want = ((1 - shares) * low + shares * high).astype(dtype).clip(low, below)
+            assert_array_equal(random.uniform(size, low, high, dtype, ours), want)
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32", "int64"])
+def test_integers_are_those_of_numpys_generator(bits, dtype):
+    (ours, theirs), limits = twin_generators(bits), np.iinfo(dtype)
+    for span in (1, 2, 100, 129, 255, 256, 2**15 + 1, 2**16, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1):
+        for low in (limits.min, limits.max + 1 - span) if span <= 2**limits.bits else ():
+            for size in (*range(6), 3001):
+                want = theirs.integers(low, low + span, size, dtype)
+                assert_array_equal(
+                    random.integers(size, low, low + span, dtype, ours).numpy(), want, strict=True
+                )
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_a_repeated_call_goes_on_with_the_stream(draw, unseeded_after):
+    generator = np.random.default_rng(4)
+    want = [draw(seed=generator).tolist() for _ in range(8)]
+    tk.empty_cache()
+    random.set_seed(4)
+    assert [draw().tolist() for _ in range(8)] == want
+    assert [draw(seed=4).tolist() for _ in range(8)] == want[:1] * 8
+
+
+def test_a_refused_call_draws_nothing(unseeded_after):
+    for _ in range(8):
+        random.multinomial(tk.tensor([1.0, 2.0]), 3, normalized=True)
+    state = random.get_state()
+    with pytest.raises(ValueError, match=r"^multinomial: each row"):
+        random.multinomial(tk.tensor([1.0, -2.0]), 3, normalized=True)
+    assert random.get_state().tolist() == state.tolist()
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """Small calls have ways of their own, which must give what the general ones do."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import TARGETS, check_kernel, results_on
 
 import tensorkit as tk
 from tensorkit.backends.numpy import resample, windows
@@ -89,3 +92,73 @@ def test_one_matrix_is_as_a_batch_of_one(dtype, rng):
     assert tk.image.scale_matrix(1e-300 * np.ones(2)).tolist()[0] == np.inf
     with pytest.raises(ValueError, match="must be finite"):
         tk.image.invert_matrix(a / 0)
+
+
+in_c = pytest.mark.parametrize("isa", [target for target in TARGETS if target != "opencl"])
+
+
+@in_c
+@pytest.mark.parametrize(("strides", "dilations"), [(1, 1), (2, 1), (3, 1), (1, 2)])
+@pytest.mark.parametrize("pad", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("op", "shape", "taps"),
+    [
+        (tk.conv1d, (2, 9, 3), (3, 3, 2)),
+        (tk.conv2d, (2, 6, 7, 3), (2, 3, 3, 4)),
+        (tk.depthwise_conv2d, (2, 6, 7, 3), (3, 2, 3, 2)),
+        (tk.conv3d, (1, 4, 5, 6, 2), (2, 3, 2, 2, 3)),
+    ],
+)
+def test_small_float64_convolutions(isa, op, shape, taps, pad, strides, dilations, rng):
+    x, filter = (tk.from_numpy(rng.normal(size=size)) for size in (shape, taps))
+    spread = {"dilation" if op is tk.conv1d else "dilations": dilations}
+
+    def f(x):
+        return op(x, filter, strides, pad, **spread)
+
+    dy = tk.from_numpy(rng.normal(size=f(x).shape))
+    check_kernel(isa, lambda: [f(x), tk.grad(f)(x, dy)], rtol=1e-13, atol=1e-13)
+
+
+@in_c
+@pytest.mark.parametrize("transposed", [False, True])
+def test_small_float64_products(isa, transposed, rng):
+    for rows, depth, columns in [(1, 1, 1), (4, 4, 1), (1, 5, 3), (3, 7, 9)]:
+        a, b = rng.normal(size=(rows, depth)), rng.normal(size=(depth, columns))
+        a[0, 0] = np.inf
+        product = partial(
+            tk.matmul, tk.from_numpy(a), tk.from_numpy(b.T if transposed else b), False, transposed
+        )
+        assert_allclose(results_on(isa, product)[0], a @ b, rtol=1e-13)
+
+
+@in_c
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64"])
+@pytest.mark.parametrize("options", [(1, "same"), (2, "valid"), (1, "same", 2), (1, "same", 20)])
+def test_small_wide_dilations(isa, dtype, options, rng):
+    odd = [np.inf, -np.inf, np.nan] if dtype == "float64" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    pool = np.array([*odd, *range(-9, 9)], dtype)
+    for _ in range(8):
+        x, filter = (tk.from_numpy(rng.choice(pool, shape)) for shape in ((2, 5, 6, 3), (2, 2, 3)))
+        dilate = partial(tk.dilation2d, x, filter, *options)
+        assert_array_equal(results_on(isa, dilate)[0], results_on("numpy", dilate)[0], strict=True)
+
+
+@in_c
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
+def test_float16_warps_by_a_float64_matrix(isa, interpolation, rng):
+    x, matrix = (
+        rng.random((1, 9, 7, 2)).astype("float16"),
+        tk.from_numpy(np.array([0.9, -0.3, 1, 0.3, 0.9, 0, 0, 0])),
+    )
+    warp = partial(tk.image.transform, x, matrix, interpolation, fill_value=0.1, dtype="float16")
+    check_kernel(isa, warp, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
+def test_where_a_mask_is_true(share, rng):
+    for shape in [(), (0,), (3, 0), *((size,) for size in range(1, 26)), (7, 1, 9), (2, 3, 4, 50)]:
+        mask = np.asarray(rng.random(shape) < share)
+        assert_array_equal(tk.where(mask).numpy(), np.argwhere(mask).astype("int32"), strict=True)
+        values = rng.random(shape, np.float32)
+        assert_array_equal(tk.tensor(values)[tk.tensor(mask)].numpy(), values[mask], strict=True)

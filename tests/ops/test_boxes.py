@@ -1,10 +1,13 @@
 """Crops, non-maximum suppression and the other small image ops."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.filters
 from numpy.testing import assert_allclose, assert_array_equal
+from support import TARGETS, results_on
 
 import tensorkit as tk
 from tensorkit import image
@@ -106,9 +109,26 @@ def test_large_crops_are_as_small_ones(dtype, count, margin, height, rng, monkey
         tk.empty_cache()
         return crop(images), tk.grad(crop)(tk.cast(images, "float32"), dy)
 
+    monkeypatch.setattr(tk.ops.boxes, "_KERNEL_DTYPES", ())
     want, want_gradient = results()
     monkeypatch.setattr(tk.ops.boxes, "_MANY_SAMPLES", 0)
     got, gradient = results()
     assert got.dtype == want.dtype
     assert_array_equal(got, want)
     assert_allclose(gradient, want_gradient, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["numpy", *(target for target in TARGETS if target != "opencl")])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("method", ["bilinear", "nearest"])
+def test_the_crop_kernel_has_the_bits_of_the_composition(target, dtype, method, rng, monkeypatch):
+    boxes = np.float32([[0, 0, 1, 1], [0.9, 1.2, -0.1, 0.3], [0.2, 0.1, 0.4, 0.5], [np.nan, 0, 1, np.inf]])
+    for channels, size in [*((1, (3, width)) for width in range(1, 18)), (3, (130, 400)), (1030, (2, 3))]:
+        values = rng.uniform(0, 255, (2, 5, 9, channels)).astype(dtype)
+        if dtype != "uint8":
+            values[0, 2, 4], values[1, 4, 1] = np.inf, np.nan
+        crop = partial(image.crop_and_resize, tk.from_numpy(values), boxes, [0, 1, 1, 0], size, method, -7)
+        (got,) = results_on(target, crop, ["SampleCrops"])
+        with monkeypatch.context() as patch, tk.profile():
+            patch.setattr(tk.ops.boxes, "_KERNEL_DTYPES", ())
+            assert_array_equal(got, crop().numpy(), strict=True)

@@ -122,10 +122,10 @@ def names_in(path):
 
 @pytest.mark.skipif(not (CHECKOUT / "src_c").is_dir(), reason="needs the sources")
 def test_a_family_has_one_name_everywhere():
-    backends, in_c = PACKAGE / "backends", FAMILIES - {"random"}
+    backends = PACKAGE / "backends"
     assert names_in(PACKAGE / "ops") >= FAMILIES - {"fused"}  # which graph/ makes
     assert names_in(backends / "numpy") >= FAMILIES
-    assert names_in(backends / "cpu") == in_c | {
+    assert names_in(backends / "cpu") == FAMILIES | {
         "backend",
         "boundary",
         "direct",
@@ -137,6 +137,6 @@ def test_a_family_has_one_name_everywhere():
         "widening",
         "windows",
     }
-    assert names_in(CHECKOUT / "src_c" / "kernels") == in_c | {"shared"}
+    assert names_in(CHECKOUT / "src_c" / "kernels") == FAMILIES | {"shared"}
     assert names_in(backends / "opencl") >= names_in(CHECKOUT / "opencl") == FAMILIES - ON_HOST | {"shared"}
     assert {name.removeprefix("test_") for name in names_in(CHECKOUT / "tests" / "kernels")} >= FAMILIES

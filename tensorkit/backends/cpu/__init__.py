@@ -13,6 +13,7 @@ from tensorkit.backends.cpu import matmul as matmul
 from tensorkit.backends.cpu import median as median
 from tensorkit.backends.cpu import morphology as morphology
 from tensorkit.backends.cpu import pool as pool
+from tensorkit.backends.cpu import random as random
 from tensorkit.backends.cpu import reduce as reduce
 from tensorkit.backends.cpu import regions as regions
 from tensorkit.backends.cpu import resample as resample

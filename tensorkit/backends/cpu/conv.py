@@ -8,17 +8,20 @@ from collections.abc import Callable, Sequence
 from tensorkit.backends.cpu.boundary import launch
 from tensorkit.backends.cpu.direct import direct, is_direct, slides, sliding, takes_winograd, winograd
 from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
+from tensorkit.backends.cpu.layout import gathered
 from tensorkit.backends.cpu.matmul import count_splits, gemm, multiply, summed, sweep_tables
-from tensorkit.core.dtypes import FLOAT32, Array
-from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec, spec_of
-from tensorkit.core.registry import binder, binders
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array
+from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
+from tensorkit.core.registry import binder
 from tensorkit.core.steps import Branch, Builder, Program, chain, single
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, Finished
-from tensorkit.geometry.layout import Copies, Walk, copy, strides_of
+from tensorkit.geometry.layout import Walk, strides_of
 from tensorkit.geometry.matmul import Product
 
 _FEW_CHANNELS = 16
+# In multiplications: what the float64 loops take to find a pixel, and NumPy to start on a tap.
+_PIXEL_COST, _TAP_COST = 4, 8192
 
 
 @binder("cpu", CONVOLUTION)
@@ -30,7 +33,7 @@ def _finished_convolution(plan: Plan[Finished[Convolution]]) -> Program | None:
 def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
     if not _supported(plan):
-        return None
+        return _small_doubles(plan, backward=False)
     if g.depthwise and slides(window := g.window._replace(channels=g.out_channels)):
         return _on_copies(plan, lambda inputs: sliding(plan, window, inputs, ending), ending)
     if _is_depthwise(g):
@@ -73,8 +76,10 @@ def _plain_sums(plan: Plan[Convolution], ending: Ending) -> Program:
 @binder("cpu", *TO_INPUT)
 def _input_gradient(plan: Plan[Convolution]) -> Program | None:
     g, channels = plan.geometry, plan.geometry.window.channels
-    if not _supported(plan) or not g.has_few_phases:
+    if not g.has_few_phases:
         return None
+    if not _supported(plan):
+        return _small_doubles(plan, backward=True)
     if _is_depthwise(g):
         if g.filters == 1:
             return _as_forward(plan) or _depthwise("depthwise", plan, plan.inputs, g, backward=True)
@@ -112,17 +117,11 @@ def _as_forward(plan: Plan[Convolution]) -> Program | None:
     else:
         return None
     tap_size = channels * g.filters
-    mirror = _gathered(
+    mirror = gathered(
         mirrored, filter, mirrored.shape, Walk((taps - 1) * tap_size, (-tap_size, 1, g.filters))
     )
     build = Builder(2)
     return build.program(build.add(forward, build.inputs[0], build.add(mirror, build.inputs[1])))
-
-
-def _gathered(out: AnyPlan | Spec, x: Spec, shape: Shape, walk: Walk) -> Program:
-    program = binders["Transpose", "cpu"](Plan(out.shape, FLOAT32, Copies(copy(0, shape, walk)), inputs=(x,)))
-    assert program is not None
-    return program
 
 
 def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
@@ -145,7 +144,7 @@ def _spread_to_blocks(plan: Plan[Convolution]) -> Program:
     )
     order, strides = (0, 3, 1, 4, 2, 5), strides_of(shape)
     walk = Walk(0, tuple(strides[axis] for axis in order))
-    return chain([product, _gathered(plan, blocks, tuple(shape[axis] for axis in order), walk)])
+    return chain([product, gathered(plan, blocks, tuple(shape[axis] for axis in order), walk)])
 
 
 @binder("cpu", *TO_FILTER)
@@ -175,6 +174,29 @@ def _supported(plan: Plan[Convolution]) -> bool:
     g = plan.geometry
     largest = max(math.prod(plan.shape), *(spec.size for spec in plan.inputs)) * g.filters
     return plan.dtype is FLOAT32 and max(*g.extents, *(a.stride for a in g.window.axes)) * largest < 2**61
+
+
+def _small_doubles(plan: Plan[Convolution], backward: bool) -> Program | None:
+    """Larger ones are left to NumPy, which takes a matrix product for each tap."""
+    g, (x, filter) = plan.geometry, plan.inputs[:2]
+    channels, pixels = g.window.channels, max(g.pixels, math.prod(g.window.input_5d[:-1]) * backward)
+    is_small = pixels * (channels * g.filters + _PIXEL_COST) <= _TAP_COST and g.window.taps <= _TAP_COST
+    if not (plan.dtype is x.dtype is filter.dtype is FLOAT64 and is_small and max(g.extents) < 2**40):
+        return None
+    sides = [(1 if g.depthwise else channels, g.filters), (g.filters, 1)]  # channels, and their weights' step
+    (ins, in_step), (outs, out_step) = sides[::-1] if backward else sides
+    return launch(
+        "convolve_doubles",
+        plan,
+        {"x": x, "filter": filter},
+        sweep_tables(g.sweeps(backward)),
+        images=g.window.batch,
+        groups=channels if g.depthwise else 1,
+        ins=ins,
+        outs=outs,
+        in_step=in_step,
+        out_step=out_step,
+    )
 
 
 def _is_depthwise(g: Convolution) -> bool:

@@ -10,11 +10,11 @@ from tensorkit.backends.cpu.boundary import constant, launch
 from tensorkit.backends.cpu.resize import shuffles_bytes
 from tensorkit.core import registry
 from tensorkit.core.dtypes import FLOAT16
-from tensorkit.core.plan import Plan
+from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.geometry.axes import Along
-from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy
+from tensorkit.geometry.layout import COPY_KERNELS, FILL, Copies, Copy, Walk, copy
 
 _LINE = 64  # bytes
 _TILE = 32768  # bytes
@@ -75,8 +75,8 @@ def _copies(name: str, plan: Plan[Copies]) -> Program | None:
     if len(inputs) >= constant("MAX_SOURCES"):
         return None
     headers, axes = [], list[_Axis]()
-    for copy in g.copies:
-        header, own = _tiles(copy, itemsize, len(inputs) if copy.source == FILL else copy.source, len(axes))
+    for part in g.copies:
+        header, own = _tiles(part, itemsize, len(inputs) if part.source == FILL else part.source, len(axes))
         headers.append(header)
         axes += own
     return launch(
@@ -92,6 +92,13 @@ def _copies(name: str, plan: Plan[Copies]) -> Program | None:
 
 for _name in COPY_KERNELS:
     binder("cpu", _name)(partial(_copies, _name))
+
+
+def gathered(out: AnyPlan | Spec, x: Spec, shape: Shape, walk: Walk) -> Program:
+    """A step for other kernels' programs: the elements of `x` that a walk over `shape` reads."""
+    program = _copies("Transpose", Plan(out.shape, x.dtype, Copies(copy(0, shape, walk)), inputs=(x,)))
+    assert program is not None
+    return program
 
 
 @binder("cpu", "Difference")

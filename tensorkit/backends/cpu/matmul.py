@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tensorkit.backends.cpu.boundary import Table
+from tensorkit.backends.cpu.boundary import Table, launch
 from tensorkit.backends.cpu.direct import direct, is_direct, rows_as_window
 from tensorkit.backends.cpu.epilogue import PLAIN, Ending, taken_apart
-from tensorkit.core.dtypes import FLOAT32
+from tensorkit.core.dtypes import FLOAT32, FLOAT64
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
@@ -21,7 +21,21 @@ _SMALL = 256  # multiplications in a product that is cheaper to do than to set u
 
 @binder("cpu", "BatchMatMul")
 def _matmul(plan: Plan[Product]) -> Program | None:
-    return multiply(plan, plan.geometry.merged(), plan.inputs) if plan.dtype is FLOAT32 else None
+    return (
+        multiply(plan, plan.geometry.merged(), plan.inputs) if plan.dtype is FLOAT32 else _small_doubles(plan)
+    )
+
+
+def _small_doubles(plan: Plan[Product]) -> Program | None:
+    """As a pointwise convolution. Larger ones are left to NumPy."""
+    g, (a, b) = plan.geometry.merged(), plan.inputs
+    is_small = g.matrices == 1 and g.rows * g.depth * g.columns <= _SMALL
+    if not (plan.dtype is a.dtype is b.dtype is FLOAT64 and is_small) or g.transpose_a:
+        return None
+    in_step, out_step = (1, g.depth) if g.transpose_b else (g.columns, 1)
+    sizes = {"ins": g.depth, "outs": g.columns, "in_step": in_step, "out_step": out_step}
+    tables = sweep_tables(plain_sweeps(g.rows))
+    return launch("convolve_doubles", plan, {"x": a, "filter": b}, tables, images=1, groups=1, **sizes)
 
 
 @binder("cpu", PRODUCT)

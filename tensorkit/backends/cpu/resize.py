@@ -10,9 +10,10 @@ from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensorkit.core.plan import AnyPlan, Plan
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
-from tensorkit.geometry.resize import Resize
+from tensorkit.geometry.resize import Crops, Resize
 
 _MAX_NARROW_CHANNELS = 4  # a pixel of up to this many fits a quad of lanes
+_CROP_LINE = 1024  # values: the two lines that a crop keeps stay in the cache
 _PICKED_LANES = {"avx2": 8, "avx512": 16}  # where an instruction picks lanes from a whole vector
 
 
@@ -134,4 +135,23 @@ def _nearest(plan: Plan[Resize]) -> Program:
         tables,
         **_sizes(g),
         pixel_bytes=g.channels * plan.dtype.itemsize,
+    )
+
+
+@binder("cpu", "SampleCrops")
+def _crops(plan: Plan[Crops]) -> Program:
+    image, (count, out_height, out_width, channels) = plan.inputs[0], plan.shape
+    return launch(
+        "sample_crops",
+        plan,
+        dict(zip(("image", "rows", "columns", "indices"), plan.inputs, strict=True)),
+        {"fill": plan.geometry.fill},
+        **dict(zip(("batch", "height", "width", "channels"), image.shape, strict=True)),
+        count=count,
+        out_height=out_height,
+        out_width=out_width,
+        chunk=min(max(_CROP_LINE // channels, 1), out_width),
+        bilinear=plan.geometry.bilinear,
+        dtype=image.dtype,
+        out_dtype=plan.dtype,
     )

@@ -10,7 +10,7 @@ from functools import partial
 
 from tensorkit.backends.cpu.elementwise import cast
 from tensorkit.core import registry
-from tensorkit.core.dtypes import FLOAT16, FLOAT32, DType
+from tensorkit.core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from tensorkit.core.plan import AnyPlan, spec_of
 from tensorkit.core.steps import Builder, Program
 from tensorkit.geometry.conv import FORWARD, TO_INPUT
@@ -20,7 +20,7 @@ _FOR_FLOAT16 = (
     *("BatchMatMul", *FORWARD, *TO_INPUT, "UnsortedSegmentSum", "GatherV2Grad"),
     *("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "AvgPoolGrad", "AvgPool3DGrad", "FlatMorphology"),
     *("ResizeBilinear", "Resample", "GaussianBlur", "GaussianBlur3D", "BoxBlur", "MedianFilter"),
-    *("Transform", "Sample", "Difference", "Dilation2D", "RgbToGrayscale"),
+    *("Transform", "Sample", "Difference", "Dilation2D", "RgbToGrayscale", "ClassEdges"),
 )
 
 
@@ -43,3 +43,5 @@ def _widened(name: str, bind: registry.Binder, narrow: DType, wide: DType, plan:
 
 for _name in _FOR_FLOAT16:
     registry.binder("cpu", _name)(partial(_widened, _name, registry.binders[_name, "cpu"], FLOAT16, FLOAT32))
+for _name in ("Transform", "Sample"):  # at positions in float64
+    registry.binder("cpu", _name)(partial(_widened, _name, registry.binders[_name, "cpu"], FLOAT16, FLOAT64))

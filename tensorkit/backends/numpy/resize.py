@@ -9,7 +9,7 @@ from tensorkit.backends.numpy.windows import sum_in_order
 from tensorkit.core.dtypes import Array, saturate
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.band import Band
-from tensorkit.geometry.resize import Resize
+from tensorkit.geometry.resize import Crops, Resize
 
 
 def apply_band(x: Array, band: Band, axis: int) -> Array:
@@ -58,3 +58,26 @@ def _nearest(plan: Plan[Resize], images: Array) -> Array:
 def _nearest_gradient(plan: Plan[Resize], dy: Array) -> Array:
     g = plan.geometry
     return _apply_both(dy, g.height.nearest_band().transposed(), g.width.nearest_band().transposed())
+
+
+@kernel("SampleCrops")
+def _crops(plan: Plan[Crops], image: Array, rows: Array, columns: Array, indices: Array) -> Array:
+    bilinear, fill = plan.geometry
+
+    def taps(at: Array, size: int) -> tuple[Array, list[Array], Array]:
+        inside = (at >= 0) & (at <= at.dtype.type(size - 1))
+        at = np.where(inside, at, 0)
+        whole = np.floor(at if bilinear else at + 0.5)
+        first = np.minimum(whole.astype(np.intp), size - 1)
+        both = [first, np.minimum(first + (at > whole), size - 1)]
+        return inside, both[: 1 + bilinear], np.where(at == whole, 0.5, at - whole)[..., None]
+
+    def blend(values: list[Array], weight: Array) -> Array:
+        return values[0] * (1 - weight) + values[1] * weight if bilinear else values[0]
+
+    exists = ((indices >= 0) & (indices < len(image)))[:, None, None]
+    own = np.where(exists, indices[:, None, None], 0)
+    has_row, ys, down = taps(rows[:, :, None], image.shape[1])
+    has_column, xs, across = taps(columns[:, None], image.shape[2])
+    crops = blend([blend([image[own, y, x] for x in xs], across) for y in ys], down)
+    return np.where((exists & has_row & has_column)[..., None], crops.astype(plan.dtype, copy=False), fill)

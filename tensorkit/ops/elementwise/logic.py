@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, INT32, INT64
+from tensorkit.core.dtypes import BOOL
+from tensorkit.core.masks import true_coordinates
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.ops.elementwise.operands import binary, operands
 
@@ -262,6 +261,4 @@ def where(condition: TensorLike, a: TensorLike | None = None, b: TensorLike | No
         raise TypeError("where: give both a and b, or neither")
     if mask.dtype is not BOOL:
         raise TypeError(f"where: condition must be bool, got {mask.dtype}")
-    # The result's shape depends on the values, so no plan can describe it.
-    dtype = INT32 if max(mask.shape, default=0) < 2**31 else INT64
-    return wrap(np.argwhere(mask.numpy()).astype(dtype, order="C")).to(mask.device)
+    return true_coordinates(mask).to(mask.device)

@@ -17,8 +17,8 @@ from tensorkit.core.tape import Piece, Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
 from tensorkit.geometry.layout import FILL, Copies, Source, View, Walk, copy, shifted, strides_of
+from tensorkit.ops.arguments import viewed
 from tensorkit.ops.layout.pieces import joined
-from tensorkit.ops.shape import reshape
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 GROUP, _STRETCH = 64, 64**2  # parts
@@ -70,10 +70,12 @@ def parts(x: Tensor, axis: int, sizes: Sequence[int], first: int = 0) -> Iterato
 def rows(x: Tensor, axis: int = 0) -> Iterator[Tensor]:
     """`unstack`, one slice at a time."""
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    for start in range(0, x.shape[axis], _STRETCH):  # so that the first row of a long tensor comes at once
-        count = min(_STRETCH, x.shape[axis] - start)
-        for part in parts(x, axis, [1] * count, start):
-            yield reshape(part, shape)
+    total, size = x.shape[axis], 1
+    if axis < len(shape) and x.size:  # merged with the next axis, the slices need no reshaping
+        x, size = viewed(x, (*shape[:axis], total * shape[axis], *shape[axis + 1 :])), shape[axis]
+    for start in range(0, total, _STRETCH):  # so that the first row of a long tensor comes at once
+        for part in parts(x, axis, [size] * min(_STRETCH, total - start), start * size):
+            yield viewed(part, shape)
 
 
 def _block(shape: Shape, begin: Any, size: Any) -> tuple[Shape, Shape]:

@@ -11,15 +11,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from tensorkit.core import checks, context
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, to_array
-from tensorkit.core.plan import Shape
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, Array, DType, quietly, to_array
+from tensorkit.core.plan import Shape, spec_of
+from tensorkit.core.rehearsal import computed
 from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import (
     Tensor,
@@ -41,7 +43,6 @@ Entries = list[Any]  # of a 3x3 matrix, row by row
 
 _DEGENERATE = 1e-10  # a determinant this small beside its own terms is only their rounding
 _NUMBERS = frozenset([int, float])
-_FLOAT32_MAX = (2 - 2.0**-23) * 2.0**127
 _SIZE_TOLERANCE = 1e-6  # pixels: rounding error must not add a row to an expanded image
 
 
@@ -138,6 +139,7 @@ def homography_matrix(source: TensorLike, target: TensorLike) -> Tensor:
         return _packed(_normalised(_product(into, _adjugate(out_of))), source, target)
 
 
+@with_shortcuts
 @reads_values
 def compose_matrices(*matrices: TensorLike) -> Tensor:
     """The `transform` matrix that applies several warps in turn.
@@ -153,11 +155,28 @@ def compose_matrices(*matrices: TensorLike) -> Tensor:
     [0.5, 0.0, -3.0, 0.0, 0.5, 0.0, 0.0, 0.0]
     """
     with named_errors("compose_matrices"):
+        if matrices and not context.tapes and all(map(_is_one_matrix, matrices)):
+            spec = spec_of((8,), _result_dtype(matrices))
+            return computed(partial(_composed_arrays, spec.dtype), spec, *cast(Sequence[Tensor], matrices))
         factors = [[*_entries(matrix, "each matrix", (8,), *matrices), 1.0] for matrix in matrices]
         total: Entries = factors[0] if factors else [1, 0, 0, 0, 1, 0, 0, 0, 1]
         for factor in factors[1:]:
             total = _product(total, factor)
         return _packed(_normalised(total), *matrices)
+
+
+def _is_one_matrix(x: Any) -> bool:
+    return type(x) is Tensor and x.shape == (8,) and x.dtype.kind == "f"
+
+
+def _composed_arrays(dtype: DType, *arrays: Array) -> Array:
+    total = None
+    for array in arrays:
+        factor = [*array.tolist(), 1.0]
+        if not math.isfinite(sum(factor)):
+            _entries(array, "each matrix", (8,))  # which refuses it, unless only the sum has overflowed
+        total = _product(total, factor) if total else factor
+    return _packed_numbers(_normalised(cast(Entries, total)), dtype)
 
 
 @reads_values
@@ -315,8 +334,13 @@ def _rotation(degrees: Any, x: Any, y: Any, out_x: Any, out_y: Any) -> Entries:
     return [cos, -sin, x - cos * out_x + sin * out_y, sin, cos, y - sin * out_x - cos * out_y, 0, 0]
 
 
-def _product(a: Entries, b: Entries) -> Entries:
-    return [a[i] * b[j] + a[i + 1] * b[j + 3] + a[i + 2] * b[j + 6] for i in (0, 3, 6) for j in range(3)]
+def _product(left: Entries, right: Entries) -> Entries:
+    (a, b, c, d, e, f, g, h, i), (r, s, t, u, v, w, x, y, z) = left, right
+    return [
+        *(a * r + b * u + c * x, a * s + b * v + c * y, a * t + b * w + c * z),
+        *(d * r + e * u + f * x, d * s + e * v + f * y, d * t + e * w + f * z),
+        *(g * r + h * u + i * x, g * s + h * v + i * y, g * t + h * w + i * z),
+    ]
 
 
 def _adjugate(m: Entries) -> Entries:
@@ -388,11 +412,20 @@ def _entries(values: TensorLike, name: str, shape: Shape, *others: TensorLike) -
     return [flat[..., i] for i in range(flat_shape[-1])]
 
 
+def _result_dtype(arguments: Sequence[TensorLike]) -> DType:
+    return FLOAT64 if any(isinstance(x, Tensor) and x.dtype is FLOAT64 for x in arguments) else FLOAT32
+
+
+def _packed_numbers(entries: Sequence[float], dtype: DType) -> Array:
+    packed: Array = quietly(np.array, [entry + 0.0 for entry in entries], dtype)
+    return packed
+
+
 def _packed(entries: Sequence[Any], *arguments: TensorLike) -> Tensor:
     """The entries side by side: float32, unless one of the arguments is a float64 tensor."""
-    dtype = FLOAT64 if any(isinstance(x, Tensor) and x.dtype is FLOAT64 for x in arguments) else FLOAT32
-    if _are_numbers(entries) and max(map(abs, entries)) <= _FLOAT32_MAX:
-        return wrap(np.array([entry + 0.0 for entry in entries], dtype))
+    dtype = _result_dtype(arguments)
+    if _are_numbers(entries):
+        return wrap(_packed_numbers(entries, dtype))
     batch = np.broadcast_shapes(*(getattr(entry, "shape", ()) for entry in entries))
     if not any(isinstance(entry, Tensor) for entry in entries):
         packed = np.empty((*batch, len(entries)))

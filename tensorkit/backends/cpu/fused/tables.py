@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tensorkit.backends.cpu.boundary import launch
 from tensorkit.backends.cpu.fused.tiles import cost_of, tiled
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import binder
-from tensorkit.core.steps import Builder, Program
+from tensorkit.core.steps import Program, through_table
 from tensorkit.geometry.fused import Fused
 from tensorkit.geometry.tabulation import LEVELS, tabulated
 
@@ -18,17 +16,15 @@ _LOOK_UP_COSTS = {1: 0, 2: 16, 4: 16}  # by the bytes of a result, in additions
 
 @binder("cpu", "Fused")
 def _bind(plan: Plan[Fused]) -> Program:
-    return _through_table(plan) or tiled(plan)
+    return _looked_up(plan) or tiled(plan)
 
 
-def _through_table(plan: Plan[Fused]) -> Program | None:
+def _looked_up(plan: Plan[Fused]) -> Program | None:
     g, out = plan.geometry, plan.geometry.stores[0].spec
     found = tabulated(g, plan.inputs, most_channels=1) if out.size >= _LEAST_SIZE else None
     if not found or cost_of(g) <= _LOOK_UP_COSTS[out.dtype.itemsize]:
         return None
-    fill = tiled(plan._replace(geometry=found.formula, inputs=(*plan.inputs, LEVELS)))
-    build = Builder(len(plan.inputs))
-    results = build.add(fill, *build.inputs, build.constant(np.arange(LEVELS.size, dtype=LEVELS.dtype)))
-    inputs = {"x": plan.inputs[found.source], "table": found.formula.stores[0].spec}
+    fill = tiled(found.table)
+    inputs = {"x": plan.inputs[found.source], "table": fill.output}
     look_up = launch("look_up", out, inputs, count=out.size, bytes=out.dtype.itemsize)
-    return build.program(build.add(look_up, build.inputs[found.source], results))
+    return through_table(fill, LEVELS, look_up, found.source)

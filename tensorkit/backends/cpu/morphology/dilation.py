@@ -7,18 +7,21 @@ import functools
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.backends.cpu.matmul import sweep_tables
 from tensorkit.backends.cpu.morphology.flat import flat_morphology
 from tensorkit.backends.cpu.windows import window_fields
-from tensorkit.core.dtypes import FLOAT32, Array
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
 from tensorkit.core.plan import Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Branch, Builder, Program, chain, single
+from tensorkit.geometry.conv import forward_sweep
 from tensorkit.geometry.window import UNIT_AXIS, Axis, Window
 
 # The flat kernel works on the padded image, which may be this much larger than the input and the output.
 _MAX_PADDED_RATIO = 16
 _FREE_PIXELS = 4096
 _MANY_TAPS = 16
+_FEW_READS = 1 << 15  # plain loops are done with these before NumPy is
 _KEPT_FILTERS = 4
 _BYTES_PER_TAP = 12  # of a bound filter: at worst every other tap is a chord
 
@@ -87,11 +90,28 @@ def _argmax(plan: Plan[Window]) -> Program | None:
     return _window_max(plan, True)
 
 
+def _small_and_wide(plan: Plan[Window]) -> Program | None:
+    window, (x, filter) = plan.geometry, plan.inputs
+    is_wide = plan.dtype is x.dtype is filter.dtype and plan.dtype in (FLOAT64, INT32, INT64)
+    if not is_wide or window.cost > _FEW_READS or max(max(axis) for axis in window.axes) >= 2**40:
+        return None
+    down = forward_sweep(window.height, window.width.taps * window.channels)
+    return launch(
+        "dilate_wide",
+        plan,
+        {"x": x, "filter": filter},
+        sweep_tables([down, forward_sweep(window.width, window.channels)]),
+        images=window.batch,
+        channels=window.channels,
+        dtype=plan.dtype,
+    )
+
+
 @binder("cpu", "Dilation2D")
 def _dilation(plan: Plan[Window]) -> Program | None:
     window, (x_spec, filter_spec) = plan.geometry, plan.inputs
     if x_spec.dtype not in IMAGE_DTYPES or plan.dtype not in IMAGE_DTYPES:
-        return None
+        return _small_and_wide(plan)
     # An integer offset would lift a window that holds only padding above the lowest value.
     takes_offset = plan.dtype is FLOAT32 or all(axis.valid_taps()[1].all() for axis in window.axes)
     takes_flat = _flat_pays(plan) and plan.dtype in (x_spec.dtype, FLOAT32)

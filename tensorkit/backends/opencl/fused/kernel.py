@@ -26,7 +26,7 @@ from tensorkit.backends.opencl.runtime.launch import (
 from tensorkit.backends.opencl.shared.lanes import specialising
 from tensorkit.core import registry
 from tensorkit.core.plan import Plan, ceil_div, spec_of
-from tensorkit.core.steps import Builder, Program
+from tensorkit.core.steps import Program, through_table
 from tensorkit.geometry.fused import Apply, Fused, Load
 from tensorkit.geometry.tabulation import LEVELS, tabulated
 
@@ -41,31 +41,27 @@ def _fused(plan: Plan[Fused]) -> Program:
     if plan.geometry.row_axes and specialising():
         with contextlib.suppress(GroupTooLargeError):
             return fitted(lambda: _bind(plan, group_size()))
-    return _through_table(plan) or _bind(plan, 1)
+    return _looked_up(plan) or _bind(plan, 1)
 
 
-def _through_table(plan: Plan[Fused]) -> Program | None:
+def _looked_up(plan: Plan[Fused]) -> Program | None:
     g, out, gpu = plan.geometry, plan.geometry.stores[0].spec, device.current()
     if not specialising() or out.size < _TABULATED_PER_UNIT * gpu.compute_units:
         return None
     found = tabulated(g, plan.inputs, _MOST_TABULATED_CHANNELS)
     if not found or not any(isinstance(value, Apply) for value in g.values):
         return None
-    table, quads = found.formula.stores[0].spec, ceil_div(out.size, 4)
-    fill = _bind(Plan(table.shape, table.dtype, found.formula, inputs=(*plan.inputs, LEVELS)), 1)
+    fill, quads = _bind(found.table, 1), ceil_div(out.size, 4)
     look_up = launch(
         "fused/look_up.look_up",
         out,
-        [plan.inputs[found.source], table],
+        [plan.inputs[found.source], fill.output],
         items=ceil_div(quads, _LOOK_UP_QUADS),
         defines={"T": out.dtype, "QUADS": _LOOK_UP_QUADS, "BY_CHANNEL": found.channels > 1},
         quads=quads,
         channels=found.channels,
     )
-    build = Builder(len(plan.inputs))
-    levels = build.constant(gpu.transfers.upload(np.arange(LEVELS.size, dtype=LEVELS.dtype)))
-    results = build.add(fill, *build.inputs, levels)
-    return build.program(build.add(look_up, build.inputs[found.source], results))
+    return through_table(fill, gpu.transfers.upload(LEVELS), look_up, found.source)
 
 
 def _bind(plan: Plan[Fused], most_lanes: int) -> Program:
