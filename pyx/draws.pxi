@@ -1,4 +1,4 @@
-# Drawing from a NumPy Generator's bits. core/variates.py chooses between these and the Generator's own methods.
+# Drawing from a NumPy Generator's bits. core/variates.py chooses between this and its own methods.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport uint32_t, uint64_t
@@ -25,7 +25,7 @@ cdef extern from "runtime/draws.h" nogil:
 
     void tk_draw_uniform(tk_bits bits, void *out, int64_t count, int64_t itemsize)
     void tk_draw_normal(tk_bits bits, float *out, int64_t count, const tk_layer *layers)
-    void tk_draw_integers(tk_bits bits, void *out, int64_t count, int64_t itemsize, int64_t low, uint64_t span)
+    void tk_draw_integers(tk_bits bits, void *out, int64_t count, int64_t size, int64_t low, uint64_t span)
 
 
 @cython.final
@@ -41,9 +41,11 @@ cdef class Draw:
     def __cinit__(self, spec, bytes layers=None, int64_t low=0, uint64_t span=0):
         self.layout = Layout(spec.shape, spec.dtype, spec.nbytes)
         self.count, self.itemsize, self.low, self.span = spec.size, spec.dtype.itemsize, low, span
-        if self.itemsize < 4 and (layers or not span) or layers and len(layers) != TK_LAYERS * sizeof(tk_layer):
-            raise ValueError("the dtype or the table does not fit the distribution")
+        if self.itemsize < 4 and (layers or not span):
+            raise TypeError(f"floats cannot be drawn as {spec.dtype}")
         if layers:
+            if len(layers) != TK_LAYERS * sizeof(tk_layer):
+                raise ValueError(f"a ziggurat has {TK_LAYERS} layers")
             self.layers, self.table = layers, <const tk_layer *><char *>layers
 
     def __call__(self, generator, /):

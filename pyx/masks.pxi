@@ -25,7 +25,8 @@ cdef inline bint has_eight_false(const uint8_t *flags, Py_ssize_t left) noexcept
 def true_places(cnp.ndarray mask not None, /):
     """`np.flatnonzero`, as int64."""
     cdef const uint8_t *flags = flags_of(mask)
-    cdef cnp.npy_intp count = PyArray_CountNonzero(mask), size = cnp.PyArray_SIZE(mask), found = 0, at = 0, end
+    cdef cnp.npy_intp count = PyArray_CountNonzero(mask)
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(mask), found = 0, at = 0, end
     out = cnp.PyArray_SimpleNew(1, &count, cnp.NPY_INT64)
     cdef int64_t *places = <int64_t *>cnp.PyArray_DATA(out)
     while at < size and found < count:

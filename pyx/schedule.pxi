@@ -49,7 +49,8 @@ cdef class Schedule:
             elif buffers[entry.output] is not None:
                 entry.function.into(buffers[entry.output], *inputs)
             elif type(entry.function) is Launch:
-                buffers[entry.output] = (<Launch>entry.function).launch(PySequence_Fast_ITEMS(inputs), len(inputs))
+                items = PySequence_Fast_ITEMS(inputs)
+                buffers[entry.output] = (<Launch>entry.function).launch(items, len(inputs))
             else:
                 buffers[entry.output] = PyObject_Call(entry.function, inputs, NULL)
             inputs = None

@@ -44,7 +44,7 @@ cdef enum:  # the low bits of the word that starts a value in a key. Those of an
 cdef struct Key:
     Py_ssize_t size, arity
     int64_t words[KEY_WORDS]
-    PyObject *operands[KEY_WORDS]  # the tensors and arrays, each of which takes a word, and is held until `release`
+    PyObject *operands[KEY_WORDS]  # its tensors and arrays: each takes a word, and is held until `release`
 
 # From `start_shortcuts`.
 cdef object current_state, plain_state, note_call, known_faults
@@ -53,7 +53,8 @@ cdef set open_tapes, open_traces
 
 
 def start_shortcuts(context, set traces not None, dict table not None, note, faults):
-    global current_state, plain_state, context_names, open_tapes, open_traces, shortcuts, note_call, known_faults
+    global current_state, plain_state, context_names
+    global open_tapes, open_traces, shortcuts, note_call, known_faults
     current_state, plain_state, context_names = context.current, context.PLAIN, vars(context)
     open_tapes, open_traces, shortcuts, note_call, known_faults = context.tapes, traces, table, note, faults
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.core.dtypes import BOOL, INT32, INT64, Array
-from tensorkit.core.plan import HOST, spec_of
+from tensorkit.core.plan import spec_of
 from tensorkit.core.rehearsal import Blank, computed
-from tensorkit.core.tensor import Tensor, move, wrap
+from tensorkit.core.tensor import Tensor, wrap
 from tensorkit.system.extension import native
 
 
@@ -19,19 +19,15 @@ def true_places(mask: Tensor) -> Tensor:
     find, data = native.true_places if native and mask.dtype is BOOL else _flat_nonzero, mask._data
     if type(data) is Blank and data.slot in data.rehearsal.true_counts:
         return computed(find, spec_of((data.rehearsal.true_counts[data.slot],), INT64), mask)
-    return wrap(find(_values(mask)))
+    return wrap(find(mask.numpy()))
 
 
 def true_coordinates(mask: Tensor) -> Tensor:
     """A row for each, on the host."""
     fits = mask.size < 2**31 or max(mask.shape) < 2**31
     if native and fits:
-        return wrap(native.true_coordinates(_values(mask)))
-    return wrap(np.argwhere(_values(mask)).astype(INT32 if fits else INT64, order="C"))
-
-
-def _values(mask: Tensor) -> Array:
-    return np.asarray(move(mask._read(), mask._spec, HOST))
+        return wrap(native.true_coordinates(mask.numpy()))
+    return wrap(np.argwhere(mask.numpy()).astype(INT32 if fits else INT64, order="C"))
 
 
 def _flat_nonzero(values: Array) -> Array:

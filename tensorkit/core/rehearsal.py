@@ -13,7 +13,7 @@ from tensorkit.core.dtypes import Array
 from tensorkit.core.plan import HOST, Shape, Spec, spec_of
 from tensorkit.core.selection import Call
 from tensorkit.core.steps import Builder, Function, Run, Slot, single
-from tensorkit.core.tensor import Tensor, is_readable, move
+from tensorkit.core.tensor import Tensor, is_readable
 from tensorkit.system.extension import native
 
 MAX_CONSTANT_BYTES = 4096  # of one shortcut
@@ -147,4 +147,4 @@ def computed(function: Run, spec: Spec, *xs: Tensor) -> Tensor:
     """
     if rehearsals and (rehearsal := _current.get()) and rehearsal in rehearsals:
         return Tensor(rehearsal.step(function, spec, *(x._data for x in xs)), spec)
-    return Tensor(function(*[move(x._read(), x._spec, HOST) for x in xs]), spec)
+    return Tensor(function(*[x.numpy() for x in xs]), spec)
