@@ -26,7 +26,6 @@ from tensorkit.core.runtime import (
     use_backend,
 )
 from tensorkit.core.serialization import load_tensors, save_tensors
-from tensorkit.core.shortcuts import add_shortcuts as _add_shortcuts
 from tensorkit.core.tensor import Tensor, from_numpy, tensor
 from tensorkit.core.threads import get_num_threads, set_num_threads
 from tensorkit.graph.api import compile
@@ -414,7 +413,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-_add_shortcuts(globals())
 
 if _typing.TYPE_CHECKING:
     from tensorkit import batch, image, io, linalg, losses, models, random, signal, spectral, train

@@ -9,9 +9,7 @@ shortcut. pyx/shortcut.pxi takes them, but only while there is no tape, trace or
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any, cast
 
 import numpy as np
@@ -45,22 +43,6 @@ def with_shortcuts(function: Function, counts_masks: bool = False) -> Function:
     if not native:
         return function
     return cast(Function, functools.update_wrapper(native.Op(function, counts_masks), function))
-
-
-def add_shortcuts(namespace: dict[str, Any]) -> None:
-    """Put `with_shortcuts` on those ops of the top namespace that do not have it."""
-    public = [namespace.get(name) for name in namespace["__all__"]]
-    ops = {
-        op: with_shortcuts(op)
-        for op in public
-        if type(op) is FunctionType and op.__module__.startswith("tensorkit.ops.")
-    }
-    # Also where other ops call them, and where stored pickles look for them.
-    inner = [vars(module) for name, module in sys.modules.copy().items() if name.startswith("tensorkit.ops.")]
-    for names in (namespace, *inner):
-        names.update(
-            {name: ops[op] for name, op in names.copy().items() if type(op) is FunctionType and op in ops}
-        )
 
 
 def _note_call(op: Any, key: bytes, values: list[Any], labels: tuple[str, ...], out: Any) -> None:

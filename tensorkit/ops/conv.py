@@ -10,6 +10,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, floating, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry import window
@@ -20,6 +21,7 @@ from tensorkit.ops.layout.rearrange import transpose
 from tensorkit.ops.windows import Padding, Rounding, Sizes
 
 
+@with_shortcuts
 def conv2d(
     x: TensorLike,
     filter: TensorLike,
@@ -55,6 +57,7 @@ def conv2d(
     return _convolve("conv2d", "Conv2D", x, filter, attrs, data_format, "NHWC")
 
 
+@with_shortcuts
 def conv1d(
     x: TensorLike,
     filter: TensorLike,
@@ -90,6 +93,7 @@ def conv1d(
     return _convolve("conv1d", "Conv1D", x, filter, attrs, data_format, "NWC")
 
 
+@with_shortcuts
 def conv3d(
     x: TensorLike,
     filter: TensorLike,
@@ -121,6 +125,7 @@ def conv3d(
     return _convolve("conv3d", "Conv3D", x, filter, _attrs(strides, pad, dilations), data_format, "NDHWC")
 
 
+@with_shortcuts
 def depthwise_conv2d(
     x: TensorLike,
     filter: TensorLike,
@@ -159,6 +164,7 @@ def depthwise_conv2d(
     return _convolve("depthwise_conv2d", "DepthwiseConv2dNative", x, filter, attrs, data_format, "NHWC")
 
 
+@with_shortcuts
 def separable_conv2d(
     x: TensorLike,
     depthwise_filter: TensorLike,
@@ -197,6 +203,7 @@ def separable_conv2d(
         return converted(conv2d(filtered, second, 1, "valid", data_format), dtype)
 
 
+@with_shortcuts
 def conv2d_transpose(
     x: TensorLike,
     filter: TensorLike,
@@ -232,6 +239,7 @@ def conv2d_transpose(
     return run_kernel("Conv2DBackpropInput", {"dy": x, "filter": filter}, attrs)
 
 
+@with_shortcuts
 def conv3d_transpose(
     x: TensorLike, filter: TensorLike, output_shape: Sequence[int], strides: Sizes, pad: Padding
 ) -> Tensor:

@@ -11,6 +11,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, Array, DTypeLike
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import composition, gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.geometry.axes import Lookup, one_axis
@@ -28,6 +29,7 @@ def _check_indices(indices: Spec, name: str) -> None:
         raise TypeError(f"{name} must have an integer dtype, got {indices.dtype}")
 
 
+@with_shortcuts
 def gather(x: TensorLike, indices: TensorLike, axis: int = 0, batch_dims: int = 0) -> Tensor:
     """Take the slices of `x` at `indices` along an axis.
 
@@ -96,6 +98,7 @@ def _gather_gradient(dy: Tensor, call: Saved) -> Tensor:
 gradient("GatherV2Grad", "dy", "indices")(lambda ddx, call: gather(ddx, call.indices, **call.attrs))
 
 
+@with_shortcuts
 def unsorted_segment_sum(x: TensorLike, segment_ids: TensorLike, num_segments: int) -> Tensor:
     """Add up the slices of `x` that have the same id.
 
@@ -164,6 +167,7 @@ def _places_of_updates(indices: Tensor, updates: Tensor, shape: Shape) -> tuple[
     return flat, rows
 
 
+@with_shortcuts
 def gather_nd(x: TensorLike, indices: TensorLike) -> Tensor:
     """Take the elements or slices of `x` at a list of coordinates.
 
@@ -189,6 +193,7 @@ def gather_nd(x: TensorLike, indices: TensorLike) -> Tensor:
 composition("GatherNd")(lambda params, indices: gather_nd(params, indices))
 
 
+@with_shortcuts
 @composition("ScatterNd")
 def scatter_nd(indices: TensorLike, updates: TensorLike, shape: Sequence[int]) -> Tensor:
     """Add `updates` into a tensor of zeros, at a list of coordinates.
@@ -215,6 +220,7 @@ def scatter_nd(indices: TensorLike, updates: TensorLike, shape: Sequence[int]) -
         return reshape(converted(unsorted_segment_sum(updates, flat, rows[0]), updates.dtype), sizes)
 
 
+@with_shortcuts
 @composition("TensorScatterUpdate")
 def tensor_scatter_update(tensor: TensorLike, indices: TensorLike, updates: TensorLike) -> Tensor:
     """A copy of `tensor` with new values at a list of coordinates.
@@ -258,6 +264,7 @@ def _plan_sources(indices: Spec, size: Any) -> Plan[Lookup]:
     return Plan((rows,), INT32 if rows + indices.size < 2**31 else INT64, Lookup(1, 1, rows, indices.size, 1))
 
 
+@with_shortcuts
 def one_hot(
     indices: TensorLike, depth: int, on_value: float = 1, off_value: float = 0, dtype: DTypeLike = "int32"
 ) -> Tensor:

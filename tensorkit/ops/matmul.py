@@ -10,6 +10,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, INT32, DType, promote, summed
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry.matmul import Product, resolve
@@ -18,6 +19,7 @@ from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.shape import reshape
 
 
+@with_shortcuts
 def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Multiply the matrices in the last two axes.
 

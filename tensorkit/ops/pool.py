@@ -10,6 +10,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import composition, gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry import window
@@ -23,6 +24,7 @@ def _attrs(filter_size: Sizes, strides: Sizes, pad: Padding, rounding: Rounding 
     return {"filter_size": filter_size, "strides": strides, "pad": pad, "dim_rounding_mode": rounding}
 
 
+@with_shortcuts
 def avg_pool3d(
     x: TensorLike,
     filter_size: Sizes,
@@ -56,6 +58,7 @@ def avg_pool3d(
     return run_kernel("AvgPool3D", {"x": x}, _attrs(filter_size, strides, pad, dim_rounding_mode))
 
 
+@with_shortcuts
 def avg_pool3d_grad(
     dy: TensorLike,
     input: TensorLike,
@@ -87,6 +90,7 @@ def avg_pool3d_grad(
     )
 
 
+@with_shortcuts
 def avg_pool(
     x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: Rounding | None = None
 ) -> Tensor:
@@ -113,6 +117,7 @@ def avg_pool(
     return run_kernel("AvgPool", {"x": x}, _attrs(filter_size, strides, pad, dim_rounding_mode))
 
 
+@with_shortcuts
 def max_pool(
     x: TensorLike, filter_size: Sizes, strides: Sizes, pad: Padding, dim_rounding_mode: Rounding | None = None
 ) -> Tensor:
@@ -139,6 +144,7 @@ def max_pool(
     return run_kernel("MaxPool", {"x": x}, _attrs(filter_size, strides, pad, dim_rounding_mode))
 
 
+@with_shortcuts
 def max_pool3d(
     x: TensorLike,
     filter_size: Sizes,

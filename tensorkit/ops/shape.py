@@ -9,11 +9,13 @@ from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.geometry.axes import one_axis, some_axes
 
 
+@with_shortcuts
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """The same elements, in row-major order, under another shape.
 
@@ -35,6 +37,7 @@ def _plan_reshape(x: Spec, shape: Any) -> Plan[None]:
     return Plan(checks.resolve_shape(shape, x.shape), x.dtype, None)
 
 
+@with_shortcuts
 def expand_dims(x: TensorLike, axis: int = 0) -> Tensor:
     """Insert an axis of size 1.
 
@@ -57,6 +60,7 @@ def _plan_expand_dims(x: Spec, axis: Any = 0) -> Plan[None]:
     return Plan((*x.shape[:at], 1, *x.shape[at:]), x.dtype, None)
 
 
+@with_shortcuts
 def squeeze(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
     """Remove axes of size 1.
 
@@ -82,6 +86,7 @@ def _plan_squeeze(x: Spec, axis: Any = None) -> Plan[None]:
     return Plan(shape, x.dtype, None)
 
 
+@with_shortcuts
 def clone(x: TensorLike) -> Tensor:
     """A new tensor with the same values.
 

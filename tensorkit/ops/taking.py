@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dtypes import BOOL, INT64, SUPPORTED, promote
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import index_dtype, operand, stays_on_host, viewed
 from tensorkit.ops.arranging import flat_unless, permuted, with_rank
@@ -36,6 +37,7 @@ def _gathered(x: Tensor, picks: Tensor, axis: int, batch_dims: int = 0) -> Tenso
     return gather(x, where((picks < 0) & (picks >= -size), picks + size, picks), axis, batch_dims)
 
 
+@with_shortcuts
 def take(a: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """Take the slices at `indices` along an axis, as `gather` does, but with NumPy's defaults.
 
@@ -59,6 +61,7 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
         return _gathered(a, converted(picks, INT64) if picks.dtype is BOOL else picks, at)
 
 
+@with_shortcuts
 def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Tensor:
     """Pick from each line along an axis with that line's own indices, such as those of `argsort`.
 

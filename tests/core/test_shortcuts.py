@@ -243,6 +243,12 @@ def test_arguments_too_long_or_deep_for_a_key_still_count():
         assert warm(lambda: tk.neg([[[[[[last]]]]]])).item() == -last  # noqa: B023
 
 
+def test_every_op_of_the_top_namespace_is_marked():
+    functions = [value for value in vars(tk).values() if inspect.isfunction(value)]
+    ops = [op for op in functions if op.__module__.startswith("tensorkit.ops.")]
+    assert ops and [op.__name__ for op in ops if type(op) is not native.Op] == []
+
+
 def test_an_op_passes_for_its_function():
     assert inspect.isfunction(tk.add) and tk.add.__doc__.startswith("Add")
     assert list(inspect.signature(tk.add).parameters) == ["a", "b"]

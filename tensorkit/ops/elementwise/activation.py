@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from tensorkit.core.checks import named_errors
 from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64
 from tensorkit.ops.elementwise.arithmetic import maximum, minimum
 from tensorkit.ops.elementwise.operands import NUMBER, operands
 
 
+@with_shortcuts
 def relu(x: TensorLike) -> Tensor:
     """The rectified linear unit: `max(x, 0)`.
 
@@ -26,6 +28,7 @@ def relu(x: TensorLike) -> Tensor:
     return run_kernel("Relu", {"x": x})
 
 
+@with_shortcuts
 def relu6(x: TensorLike) -> Tensor:
     """The rectified linear unit, capped at 6: `min(max(x, 0), 6)`.
 
@@ -43,6 +46,7 @@ def relu6(x: TensorLike) -> Tensor:
     return run_kernel("Relu6", {"x": x})
 
 
+@with_shortcuts
 def elu(x: TensorLike) -> Tensor:
     """The exponential linear unit: `x` where it is positive and `exp(x) - 1` elsewhere.
 
@@ -58,6 +62,7 @@ def elu(x: TensorLike) -> Tensor:
     return run_kernel("Elu", {"x": x})
 
 
+@with_shortcuts
 def selu(x: TensorLike) -> Tensor:
     """The scaled exponential linear unit of self-normalising networks.
 
@@ -75,6 +80,7 @@ def selu(x: TensorLike) -> Tensor:
     return run_kernel("Selu", {"x": x})
 
 
+@with_shortcuts
 def sigmoid(x: TensorLike) -> Tensor:
     """The logistic function: `1 / (1 + exp(-x))`.
 
@@ -90,6 +96,7 @@ def sigmoid(x: TensorLike) -> Tensor:
     return run_kernel("Sigmoid", {"x": x})
 
 
+@with_shortcuts
 def softplus(x: TensorLike) -> Tensor:
     """A smooth `relu`: `log(1 + exp(x))`, without overflow.
 
@@ -105,6 +112,7 @@ def softplus(x: TensorLike) -> Tensor:
     return run_kernel("Softplus", {"x": x})
 
 
+@with_shortcuts
 def log_sigmoid(x: TensorLike) -> Tensor:
     """The logarithm of `sigmoid(x)`, without underflow.
 
@@ -120,6 +128,7 @@ def log_sigmoid(x: TensorLike) -> Tensor:
     return run_kernel("LogSigmoid", {"x": x})
 
 
+@with_shortcuts
 def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
     """The leaky rectifier: `x` where it is positive and `alpha * x` elsewhere.
 
@@ -136,6 +145,7 @@ def leaky_relu(x: TensorLike, alpha: float = 0.2) -> Tensor:
     return run_kernel("LeakyRelu", {"x": x}, {"alpha": alpha})
 
 
+@with_shortcuts
 def prelu(x: TensorLike, alpha: TensorLike) -> Tensor:
     """The parametric rectifier: `leaky_relu` with slopes that have a gradient.
 
@@ -153,6 +163,7 @@ def prelu(x: TensorLike, alpha: TensorLike) -> Tensor:
     return run_kernel("Prelu", {"x": x, "alpha": alpha})
 
 
+@with_shortcuts
 def step(x: TensorLike, alpha: float = 0.0) -> Tensor:
     """The step function: 1 where `x` is positive and `alpha` elsewhere.
 
@@ -171,6 +182,7 @@ def step(x: TensorLike, alpha: float = 0.0) -> Tensor:
     return run_kernel("Step", {"x": x}, {"alpha": alpha})
 
 
+@with_shortcuts
 def clip_by_value(x: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
     """Limit each element to the range from `min` to `max`.
 

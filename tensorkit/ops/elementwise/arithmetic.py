@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT16
 from tensorkit.core.registry import composition
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import tensor_list, widened
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.operands import binary, operands
 
 
+@with_shortcuts
 def add(a: TensorLike, b: TensorLike) -> Tensor:
     """Add element by element: `a + b`.
 
@@ -32,6 +34,7 @@ def add(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Add", a, b)
 
 
+@with_shortcuts
 def sub(a: TensorLike, b: TensorLike) -> Tensor:
     """Subtract element by element: `a - b`.
 
@@ -50,6 +53,7 @@ def sub(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Sub", a, b)
 
 
+@with_shortcuts
 def mul(a: TensorLike, b: TensorLike) -> Tensor:
     """Multiply element by element: `a * b`.
 
@@ -73,6 +77,7 @@ def mul_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("MulNoNan", a, b)
 
 
+@with_shortcuts
 def div(a: TensorLike, b: TensorLike) -> Tensor:
     """Divide element by element: `a / b`.
 
@@ -89,6 +94,7 @@ def div(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("RealDiv", a, b)
 
 
+@with_shortcuts
 def div_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
     """Divide element by element, but give 0 where `b` is 0.
 
@@ -107,6 +113,7 @@ def div_no_nan(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("DivNoNan", a, b)
 
 
+@with_shortcuts
 def floor_div(a: TensorLike, b: TensorLike) -> Tensor:
     """Divide and round down, as Python's `a // b` does.
 
@@ -125,6 +132,7 @@ def floor_div(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("FloorDiv", a, b)
 
 
+@with_shortcuts
 def mod(a: TensorLike, b: TensorLike) -> Tensor:
     """The remainder `a % b`, which has the sign of `b` as in Python.
 
@@ -143,6 +151,7 @@ def mod(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Mod", a, b)
 
 
+@with_shortcuts
 def pow(base: TensorLike, exp: TensorLike) -> Tensor:
     """Raise to a power element by element: `base ** exp`.
 
@@ -162,6 +171,7 @@ def pow(base: TensorLike, exp: TensorLike) -> Tensor:
     return binary("Pow", base, exp)
 
 
+@with_shortcuts
 def squared_difference(a: TensorLike, b: TensorLike) -> Tensor:
     """The square of each difference: `(a - b) ** 2`.
 
@@ -178,6 +188,7 @@ def squared_difference(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("SquaredDifference", a, b)
 
 
+@with_shortcuts
 def maximum(a: TensorLike, b: TensorLike) -> Tensor:
     """The larger of each pair of elements, or NaN if either is.
 
@@ -196,6 +207,7 @@ def maximum(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Maximum", a, b)
 
 
+@with_shortcuts
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
     """The smaller of each pair of elements, or NaN if either is.
 
@@ -214,6 +226,7 @@ def minimum(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Minimum", a, b)
 
 
+@with_shortcuts
 def atan2(a: TensorLike, b: TensorLike) -> Tensor:
     """The angle of each point (x, y) = (`b`, `a`), in radians from -pi to pi.
 
@@ -232,6 +245,7 @@ def atan2(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Atan2", a, b)
 
 
+@with_shortcuts
 def bitwise_and(x: TensorLike, y: TensorLike) -> Tensor:
     """The bitwise and of each pair of elements: `x & y`.
 
@@ -248,6 +262,7 @@ def bitwise_and(x: TensorLike, y: TensorLike) -> Tensor:
     return binary("BitwiseAnd", x, y)
 
 
+@with_shortcuts
 def complex(real: TensorLike, imag: TensorLike) -> Tensor:
     """Make complex numbers from their two parts.
 
@@ -265,6 +280,7 @@ def complex(real: TensorLike, imag: TensorLike) -> Tensor:
     return run_kernel("Complex", {"real": real, "imag": imag})
 
 
+@with_shortcuts
 def add_n(tensors: Sequence[TensorLike]) -> Tensor:
     """Add a list of tensors element by element.
 

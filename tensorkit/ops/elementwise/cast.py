@@ -9,6 +9,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import DTypeLike, as_dtype
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.elementwise import Map
@@ -17,6 +18,7 @@ from tensorkit.geometry.elementwise import Map
 _NAMES_OF_FLOAT32 = ("float32", np.float32)
 
 
+@with_shortcuts
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """Convert to another dtype.
 

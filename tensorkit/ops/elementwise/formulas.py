@@ -9,6 +9,7 @@ import numpy as np
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, floating, promote, working
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise import arithmetic, unary
@@ -18,6 +19,7 @@ from tensorkit.ops.elementwise.logic import isfinite, isnan, where
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in (FLOAT16, FLOAT32, FLOAT64, COMPLEX64)}
 
 
+@with_shortcuts
 def log2(x: TensorLike) -> Tensor:
     """The logarithm to base 2 of each element, which is exact for powers of 2.
 
@@ -33,6 +35,7 @@ def log2(x: TensorLike) -> Tensor:
     return _logarithm("Log2", as_tensor(x, "log2"), 2)
 
 
+@with_shortcuts
 def log10(x: TensorLike) -> Tensor:
     """The logarithm to base 10 of each element, which is exact for powers of 10.
 

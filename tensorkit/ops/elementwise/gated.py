@@ -6,6 +6,7 @@ import math
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import composed, floats, widened
 from tensorkit.ops.elementwise.activation import clip_by_value, sigmoid
@@ -18,6 +19,7 @@ _PEAK = 1 / math.sqrt(2 * math.pi)  # of the normal density
 _TANH_FORM_REACH = 30
 
 
+@with_shortcuts
 def silu(x: TensorLike) -> Tensor:
     """The sigmoid linear unit, also called swish: `x * sigmoid(x)`.
 

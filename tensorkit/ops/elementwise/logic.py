@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL
 from tensorkit.core.masks import true_coordinates
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.ops.elementwise.operands import binary, operands
 
@@ -15,6 +16,7 @@ def truth(x: TensorLike, op: str) -> Tensor:
     return wrap(given.numpy().astype(BOOL)) if isinstance(x, int | float | list | tuple) else given
 
 
+@with_shortcuts
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a == b` element by element.
 
@@ -33,6 +35,7 @@ def equal(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Equal", a, b)
 
 
+@with_shortcuts
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a != b` element by element.
 
@@ -51,6 +54,7 @@ def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("NotEqual", a, b)
 
 
+@with_shortcuts
 def less(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a < b` element by element.
 
@@ -67,6 +71,7 @@ def less(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Less", a, b)
 
 
+@with_shortcuts
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a <= b` element by element.
 
@@ -83,6 +88,7 @@ def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("LessEqual", a, b)
 
 
+@with_shortcuts
 def greater(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a > b` element by element.
 
@@ -99,6 +105,7 @@ def greater(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("Greater", a, b)
 
 
+@with_shortcuts
 def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """Test `a >= b` element by element.
 
@@ -115,6 +122,7 @@ def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("GreaterEqual", a, b)
 
 
+@with_shortcuts
 def isnan(x: TensorLike) -> Tensor:
     """Whether each element is NaN.
 
@@ -130,6 +138,7 @@ def isnan(x: TensorLike) -> Tensor:
     return run_kernel("IsNan", {"x": x})
 
 
+@with_shortcuts
 def isinf(x: TensorLike) -> Tensor:
     """Whether each element is infinite.
 
@@ -145,6 +154,7 @@ def isinf(x: TensorLike) -> Tensor:
     return run_kernel("IsInf", {"x": x})
 
 
+@with_shortcuts
 def isfinite(x: TensorLike) -> Tensor:
     """Whether each element is neither infinite nor NaN.
 
@@ -160,6 +170,7 @@ def isfinite(x: TensorLike) -> Tensor:
     return run_kernel("IsFinite", {"x": x})
 
 
+@with_shortcuts
 def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether both of two bools are true.
 
@@ -179,6 +190,7 @@ def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("LogicalAnd", truth(a, "logical_and"), truth(b, "logical_and"))
 
 
+@with_shortcuts
 def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether either of two bools is true.
 
@@ -198,6 +210,7 @@ def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("LogicalOr", truth(a, "logical_or"), truth(b, "logical_or"))
 
 
+@with_shortcuts
 def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
     """Whether exactly one of two bools is true.
 
@@ -217,6 +230,7 @@ def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
     return binary("LogicalXor", truth(a, "logical_xor"), truth(b, "logical_xor"))
 
 
+@with_shortcuts
 def logical_not(x: TensorLike) -> Tensor:
     """The opposite of each bool.
 
@@ -235,6 +249,7 @@ def logical_not(x: TensorLike) -> Tensor:
     return run_kernel("LogicalNot", {"x": truth(x, "logical_not")})
 
 
+@with_shortcuts
 def where(condition: TensorLike, a: TensorLike | None = None, b: TensorLike | None = None) -> Tensor:
     """Choose `a` where `condition` is true and `b` elsewhere, or list the true elements.
 

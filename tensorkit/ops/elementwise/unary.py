@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tensorkit.core.dispatch import run_kernel
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike
 
 
+@with_shortcuts
 def neg(x: TensorLike) -> Tensor:
     """Negate each element: `-x`.
 
@@ -23,6 +25,7 @@ def neg(x: TensorLike) -> Tensor:
     return run_kernel("Neg", {"x": x})
 
 
+@with_shortcuts
 def abs(x: TensorLike) -> Tensor:
     """The absolute value of each element.
 
@@ -41,6 +44,7 @@ def abs(x: TensorLike) -> Tensor:
     return run_kernel("Abs", {"x": x})
 
 
+@with_shortcuts
 def sign(x: TensorLike) -> Tensor:
     """The sign of each element: -1, 0 or 1.
 
@@ -58,6 +62,7 @@ def sign(x: TensorLike) -> Tensor:
     return run_kernel("Sign", {"x": x})
 
 
+@with_shortcuts
 def square(x: TensorLike) -> Tensor:
     """The square of each element: `x * x`.
 
@@ -73,6 +78,7 @@ def square(x: TensorLike) -> Tensor:
     return run_kernel("Square", {"x": x})
 
 
+@with_shortcuts
 def floor(x: TensorLike) -> Tensor:
     """Round each element down to a whole number.
 
@@ -88,6 +94,7 @@ def floor(x: TensorLike) -> Tensor:
     return run_kernel("Floor", {"x": x})
 
 
+@with_shortcuts
 def ceil(x: TensorLike) -> Tensor:
     """Round each element up to a whole number.
 
@@ -103,6 +110,7 @@ def ceil(x: TensorLike) -> Tensor:
     return run_kernel("Ceil", {"x": x})
 
 
+@with_shortcuts
 def round(x: TensorLike) -> Tensor:
     """Round each element to the nearest whole number, halves to even.
 
@@ -118,6 +126,7 @@ def round(x: TensorLike) -> Tensor:
     return run_kernel("Round", {"x": x})
 
 
+@with_shortcuts
 def reciprocal(x: TensorLike) -> Tensor:
     """The reciprocal of each element: `1 / x`.
 
@@ -133,6 +142,7 @@ def reciprocal(x: TensorLike) -> Tensor:
     return run_kernel("Reciprocal", {"x": x})
 
 
+@with_shortcuts
 def sqrt(x: TensorLike) -> Tensor:
     """The square root of each element.
 
@@ -150,6 +160,7 @@ def sqrt(x: TensorLike) -> Tensor:
     return run_kernel("Sqrt", {"x": x})
 
 
+@with_shortcuts
 def rsqrt(x: TensorLike) -> Tensor:
     """The reciprocal of the square root of each element: `1 / sqrt(x)`.
 
@@ -165,6 +176,7 @@ def rsqrt(x: TensorLike) -> Tensor:
     return run_kernel("Rsqrt", {"x": x})
 
 
+@with_shortcuts
 def exp(x: TensorLike) -> Tensor:
     """The exponential of each element: `e ** x`.
 
@@ -180,6 +192,7 @@ def exp(x: TensorLike) -> Tensor:
     return run_kernel("Exp", {"x": x})
 
 
+@with_shortcuts
 def expm1(x: TensorLike) -> Tensor:
     """`exp(x) - 1` for each element, accurate near 0.
 
@@ -195,6 +208,7 @@ def expm1(x: TensorLike) -> Tensor:
     return run_kernel("Expm1", {"x": x})
 
 
+@with_shortcuts
 def log(x: TensorLike) -> Tensor:
     """The natural logarithm of each element.
 
@@ -212,6 +226,7 @@ def log(x: TensorLike) -> Tensor:
     return run_kernel("Log", {"x": x})
 
 
+@with_shortcuts
 def log1p(x: TensorLike) -> Tensor:
     """`log(1 + x)` for each element, accurate near 0.
 
@@ -227,6 +242,7 @@ def log1p(x: TensorLike) -> Tensor:
     return run_kernel("Log1p", {"x": x})
 
 
+@with_shortcuts
 def sin(x: TensorLike) -> Tensor:
     """The sine of each element.
 
@@ -242,6 +258,7 @@ def sin(x: TensorLike) -> Tensor:
     return run_kernel("Sin", {"x": x})
 
 
+@with_shortcuts
 def cos(x: TensorLike) -> Tensor:
     """The cosine of each element.
 
@@ -257,6 +274,7 @@ def cos(x: TensorLike) -> Tensor:
     return run_kernel("Cos", {"x": x})
 
 
+@with_shortcuts
 def tan(x: TensorLike) -> Tensor:
     """The tangent of each element.
 
@@ -272,6 +290,7 @@ def tan(x: TensorLike) -> Tensor:
     return run_kernel("Tan", {"x": x})
 
 
+@with_shortcuts
 def asin(x: TensorLike) -> Tensor:
     """The inverse sine of each element, in radians from -pi/2 to pi/2.
 
@@ -287,6 +306,7 @@ def asin(x: TensorLike) -> Tensor:
     return run_kernel("Asin", {"x": x})
 
 
+@with_shortcuts
 def acos(x: TensorLike) -> Tensor:
     """The inverse cosine of each element, in radians from 0 to pi.
 
@@ -302,6 +322,7 @@ def acos(x: TensorLike) -> Tensor:
     return run_kernel("Acos", {"x": x})
 
 
+@with_shortcuts
 def atan(x: TensorLike) -> Tensor:
     """The inverse tangent of each element, in radians from -pi/2 to pi/2.
 
@@ -317,6 +338,7 @@ def atan(x: TensorLike) -> Tensor:
     return run_kernel("Atan", {"x": x})
 
 
+@with_shortcuts
 def sinh(x: TensorLike) -> Tensor:
     """The hyperbolic sine of each element.
 
@@ -332,6 +354,7 @@ def sinh(x: TensorLike) -> Tensor:
     return run_kernel("Sinh", {"x": x})
 
 
+@with_shortcuts
 def cosh(x: TensorLike) -> Tensor:
     """The hyperbolic cosine of each element.
 
@@ -347,6 +370,7 @@ def cosh(x: TensorLike) -> Tensor:
     return run_kernel("Cosh", {"x": x})
 
 
+@with_shortcuts
 def tanh(x: TensorLike) -> Tensor:
     """The hyperbolic tangent of each element.
 
@@ -362,6 +386,7 @@ def tanh(x: TensorLike) -> Tensor:
     return run_kernel("Tanh", {"x": x})
 
 
+@with_shortcuts
 def asinh(x: TensorLike) -> Tensor:
     """The inverse hyperbolic sine of each element.
 
@@ -377,6 +402,7 @@ def asinh(x: TensorLike) -> Tensor:
     return run_kernel("Asinh", {"x": x})
 
 
+@with_shortcuts
 def acosh(x: TensorLike) -> Tensor:
     """The inverse hyperbolic cosine of each element.
 
@@ -392,6 +418,7 @@ def acosh(x: TensorLike) -> Tensor:
     return run_kernel("Acosh", {"x": x})
 
 
+@with_shortcuts
 def atanh(x: TensorLike) -> Tensor:
     """The inverse hyperbolic tangent of each element.
 
@@ -407,6 +434,7 @@ def atanh(x: TensorLike) -> Tensor:
     return run_kernel("Atanh", {"x": x})
 
 
+@with_shortcuts
 def erf(x: TensorLike) -> Tensor:
     """The Gauss error function of each element.
 
@@ -422,6 +450,7 @@ def erf(x: TensorLike) -> Tensor:
     return run_kernel("Erf", {"x": x})
 
 
+@with_shortcuts
 def real(input: TensorLike) -> Tensor:
     """The real part of each element.
 
@@ -437,6 +466,7 @@ def real(input: TensorLike) -> Tensor:
     return run_kernel("Real", {"input": input})
 
 
+@with_shortcuts
 def imag(input: TensorLike) -> Tensor:
     """The imaginary part of each element.
 
@@ -452,6 +482,7 @@ def imag(input: TensorLike) -> Tensor:
     return run_kernel("Imag", {"input": input})
 
 
+@with_shortcuts
 def conj(x: TensorLike) -> Tensor:
     """The complex conjugate of each element.
 

@@ -10,6 +10,7 @@ from tensorkit.core.dispatch import freeze, run_kernel
 from tensorkit.core.dtypes import DType, DTypeLike, as_dtype, constant, refuse_masked
 from tensorkit.core.plan import Plan, Shape
 from tensorkit.core.registry import plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.geometry.layout import FILL, Copies, View, copy
 from tensorkit.ops.elementwise.cast import converted
@@ -19,6 +20,7 @@ def _placed(x: Tensor, device: str | None) -> Tensor:
     return x if device is None else x.to(device)
 
 
+@with_shortcuts
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
     """A tensor of zeros.
 
@@ -37,6 +39,7 @@ def zeros(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: s
         return _placed(run_kernel("Fill", {}, {"shape": shape, "value": 0, "dtype": dtype}), device)
 
 
+@with_shortcuts
 def ones(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: str | None = None) -> Tensor:
     """A tensor of ones.
 
@@ -55,6 +58,7 @@ def ones(shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: st
         return _placed(run_kernel("Fill", {}, {"shape": shape, "value": 1, "dtype": dtype}), device)
 
 
+@with_shortcuts
 def fill(
     shape: int | Sequence[int],
     value: TensorLike,
@@ -90,6 +94,7 @@ def fill(
         return _placed(run_kernel("BroadcastTo", {"x": _placed(one, device)}, {"shape": shape}), device)
 
 
+@with_shortcuts
 def zeros_like(x: TensorLike) -> Tensor:
     """Zeros with the shape and dtype of `x`, on its device.
 
@@ -105,6 +110,7 @@ def zeros_like(x: TensorLike) -> Tensor:
     return run_kernel("ZerosLike", {"x": x})
 
 
+@with_shortcuts
 def ones_like(x: TensorLike) -> Tensor:
     """Ones with the shape and dtype of `x`, on its device.
 

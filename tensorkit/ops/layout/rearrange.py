@@ -13,6 +13,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import COMPLEX64, constant, promote
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import ANY_INPUT, composition, gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, has_float64, is_followed
 from tensorkit.geometry.axes import one_axis, some_axes
@@ -35,6 +36,7 @@ from tensorkit.ops.reduce.reductions import sum, sum_to
 from tensorkit.ops.shape import expand_dims, reshape
 
 
+@with_shortcuts
 def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:
     """Reorder the axes.
 
@@ -77,6 +79,7 @@ def _transpose_gradient(dy: Tensor, call: Saved) -> Tensor:
     return transpose(dy, tuple(order.index(axis) for axis in range(dy.ndim)))
 
 
+@with_shortcuts
 def reverse(x: TensorLike, axis: int | Sequence[int] | None = None) -> Tensor:
     """Reverse the order of the elements along some axes.
 
@@ -107,6 +110,7 @@ def _plan_reverse(x: Spec, axis: Any = None) -> Plan[Copies]:
 gradient("Reverse", "x")(lambda dy, call: reverse(dy, **call.attrs))
 
 
+@with_shortcuts
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """Repeat `x` along new leading axes and along those of size 1.
 
@@ -135,6 +139,7 @@ def _plan_broadcast(x: Spec, shape: Any) -> Plan[Copies]:
 gradient("BroadcastTo", "x")(lambda dy, call: sum_to(dy, call.x.shape))
 
 
+@with_shortcuts
 def tile(x: TensorLike, reps: Sequence[int]) -> Tensor:
     """Repeat the whole of `x` along each axis.
 
@@ -173,6 +178,7 @@ def _tile_gradient(dy: Tensor, call: Saved) -> Tensor:
     return dy
 
 
+@with_shortcuts
 def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors along an axis that they have.
 
@@ -244,6 +250,7 @@ def _concat_gradient(dy: Tensor, call: Saved) -> Tensor:
     return part
 
 
+@with_shortcuts
 def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis.
 
@@ -269,6 +276,7 @@ def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
 composition("Pack")(lambda axis=0, **inputs: stack(list(inputs.values()), axis))
 
 
+@with_shortcuts
 def pad(x: TensorLike, paddings: Sequence[Sequence[int]], constant_value: complex = 0) -> Tensor:
     """Surround `x` with a constant.
 
@@ -318,6 +326,7 @@ def _pad_gradient(dy: Tensor, call: Saved) -> Tensor:
     return slice(dy, tuple(before for before, _ in call.attrs["paddings"]), call.x.shape)
 
 
+@with_shortcuts
 @composition("MirrorPad")
 def mirror_pad(
     x: TensorLike, paddings: Sequence[Sequence[int]], mode: Literal["reflect", "symmetric"]

@@ -13,6 +13,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import constant
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Piece, Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
@@ -25,6 +26,7 @@ GROUP, _STRETCH = 64, 64**2  # parts
 _SMALL_PART = 1 << 18  # bytes, which take about as long to copy as a slice takes to plan
 
 
+@with_shortcuts
 def slice(x: TensorLike, begin: int | Sequence[int], size: int | Sequence[int] | None = None) -> Tensor:
     """Copy the block of shape `size` that starts at `begin`.
 
@@ -116,6 +118,7 @@ def _padded(dy: Tensor, call: Saved) -> Tensor:
     return run_kernel("PadV2", {"x": dy}, {"paddings": paddings})
 
 
+@with_shortcuts
 def strided_slice(
     x: TensorLike,
     begin: Sequence[int],
@@ -248,6 +251,7 @@ def _plan_strided_gradient(dy: Spec, x: Spec, begin: Any, end: Any, **attrs: Any
 gradient("StridedSliceGrad", "dy")(lambda ddx, call: run_kernel("StridedSlice", {"x": ddx}, call.attrs))
 
 
+@with_shortcuts
 def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut `x` into parts along an axis.
 
@@ -278,6 +282,7 @@ def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0)
         return list(parts(x, at, sizes))
 
 
+@with_shortcuts
 def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
     """The slices of `x` along an axis, each without that axis.
 

@@ -12,6 +12,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT32, DType, as_dtype
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import composition, gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry import window
@@ -20,6 +21,7 @@ from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.windows import Padding, channels_last
 
 
+@with_shortcuts
 def dilation2d(
     x: TensorLike,
     filter: TensorLike,

@@ -30,6 +30,7 @@ Footprint: TypeAlias = "int | Sequence[int] | TensorLike"
 MAX_DISK_RADIUS = 4096
 
 
+@with_shortcuts
 def erosion2d(
     x: TensorLike,
     filter: TensorLike,

@@ -10,6 +10,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
@@ -22,6 +23,7 @@ from tensorkit.ops.shape import reshape
 Axes: TypeAlias = int | Sequence[int] | None
 
 
+@with_shortcuts
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Add the elements along some axes.
 
@@ -42,6 +44,7 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Sum", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Average the elements along some axes.
 
@@ -61,6 +64,7 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Mean", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 @reads_values
 def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Multiply the elements along some axes.
@@ -82,6 +86,7 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Prod", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest element along some axes, or NaN if there is one.
 
@@ -104,6 +109,7 @@ def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Max", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The smallest element along some axes, or NaN if there is one.
 
@@ -126,6 +132,7 @@ def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Min", {"x": x}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element along some axes is true.
 
@@ -145,6 +152,7 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("All", {"x": truth(x, "all")}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element along some axes is true.
 
@@ -164,6 +172,7 @@ def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return run_kernel("Any", {"x": truth(x, "any")}, {"axis": axis, "keepdims": keepdims})
 
 
+@with_shortcuts
 def argmax(x: TensorLike, axis: int | None = None) -> Tensor:
     """The index of the first largest element, or of the first NaN.
 
@@ -183,6 +192,7 @@ def argmax(x: TensorLike, axis: int | None = None) -> Tensor:
     return run_kernel("ArgMax", {"x": x}, {"axis": axis})
 
 
+@with_shortcuts
 def argmin(x: TensorLike, axis: int | None = None) -> Tensor:
     """The index of the first smallest element, or of the first NaN.
 

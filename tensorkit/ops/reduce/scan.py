@@ -9,6 +9,7 @@ from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import HOST, Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.core.tracing import reads_values
@@ -27,6 +28,7 @@ _TINY = 2.0**-126  # the least normal float32
 _LOG_SUM_ERROR = 2.0**-12  # well above the relative error of exp(sum(log(x)))
 
 
+@with_shortcuts
 def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """The cumulative sum along an axis.
 
@@ -45,6 +47,7 @@ def cumsum(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool 
     return run_kernel("Cumsum", {"x": x}, {"axis": axis, "exclusive": exclusive, "reverse": reverse})
 
 
+@with_shortcuts
 @reads_values
 def cumprod(x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """The cumulative product along an axis.

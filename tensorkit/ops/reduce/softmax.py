@@ -12,6 +12,7 @@ from tensorkit.core.autodiff import custom_grad, stop_gradient
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, is_followed
 from tensorkit.geometry.axes import Along, one_axis
@@ -25,6 +26,7 @@ from tensorkit.ops.reduce.reductions import Axes, max, sum
 from tensorkit.ops.shape import reshape
 
 
+@with_shortcuts
 def softmax(logits: TensorLike, axis: int = -1) -> Tensor:
     """`exp(logits)`, scaled to sum to 1 along an axis, without overflow.
 
@@ -43,6 +45,7 @@ def softmax(logits: TensorLike, axis: int = -1) -> Tensor:
     return run_kernel("Softmax", {"logits": logits}, {"axis": axis})
 
 
+@with_shortcuts
 def log_softmax(logits: TensorLike, axis: int = -1) -> Tensor:
     """`log(softmax(logits))`, which stays finite where the softmax underflows.
 
@@ -79,6 +82,7 @@ def _log_softmax_gradient(dy: Tensor, call: Saved) -> Tensor:
     return sub(dy, mul_no_nan(exp(y), sum(dy, call.attrs.get("axis", -1), True)))
 
 
+@with_shortcuts
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, without overflow.
 
