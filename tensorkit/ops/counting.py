@@ -13,6 +13,7 @@ from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, D
 from tensorkit.core.plan import HOST, Plan, Spec
 from tensorkit.core.registry import plan
 from tensorkit.core.rehearsal import surely
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor, wrap
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.counting import Bins, refuse_negative
@@ -101,6 +102,7 @@ def _range(ends: Any, dtypes: Any) -> tuple[Any, Any] | None:
     return lower, upper
 
 
+@with_shortcuts
 @reads_values
 @composed
 def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
@@ -123,6 +125,7 @@ def bincount(x: TensorLike, weights: TensorLike | None, size: int) -> Tensor:
     return _bins(operand(x, "x"), weights, size, rows=1)
 
 
+@with_shortcuts
 @reads_values
 @composed
 def dense_bincount(
@@ -187,6 +190,7 @@ def _plan_bincount(x: Spec, size: Any) -> Plan[None]:
     return Plan((x.shape[0], checks.integer(size, "size", 0)), index_dtype(x.size), None)
 
 
+@with_shortcuts
 @reads_values
 @composed
 def confusion_matrix(labels: TensorLike, predictions: TensorLike, num_classes: int) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
 from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, promote
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry import window
@@ -98,6 +99,7 @@ def pool(
     return run_kernel(kernel, {"x": operand(input, "input", 3, 4)}, attrs)
 
 
+@with_shortcuts
 @reads_values
 @composed
 def max_pool_with_argmax(

@@ -13,6 +13,7 @@ from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import FLOAT64, INT16, INT32, INT64, DType, floating, promote
 from tensorkit.core.plan import HOST
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tensor import Tensor, TensorLike, is_readable
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import one_axis, some_axes
@@ -264,6 +265,7 @@ def batch_norm(
     return converted(normalised if offset is None else add(normalised, parts["offset"]), dtype)
 
 
+@with_shortcuts
 @reads_values
 @composed
 def local_response_normalization(
