@@ -295,7 +295,7 @@ def test_a_nearest_crop_takes_the_later_pixel_at_a_tie(target):
     x = whole_numbers((1, 3, 5, CHANNELS))
     want = along_axes([nearest_matrix(3, 5, "align_corners"), nearest_matrix(5, 9, "align_corners")], x)
     crop = functools.partial(tk.image.crop_and_resize, x, [[0, 0, 1, 1]], [0], (5, 9), "nearest")
-    assert_result(target, crop, want, "crop", ["GatherV2"])
+    assert_result(target, crop, want, "crop", ["GatherV2" if target == "opencl" else "SampleCrops"])
 
 
 # Warps
