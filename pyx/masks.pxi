@@ -13,6 +13,16 @@ cdef const uint8_t *flags_of(cnp.ndarray mask) except NULL:
     return <const uint8_t *>cnp.PyArray_DATA(mask)
 
 
+cdef Py_ssize_t count_true(cnp.ndarray mask) except -1:
+    cdef const uint8_t *flags = flags_of(mask)
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(mask), count = 0
+    if size > 64:  # NumPy takes longer to start, and is then far quicker
+        return PyArray_CountNonzero(mask)
+    for at in range(size):
+        count += flags[at] != 0
+    return count
+
+
 cdef inline bint has_eight_false(const uint8_t *flags, Py_ssize_t left) noexcept:
     cdef uint64_t word = 1
     if left >= 8:
@@ -25,7 +35,7 @@ cdef inline bint has_eight_false(const uint8_t *flags, Py_ssize_t left) noexcept
 def true_places(cnp.ndarray mask not None, /):
     """`np.flatnonzero`, as int64."""
     cdef const uint8_t *flags = flags_of(mask)
-    cdef cnp.npy_intp count = PyArray_CountNonzero(mask)
+    cdef cnp.npy_intp count = count_true(mask)
     cdef Py_ssize_t size = cnp.PyArray_SIZE(mask), found = 0, at = 0, end
     out = cnp.PyArray_SimpleNew(1, &count, cnp.NPY_INT64)
     cdef int64_t *places = <int64_t *>cnp.PyArray_DATA(out)

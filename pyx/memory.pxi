@@ -126,16 +126,22 @@ cdef class Layout:
     cdef cnp.ndarray last  # the latest tiny array, which serves again if all else has let go of it
 
     def __cinit__(self, tuple shape, cnp.dtype dtype not None, Py_ssize_t nbytes):
+        self.set(shape, dtype, nbytes)
+
+    cdef int set(self, tuple shape, cnp.dtype dtype, Py_ssize_t nbytes) except -1:
         if len(shape) > MAX_RANK:
             raise ValueError(f"an array has at most {MAX_RANK} axes, got {len(shape)}")
         for axis, size in enumerate(shape):
             self.shape[axis] = size
         self.rank, self.dtype, self.nbytes = len(shape), dtype, nbytes
+        return 0
 
     cdef cnp.ndarray allocate(self):
         if self.last is not None and tk_is_unshared(<PyObject *>self.last):
-            if self.is_as_made(self.last):
-                return self.last
+            # Whoever had it may have changed its flags, its dtype or its shape in place.
+            if cnp.PyArray_CHKFLAGS(self.last, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA):
+                if self.describes(self.last):
+                    return self.last
         if self.nbytes < POOL_FROM:
             array = cnp.PyArray_SimpleNew(self.rank, self.shape, self.dtype.type_num)
             if self.nbytes <= REUSED_BYTES:
@@ -147,10 +153,7 @@ cdef class Layout:
         cnp.set_array_base(array, lease)
         return array
 
-    cdef bint is_as_made(self, cnp.ndarray array) noexcept:
-        """Whoever had an array may have changed its flags, its dtype or its shape in place."""
-        if not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_OWNDATA):
-            return False
+    cdef bint describes(self, cnp.ndarray array) noexcept:
         if cnp.PyArray_NDIM(array) != self.rank or <void *>cnp.PyArray_DESCR(array) != <void *>self.dtype:
             return False
         for axis in range(self.rank):

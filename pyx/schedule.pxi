@@ -6,8 +6,24 @@ cdef class Entry:
     """A launch or a check, with its slots. A check has the output -1."""
 
     cdef object function
+    cdef Launch launch  # the function, if it is one
     cdef tuple inputs, freed
     cdef Py_ssize_t output
+
+
+cdef int call_entry(Entry entry, list buffers) except -1:
+    cdef tuple inputs = PyTuple_New(len(entry.inputs))
+    cdef Py_ssize_t i, slot
+    for i in range(len(entry.inputs)):
+        slot = entry.inputs[i]
+        put(inputs, i, buffers[slot])
+    if entry.output < 0:
+        PyObject_Call(entry.function, inputs, NULL)
+    elif buffers[entry.output] is not None:
+        entry.function.into(buffers[entry.output], *inputs)
+    else:
+        buffers[entry.output] = PyObject_Call(entry.function, inputs, NULL)
+    return 0
 
 
 @cython.final
@@ -24,6 +40,8 @@ cdef class Schedule:
             entry = Entry.__new__(Entry)
             entry.function, entry.inputs, entry.freed = function, tuple(inputs), tuple(freed)
             entry.output = -1 if output is None else output
+            if type(function) is Launch and output is not None and len(entry.inputs) <= MAX_BUFFERS:
+                entry.launch = function
             self.entries.append(entry)
 
     def __call__(self, *inputs):
@@ -37,23 +55,18 @@ cdef class Schedule:
 
     cdef int fill(self, list buffers) except -1:
         cdef Entry entry
-        cdef tuple inputs
+        cdef PyObject *items[MAX_BUFFERS]
         cdef Py_ssize_t i, slot
         for entry in self.entries:
-            inputs = PyTuple_New(len(entry.inputs))
-            for i in range(len(entry.inputs)):
-                slot = entry.inputs[i]
-                put(inputs, i, buffers[slot])
-            if entry.output < 0:
-                PyObject_Call(entry.function, inputs, NULL)
-            elif buffers[entry.output] is not None:
-                entry.function.into(buffers[entry.output], *inputs)
-            elif type(entry.function) is Launch:
-                items = PySequence_Fast_ITEMS(inputs)
-                buffers[entry.output] = (<Launch>entry.function).launch(items, len(inputs))
+            if entry.launch is not None and buffers[entry.output] is None:
+                for i in range(len(entry.inputs)):  # `buffers` is this call's own, and keeps them alive
+                    slot = entry.inputs[i]
+                    given = buffers[slot]
+                    items[i] = <PyObject *>given
+                given = None
+                buffers[entry.output] = entry.launch.launch(items, len(entry.inputs))
             else:
-                buffers[entry.output] = PyObject_Call(entry.function, inputs, NULL)
-            inputs = None
+                call_entry(entry, buffers)
             for slot in entry.freed:  # so that the next step can reuse a temporary's memory
                 buffers[slot] = None
             PyErr_CheckSignals()

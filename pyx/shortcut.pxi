@@ -93,7 +93,7 @@ cdef bint add_counts(Key *key) except -1:
     """How many elements are true, for each operand of bools after the first."""
     for i in range(1, key.arity):
         array = <cnp.ndarray>buffer_of(key.operands[i])
-        if cnp.PyArray_TYPE(array) == cnp.NPY_BOOL and not add_word(key, PyArray_CountNonzero(array)):
+        if cnp.PyArray_TYPE(array) == cnp.NPY_BOOL and not add_word(key, count_true(array)):
             return False
     return True
 

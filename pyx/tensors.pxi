@@ -19,6 +19,9 @@ cdef type tensor_class
 cdef Py_ssize_t data_offset, spec_offset, id_offset
 cdef dict known_specs
 cdef object spec_of, host
+# Of the latest array that was wrapped, since the next is often like it.
+cdef Layout last_layout = Layout((), cnp.PyArray_DescrFromType(cnp.NPY_OBJECT), 0)
+cdef object last_spec
 
 
 def start_tensors(type tensor not None, plan):
@@ -49,8 +52,14 @@ cpdef object new_tensor(data, spec):
 @cython.always_allow_keywords(False)
 def wrap(array, /):
     """core/tensor.py's, without its three frames."""
+    global last_spec
+    if last_spec is not None and type(array) is cnp.ndarray and last_layout.describes(<cnp.ndarray>array):
+        return new_tensor(array, last_spec)
     key = array.shape, array.dtype, host
-    return new_tensor(array, known_specs.get(key) or spec_of(*key))
+    spec = known_specs.get(key) or spec_of(*key)
+    last_layout.set(key[0], key[1], spec.nbytes)
+    last_spec = spec
+    return new_tensor(array, spec)
 
 
 @cython.binding(False)

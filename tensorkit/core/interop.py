@@ -23,6 +23,7 @@ from tensorkit.core.tensor import (
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
+_ndarray = np.ndarray  # a look-up in that module shows on small arrays
 # Their results do not depend on their first argument's values, so that has no gradient to lose.
 _SHAPE_ONLY = ("empty_like", "full_like", "ones_like", "zeros_like")
 # These look at dtypes alone, which a traced tensor has too.
@@ -50,7 +51,7 @@ def from_dlpack(x: Any) -> Tensor:
     Tensor([0., 1., 2.], dtype=float64)
     """
     with named_errors("from_dlpack"):
-        if isinstance(x, np.ndarray):  # NumPy 1 cannot export a read-only array
+        if isinstance(x, _ndarray):  # NumPy 1 cannot export a read-only array
             return sharing(x)
         if isinstance(x, Tensor):
             return x._keep()

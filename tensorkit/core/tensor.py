@@ -29,6 +29,7 @@ TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[A
 _ids = itertools.count(1)
 _shared: dict[int, weakref.ref[Any]] = {}  # the arrays that `from_numpy` was given, by id, while they live
 _NUMBERS = frozenset([bool, int, float, complex])
+_BARE = _NUMBERS | {np.ndarray}  # these hold no tensor and no mask
 _FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
 
 
@@ -355,11 +356,7 @@ def refuse_followed_list(values: TensorLike) -> None:
 
 def checked_array(values: TensorLike, dtype: DTypeLike | None = None, keep_float64: bool = False) -> Array:
     """`to_array`, but it refuses what would lose a gradient or a mask, and never narrows a tensor."""
-    if (
-        type(values) is np.ndarray
-        or type(values) in _NUMBERS
-        or (type(values) is list and _NUMBERS.issuperset(map(type, values)))
-    ):
+    if type(values) in _BARE or (type(values) is list and _NUMBERS.issuperset(map(type, values))):
         return to_array(values, dtype, keep_float64)
     for leaf in leaves(values):
         if isinstance(leaf, Tensor):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkit.core.dtypes import Array, quietly
+from tensorkit.core.dtypes import Array, plain_dtype, quietly
 from tensorkit.core.plan import AnyPlan
 from tensorkit.core.registry import Backend, Function, binder, python_program
 from tensorkit.core.steps import Program
@@ -42,7 +42,7 @@ def _run(function: Callable[..., Any], plan: AnyPlan, *arrays: Array) -> Array:
         if array is None:
             raise ValueError("a gradient read a tensor that it did not declare in `save`")
     out: Array = quietly(function, plan, *arrays)
-    if type(out) is not np.ndarray or out.dtype is not plan.dtype or not out.flags.c_contiguous:
+    if plain_dtype(out) is not plan.dtype:
         out = quietly(np.asarray, out, plan.dtype, "C")
     for array in arrays:
         if out is array or (out.base is not None and np.may_share_memory(out, array)):
