@@ -9,16 +9,14 @@ shortcut. pyx/shortcut.pxi takes them, but only while there is no tape, trace or
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any, cast
 
 import numpy as np
 
 from tensorkit.core import context, registry, tracing
 from tensorkit.core.checks import PUBLIC_ERRORS
-from tensorkit.core.dtypes import KEPT
+from tensorkit.core.dtypes import BOOL, KEPT
 from tensorkit.core.plan import HOST, spec_of
 from tensorkit.core.registry import Function
 from tensorkit.core.rehearsal import MAX_CONSTANT_BYTES, NoShortcutError, Rehearsal
@@ -36,25 +34,15 @@ _table = registry.calls.shortcuts
 _held_steps = 0
 
 
-def with_shortcuts(function: Function) -> Function:
-    """An op whose result depends on its arguments alone."""
-    return cast(Function, functools.update_wrapper(native.Op(function), function)) if native else function
+def with_shortcuts(function: Function, counts_masks: bool = False) -> Function:
+    """An op whose result depends on its arguments alone, or on `rehearsal.computed` too.
 
-
-def add_shortcuts(namespace: dict[str, Any]) -> None:
-    """Put `with_shortcuts` on those ops of the top namespace that do not have it."""
-    public = [namespace.get(name) for name in namespace["__all__"]]
-    ops = {
-        op: with_shortcuts(op)
-        for op in public
-        if type(op) is FunctionType and op.__module__.startswith("tensorkit.ops.")
-    }
-    # Also where other ops call them, and where stored pickles look for them.
-    inner = [vars(module) for name, module in sys.modules.copy().items() if name.startswith("tensorkit.ops.")]
-    for names in (namespace, *inner):
-        names.update(
-            {name: ops[op] for name, op in names.copy().items() if type(op) is FunctionType and op in ops}
-        )
+    With `counts_masks` the key also counts the true elements of each bool operand after the first, for
+    `masks.true_places`.
+    """
+    if not native:
+        return function
+    return cast(Function, functools.update_wrapper(native.Op(function, counts_masks), function))
 
 
 def _note_call(op: Any, key: bytes, values: list[Any], labels: tuple[str, ...], out: Any) -> None:
@@ -96,7 +84,7 @@ def _rehearsed(op: Any, values: list[Any], labels: tuple[str, ...], out: Any) ->
     is_large_constant = not given and sum(x.nbytes for x in _tensors(out)) > MAX_CONSTANT_BYTES
     if is_large_constant or context.chosen_backend() not in ("auto", "cpu", "numpy"):
         raise NoShortcutError
-    with Rehearsal(len(given)) as rehearsal:
+    with Rehearsal(len(given), _true_counts(given) if op.counts_masks else {}) as rehearsal:
         operands: list[Tensor] = []
 
         def blank(x: Any) -> Tensor:
@@ -125,6 +113,11 @@ def _rehearsed(op: Any, values: list[Any], labels: tuple[str, ...], out: Any) ->
     return native.Shortcut(schedule, results, pack, kept)
 
 
+def _true_counts(operands: Sequence[Any]) -> dict[int, int]:
+    masks = {slot: x for slot, x in enumerate(operands) if slot and x.dtype == BOOL}
+    return {slot: int(np.count_nonzero(np.asarray(x))) for slot, x in masks.items()}
+
+
 def _tensors(result: Any) -> Sequence[Tensor]:
     tensors = result if isinstance(result, list | tuple) else [result]
     if not tensors or any(type(x) is not Tensor or x.device != HOST for x in tensors):
@@ -137,4 +130,4 @@ def _forms(tensors: Sequence[Tensor]) -> list[Any]:
 
 
 if native:
-    native.start_shortcuts(Tensor, context, tracing.traces, _table, _note_call, _FAULTS)
+    native.start_shortcuts(context, tracing.traces, _table, _note_call, _FAULTS)
