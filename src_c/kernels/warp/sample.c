@@ -111,6 +111,10 @@ TK_NOINLINE void finish_pixels(char *out, const source *s, const windows *w, i64
     const i64 bytes = p->channels * bytes_of(p->out_dtype);
     i64 fill_from = 0; /* where the run of dead pixels up to here began */
     for (i64 first = 0; first < count; first += VL) {
+        if (fill_from == first) { /* a tight loop for the long runs that need nothing */
+            while (first + VL < count && w->done[(size_t)first / VL] == ALL_LANES) first += VL;
+            fill_from = first;
+        }
         const unsigned live = w->live[first / VL], done = w->done[first / VL];
         tap_table t;
         if (live != done) list_taps(&t, p, s->region.polynomials, w->positions[0] + first);

@@ -23,7 +23,9 @@ TK_INLINE source open_source(const sample_params *p, const void *images, const f
     s.readable = (p->batch - image) * image_bytes;
     s.map = map_of(p, coordinates, image);
     s.reader.channels = p->channels;
-    s.reader.prefetches = p->batch * image_bytes > (s.region.stride[0] == 1 ? 1 << 22 : 1 << 19);
+    /* A cache line of grey bytes serves many pixels, so they wait for little unless a field pushes them out. */
+    const i64 bytes = p->batch * image_bytes, field_bytes = p->maps * p->map_size * (i64)sizeof(float);
+    s.reader.prefetches = bytes > 1 << 19 && (s.region.stride[0] > 1 || bytes + field_bytes > 1 << 22);
     for (int tap = 0; tap < MOST_TAPS; tap++) {
         s.reader.rows[tap] = tap_offset(&s.region, 1, tap);
         s.reader.planes[tap] = tap_offset(&s.region, 2, tap);
