@@ -1,3 +1,6 @@
+import functools
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -168,3 +171,19 @@ def test_grey_tiles_at_any_angle(target, rng, dtype, interpolation, fill):
             lambda size=size: tk.image.transform(x, matrices, interpolation, *fill, size, dtype=dtype),
             atol=tolerance,
         )
+
+
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+def test_grey_bytes_are_the_rounded_float_result_under_any_signs(target, rng, interpolation):
+    """The signs say which pixel of a 2x2 block reads furthest up, and which furthest left."""
+    matrices = np.float32(
+        [
+            [1.2 * a, 0.7 * b, 70.3 - 42 * a - 24 * b, 0.6 * c, 1.3 * d, 70.1 - 21 * c - 45 * d, 0, 0]
+            for a, b, c, d in itertools.product([-1, 1], repeat=4)
+        ]
+        + [[1, 0, shift, 0, 1, shift, 0, 0] for shift in (-1e-6, 1 - 1e-5, -20.5)]  # at a pixel's edge
+    )
+    x = 255 * rng.integers(0, 2, (len(matrices), 140, 140, 1), "uint8")
+    warp = functools.partial(tk.image.transform, x, matrices, interpolation, output_shape=(70, 130))
+    (exact,), (got,) = results_on("numpy", warp), results_on(target, lambda: warp(dtype="uint8"))
+    assert np.abs(got - exact).max() <= 0.53

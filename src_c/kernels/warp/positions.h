@@ -55,17 +55,19 @@ typedef struct {
     int affine;
 } row_map;
 
-TK_INLINE row_map map_row(const float *a, i64 row) {
-    const float y = (float)row;
+/* Each lane may have a row of its own. */
+TK_INLINE row_map map_rows(const float *a, vf rows) {
     const row_map map = {vf_splat(a[0]),
                          vf_splat(a[3]),
                          vf_splat(a[6]),
-                         vf_splat(a[1] * y + a[2]),
-                         vf_splat(a[4] * y + a[5]),
-                         vf_splat(a[7] * y + 1),
+                         vf_add(vf_mul(vf_splat(a[1]), rows), vf_splat(a[2])),
+                         vf_add(vf_mul(vf_splat(a[4]), rows), vf_splat(a[5])),
+                         vf_add(vf_mul(vf_splat(a[7]), rows), vf_splat(1)),
                          a[6] == 0 && a[7] == 0};
     return map;
 }
+
+TK_INLINE row_map map_row(const float *a, i64 row) { return map_rows(a, vf_splat((float)row)); }
 
 TK_INLINE position project(const row_map *map, vf column) {
     position at = {vf_splat(1), vf_add(vf_mul(map->x_step, column), map->x_start),

@@ -166,7 +166,7 @@ TK_INLINE int sample_floats(float *out, const reader *shared, i64 count, i64 dty
 
 /* Images of bytes, to bytes. Weights of 14 bits are off by less than a float32 position is, and let one
  * instruction weigh two taps. */
-enum { BYTE_UNIT = 1 << 14 };
+enum { BYTE_BITS = 14, BYTE_UNIT = 1 << BYTE_BITS };
 
 TK_INLINE vi unscale(vi sum) { return vf_round_int(vf_mul(vf_from_int(sum), vf_splat(1.f / BYTE_UNIT))); }
 TK_INLINE vi quad_lane(vi v, int j) { return vf_bits(vf_quad_lane(vf_from_bits(v), j)); }

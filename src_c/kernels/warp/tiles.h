@@ -6,6 +6,7 @@
 #include "positions.h"
 
 enum { BYTE_TILE_WIDTH = VBYTES, FLOAT_TILE_WIDTH = 32, STAGED_BYTES = 40960 /* and a quad more may be read */ };
+enum { LONGEST_BOX_SIDE = 256 }; /* so that a place in a box is exact in a float */
 
 /* The pixels of the image, or beyond it, at which a tile's windows may start. */
 typedef struct {
@@ -16,14 +17,11 @@ typedef struct {
 
 typedef enum { TILE_DECLINED, TILE_OUTSIDE, TILE_STAGED } tile_kind;
 
-TK_INLINE i64 floor_of(float x) { return (i64)x - (x < (float)(i64)x); }
-
 TK_INLINE i64 tile_width(const warp_params *p) { return p->dtype == TK_U8 ? BYTE_TILE_WIDTH : FLOAT_TILE_WIDTH; }
 
 /* A warp that shrinks by much would stage more than it reads, and 2x2 output pixels would not fit a 4x4 window. */
 TK_INLINE int suits_tiles(const source *s) {
     const float *a = s->matrix, most = s->p->bilinear ? 1.95f : 2.95f;
-    if (!s->p->bilinear && VL < 16 && fabsf(a[3]) < 0.2f) return 0; /* along rows, a load per pixel is cheaper */
     return fabsf(a[0]) + fabsf(a[1]) < most && fabsf(a[3]) + fabsf(a[4]) < most;
 }
 
@@ -40,17 +38,20 @@ static tile_kind find_box(tile_box *box, const source *s, i64 column, i64 row, i
     const float *a = s->matrix, shift = p->bilinear ? 0 : 0.5f;
     const int affine = a[6] == 0 && a[7] == 0;
     const i64 sizes[2] = {p->width, p->height};
-    i64 low[2] = {INT32_MAX, INT32_MAX}, high[2] = {INT32_MIN, INT32_MIN};
     if (tk_max(column, row) >= 1 << 23) return TILE_DECLINED; /* where floats stop counting pixels */
-    for (int corner = 0; corner < 4; corner++) {
-        const float u = (float)(column + corner % 2 * (tile_width(p) - 1));
-        const float v = (float)(row + corner / 2 * ((rows - 1) | 1)), k = affine ? 1 : a[6] * u + (a[7] * v + 1);
-        for (int axis = 0; axis < 2; axis++) {
-            const float at = (a[3 * axis] * u + (a[3 * axis + 1] * v + a[3 * axis + 2])) / k + shift;
-            if (!(fabsf(at) < 1 << 22)) return TILE_DECLINED;
-            low[axis] = tk_min(low[axis], floor_of(at) - !affine);
-            high[axis] = tk_max(high[axis], floor_of(at) + !affine);
-        }
+    static const float is_right[4] = {0, 1, 0, 1}, is_low[4] = {0, 0, 1, 1};
+    const row_map map = map_rows(a, vf_fma(vf_from_bits(vi_quad_splat(is_low)), vf_splat((float)((rows - 1) | 1)),
+                                           vf_splat((float)row)));
+    const position corners = project(&map, vf_fma(vf_from_bits(vi_quad_splat(is_right)),
+                                                  vf_splat((float)(tile_width(p) - 1)), vf_splat((float)column)));
+    i64 low[2], high[2];
+    TK_UNROLL for (int axis = 0; axis < 2; axis++) {
+        const vf at = vf_add(axis ? corners.y : corners.x, vf_splat(shift));
+        if (!vm_all(vf_lt(vf_abs(at), vf_splat(1 << 22)))) return TILE_DECLINED;
+        int32_t c[VL];
+        vi_store(c, vf_trunc_int(vf_floor(at)));
+        low[axis] = tk_min(tk_min(c[0], c[1]), tk_min(c[2], c[3])) - !affine;
+        high[axis] = tk_max(tk_max(c[0], c[1]), tk_max(c[2], c[3])) + !affine;
     }
     const int takes_fill = stages_fill(s);
     for (int axis = 0; axis < 2; axis++) {
@@ -60,8 +61,8 @@ static tile_kind find_box(tile_box *box, const source *s, i64 column, i64 row, i
     *box = (tile_box){low[0], low[1], high[0] - low[0] + 1, high[1] - low[1] + 1, 0, 0};
     box->ahead = (i64)(a[3] * (float)tile_width(p)) * s->row_bytes + (i64)(a[0] * (float)tile_width(p)) * s->pixel_bytes;
     box->pitch = tk_round_up(box->width + 1, VL); /* with the last pixel's second tap */
-    return box->pitch * box->height * (p->dtype == TK_U8 ? 4 : 8) <= STAGED_BYTES && box->pitch < 4096 ? TILE_STAGED
-                                                                                                       : TILE_DECLINED;
+    if (tk_max(box->pitch, box->height) > LONGEST_BOX_SIDE) return TILE_DECLINED;
+    return box->pitch * box->height * (p->dtype == TK_U8 ? 4 : 8) <= STAGED_BYTES ? TILE_STAGED : TILE_DECLINED;
 }
 
 TK_INLINE vm in_box(const tile_box *box, vf x, vf y) {
