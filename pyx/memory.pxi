@@ -30,6 +30,7 @@ cdef enum:
 cdef list pool = []
 cdef Py_ssize_t pool_bytes = 0
 cdef Py_ssize_t pool_limit = 256 << 20
+cdef bint fits_loosely = False
 
 
 @cython.final
@@ -90,10 +91,10 @@ cdef int trim_pool(Py_ssize_t limit) except -1:
 cdef Block take_block(Py_ssize_t size):
     global pool_bytes
     cdef Block block
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, slack = size if fits_loosely else size // 8
     for i in range(len(pool) - 1, -1, -1):  # the newest is the likeliest to be in the cache
         block = pool[i]
-        if size <= block.size <= size + size // 8:
+        if 0 <= block.size - size <= slack:
             del pool[i]
             pool_bytes -= block.size
             return block
@@ -157,6 +158,12 @@ def set_pool_limit(Py_ssize_t limit):
     global pool_limit
     pool_limit = max(limit, 0)
     trim_pool(pool_limit)
+
+
+def set_loose_fit(bint is_loose):
+    """Whether a block may serve half its size, which suits results that are soon dropped."""
+    global fits_loosely
+    fits_loosely = is_loose
 
 
 def empty_pool():

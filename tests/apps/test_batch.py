@@ -454,3 +454,19 @@ def test_slips_in_the_steps_are_named(tmp_path):
         batch.process_images(source, tmp_path / "out", [batch.Grey])
     (failure,) = batch.process_images(source, tmp_path / "out", [lambda image: None]).failed
     assert failure.cause == "a step must return an image, got None"
+
+
+def test_photos_of_different_sizes_share_pooled_memory_only_during_a_job(tmp_path):
+    def held():
+        return tk.memory()["pooled_bytes"]
+
+    for side in (500, 400):
+        tk.io.write_image(tmp_path / f"{side}.png", np.zeros((side, side), np.uint8))
+    with tk.use_backend("cpu"):
+        tk.empty_cache()
+        batch.process_images(tmp_path / "500.png", tmp_path / "out", [batch.Dilate(3)])
+        before = held()
+        batch.process_images(tmp_path / "400.png", tmp_path / "out", [batch.Dilate(3)])
+        assert held() == before > 0
+        tk.image.dilate(np.zeros((400, 400), np.uint8), 3)
+        assert held() > before
