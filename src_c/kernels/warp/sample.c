@@ -36,21 +36,26 @@ TK_INLINE int weighs_bytes(const sample_params *p) {
            (p->taps == 2 || (p->taps == 4 && p->channels > 1));
 }
 
-/* Copies `span` >= `bytes` bytes per pixel: the next pixel overwrites the excess. */
-TK_INLINE void copy_pixels(char *out, const reader *r, i64 count, i64 bytes, i64 span) {
+/* Copies `span` >= `bytes` bytes per pixel: the next pixel overwrites the excess. A copy is so quick that reading
+ * the field would be most of the time, so the next row's positions, of `step` bytes each, are fetched meanwhile. */
+TK_INLINE void copy_pixels(char *out, const reader *r, i64 count, const float *field, i64 ahead, i64 step, i64 bytes,
+                           i64 span) {
     for (i64 i = 0; i < count; i += VL) {
+        for (i64 j = 0; j < VL * step; j += 64) fetch_at(field, (ahead + i) * step + j);
         if (!r->done[(size_t)i / VL]) continue;
         prefetch_pixels(r, i, span > 4 ? 4 : 8, 2);
         TK_UNROLL for (int j = 0; j < VL; j++) memcpy(out + (i + j) * bytes, r->base + r->at[i + j], (size_t)span);
     }
 }
 
-TK_NOINLINE void sample_nearest(char *out, const reader *shared, i64 count, i64 bytes) {
-    const reader own = *shared, *r = &own;
-    if (bytes == 1) copy_pixels(out, r, count, 1, 1);
-    else if (bytes <= 4) copy_pixels(out, r, count, bytes, 4);
-    else if (bytes <= 16) copy_pixels(out, r, count, bytes, 16);
-    else copy_pixels(out, r, count, bytes, bytes);
+TK_NOINLINE void sample_nearest(char *out, const source *s, i64 first, i64 count) {
+    const sample_params *p = s->region.p;
+    const reader own = s->reader, *r = &own;
+    const i64 bytes = s->region.stride[0], ahead = first + p->pitch, step = p->entries ? 0 : 4 * p->rank;
+    if (bytes == 1) copy_pixels(out, r, count, s->map, ahead, step, 1, 1);
+    else if (bytes <= 4) copy_pixels(out, r, count, s->map, ahead, step, bytes, 4);
+    else if (bytes <= 16) copy_pixels(out, r, count, s->map, ahead, step, bytes, 16);
+    else copy_pixels(out, r, count, s->map, ahead, step, bytes, bytes);
 }
 
 TK_NOINLINE int sample_linear(float *out, const reader *r, i64 count, i64 dtype, i64 rank) {
@@ -129,7 +134,8 @@ TK_NOINLINE void finish_pixels(char *out, const source *s, const windows *w, i64
     if (fill_from < count) memcpy(out + fill_from * bytes, fill_pixels, (size_t)((count - fill_from) * bytes));
 }
 
-static void sample_segment(char *out, const source *s, workspace *space, i64 count, int may_overrun) {
+/* `count` of a result's points, from `first`. */
+static void sample_segment(char *out, const source *s, workspace *space, i64 first, i64 count, int may_overrun) {
     const sample_params *p = s->region.p;
     const reader *r = &s->reader;
     windows *w = &space->windows;
@@ -137,7 +143,7 @@ static void sample_segment(char *out, const source *s, workspace *space, i64 cou
     const i64 sampled = p->taps == 1 || weighs_bytes(p) ? p->dtype : TK_F32;
     void *to = sampled == p->out_dtype && may_overrun ? (void *)out : space->staged;
     if (p->taps == 1) {
-        sample_nearest(to, r, count, s->region.stride[0]);
+        sample_nearest(to, s, first, count);
     } else if (!weighs_bytes(p)) {
         if ((p->taps == 2 ? sample_linear : sample_cubic)(to, r, count, p->dtype, p->rank)) {
             doubt_nans(w, p, to, count);
@@ -203,8 +209,8 @@ static void sample_rows(const void *context, i64 begin, i64 end, void *scratch) 
                 const i64 later = p->pitch > size ? row_length(p, row) - column : tile_end - first;
                 s.reader.row = row;
                 s.reader.next_out = (uintptr_t)out + (uintptr_t)(2 * p->pitch * bytes);
-                find_positions(space->windows.positions[0], p, s.map, column, row, count, 2 * p->pitch);
-                sample_segment(out, &s, space, count, (later - tk_round_up(count, VL)) * bytes >= VBYTES);
+                find_positions(space->windows.positions[0], p, s.map, column, row, count, p->taps > 1 ? 2 * p->pitch : 0);
+                sample_segment(out, &s, space, first, count, (later - tk_round_up(count, VL)) * bytes >= VBYTES);
             }
         }
     }
