@@ -8,7 +8,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +16,20 @@ from tensorkit.batch import workers
 from tensorkit.batch.outcomes import Outcome, Report, cause_of, usage_errors
 from tensorkit.batch.planning import File, Plan
 from tensorkit.batch.steps import Step, apply_steps
-from tensorkit.core import checks, registry
+from tensorkit.core import checks
+from tensorkit.core.runtime import forget_plans, loose_pool_fit
 from tensorkit.io import FORMATS, MAX_PIXELS, Page, read_pages, write_pages
 from tensorkit.io.model import AnimationError, Format, Warn
 from tensorkit.io.reading import warn_once
 from tensorkit.system import extras
 from tensorkit.system.atomic import PathLike, atomic_file
-from tensorkit.system.extension import native
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _FILES_PER_CLEARING = 128
 _SOME_FORMATS_CODECS = ("pillow_heif", "PIL")  # without which the rest of a job can go on
+
+# Without a loose fit, most photos would get fresh pages, which the system has to clear.
+_pool_fit = workers.SharedSetting()
 
 
 def process_images(
@@ -154,7 +157,7 @@ class _Recipe:
             read = read_pages(source, max_pixels=self.max_pixels, warn=notes.append)
             pages = _Processed(read, self, warn_once(source, notes.append))
             options: dict[str, Any] = {"quality": self.quality, "allow_loss": self.allow_loss}
-            with _pool_fit.held(_loose_fit), atomic_file(target) as stream, self.core:
+            with _pool_fit.held(loose_pool_fit), atomic_file(target) as stream, self.core:
                 write_pages(stream, pages, format=file.format, warn=notes.append, **options)
         except ImportError as error:
             if error.name not in _SOME_FORMATS_CODECS:
@@ -190,26 +193,10 @@ class _Processed(Iterator[Page]):
         return operator.length_hint(self._pages)
 
 
-_pool_fit = workers.SharedSetting()
 _files_done = itertools.count(1)
 
 
-@contextmanager
-def _loose_fit() -> Iterator[None]:
-    """Let photos of different sizes share pooled memory, or most would get pages that the system clears."""
-    if native:
-        native.set_loose_fit(True)
-    try:
-        yield
-    finally:
-        if native:
-            native.set_loose_fit(False)
-
-
 def _trim_caches() -> None:
-    """The engine keeps tables for each size that it has met, and every photo may have its own.
-
-    The pool of memory stays: the system would have to clear all its pages again.
-    """
+    """The engine keeps tables for each size that it has met, and every photo may have its own."""
     if next(_files_done) % _FILES_PER_CLEARING == 0:
-        registry.forget_calls()
+        forget_plans()

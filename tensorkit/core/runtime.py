@@ -138,6 +138,23 @@ def empty_cache() -> None:
         native.empty_pool()
 
 
+def forget_plans() -> None:
+    """As `empty_cache`, but the pooled memory stays."""
+    registry.forget_calls()
+
+
+@contextmanager
+def loose_pool_fit() -> Iterator[None]:
+    """Let a pooled block serve half its size, on all threads, for results of many sizes that soon die."""
+    if native:
+        native.set_loose_fit(True)
+    try:
+        yield
+    finally:
+        if native:
+            native.set_loose_fit(False)
+
+
 def show_config() -> None:
     """Print the versions, and for each backend what it runs on or why it cannot run.
 
