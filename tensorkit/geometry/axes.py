@@ -83,3 +83,10 @@ class Lookup(NamedTuple):
         if highest >= self.size or (lowest < 0 and not self.skips_negative):
             index = highest if highest >= self.size else lowest
             raise IndexError(f"index {index} is out of range for an axis of size {self.size}")
+
+
+class Standardising(NamedTuple):
+    """Layer normalisation of contiguous rows."""
+
+    size: int
+    epsilon: float

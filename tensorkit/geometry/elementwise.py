@@ -15,3 +15,10 @@ class Map(NamedTuple):
     strides: tuple[Shape, ...]  # each input's along that shape, 0 where it is broadcast
     dtype: DType  # what the operands are converted to first
     constants: tuple[Array, ...]
+
+
+class NamedMap(NamedTuple):
+    """A call of one of the FORMULAS in op_table.py."""
+
+    name: str
+    map: Map

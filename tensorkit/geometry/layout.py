@@ -104,5 +104,5 @@ def copy(source: int, shape: Shape, read: Walk | None = None, write: Walk | None
 FILL_KERNELS = ("Fill", "ZerosLike", "OnesLike", "BroadcastTo")
 COPY_KERNELS = (
     *(*FILL_KERNELS, "Transpose", "Reverse", "Tile", "Roll", "Frame"),
-    *("Concat", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad"),
+    *("Concat", "PadV2", "MirrorBlocks", "Slice", "StridedSlice", "StridedSliceGrad"),
 )

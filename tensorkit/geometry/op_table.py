@@ -31,6 +31,19 @@ class Row(NamedTuple):
     cost: int = 1  # per element, in additions. A dear row is worth a thread sooner
 
 
+class Formula(NamedTuple):
+    """Rows on floats that the host runs as one: see ops/elementwise/one_pass.py."""
+
+    numpy: Callable[..., Any]
+    inputs: int
+    numbers: int = 0
+
+
+def _huber(a: Array, b: Array, c: Array) -> Any:
+    slope = np.clip(a - b, -c, c)
+    return slope * (a - b - slope / 2)
+
+
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind != "i":
         return np.power(a, b)
@@ -212,3 +225,15 @@ ROWS = {
     "Conj": Row("conj", _X, "same", np.conj, "a", "a", True),
 }
 # fmt: on
+
+# Those that are a single row differ from it in giving float32 for float16.
+FORMULAS = {
+    "product": Formula(np.multiply, 2),
+    "weighted": Formula(ROWS["MulNoNan"].numpy, 2),
+    "absolute_error": Formula(lambda a, b: np.abs(a - b), 2),
+    "squared_error": Formula(ROWS["SquaredDifference"].numpy, 2),
+    "huber": Formula(_huber, 2, 1),
+    "sum_of_three": Formula(lambda a, b, c: a + b + c, 3),
+    "scaled_difference": Formula(lambda a, b, c: (a - b) * c, 3),
+    "lerp": Formula(lambda a, b, c: a + (b - a) * c, 3),
+}

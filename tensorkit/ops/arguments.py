@@ -105,6 +105,12 @@ def like(x: TensorLike, name: str, other: Tensor) -> Tensor:
     return x if other.device in (HOST, x.device) else x.to(other.device)
 
 
+def like_widened(x: TensorLike, name: str, other: Tensor) -> Tensor:
+    """`like`, beside `widened(other)` without making that. A float16 tensor stays one."""
+    is_number = isinstance(x, int | float)
+    return like(wrap(constant(x, working(other.dtype), name)) if is_number else x, name, other)
+
+
 def stays_on_host(*xs: Tensor) -> bool:
     """Whether to use a kernel that only the host has. For a device or a trace, an op is composed."""
     return all(map(is_readable, xs)) and default_device() == HOST

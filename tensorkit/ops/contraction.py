@@ -7,16 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT16, FLOAT64, promote, summed, working
-from tensorkit.core.plan import Plan, Spec
-from tensorkit.core.registry import gradient, plan
+from tensorkit.core.dtypes import FLOAT16, promote, summed, working
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops.arguments import composed, operand, stays_on_host
+from tensorkit.ops.arguments import composed, operand
 from tensorkit.ops.elementwise.arithmetic import mul
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import transpose
-from tensorkit.ops.matmul import matmul
+from tensorkit.ops.matmul import has_row_dots, matmul, row_dots
 from tensorkit.ops.reduce import reductions
 from tensorkit.ops.shape import expand_dims, reshape
 
@@ -42,29 +39,7 @@ def dot(t1: TensorLike, t2: TensorLike) -> Tensor:
         raise ValueError(
             f"the last axis of t1 must match the first of t2, got shapes {a.shape} and {b.shape}"
         )
-    return _row_dots(a, b) if a.ndim == b.ndim == 1 and _has_row_dots(a, b) else matmul(a, b)
-
-
-def _has_row_dots(a: Tensor, b: Tensor) -> bool:
-    """The other dtypes have tuned products and sums."""
-    return a.dtype is b.dtype and (a.dtype.kind in "iu" or a.dtype is FLOAT64) and stays_on_host(a, b)
-
-
-def _row_dots(a: Tensor, b: Tensor) -> Tensor:
-    return run_kernel("RowDots", {"a": a, "b": b})
-
-
-@plan("RowDots", "dot", ("a", "b"))
-def _plan_row_dots(a: Spec, b: Spec) -> Plan[None]:
-    if a.dtype is not b.dtype or not (a.dtype.kind in "iu" or a.dtype is FLOAT64):
-        raise TypeError(f"a and b must share an integer dtype or float64, got {a.dtype} and {b.dtype}")
-    if a.shape != b.shape or not a.ndim:
-        raise ValueError(f"a and b must have one shape, of rank 1 or more, got {a.shape} and {b.shape}")
-    return Plan(a.shape[:-1], summed(a.dtype, 0), None, 2 * a.size)
-
-
-gradient("RowDots", "a", "b")(lambda dy, call: expand_dims(dy, -1) * call.b)
-gradient("RowDots", "b", "a")(lambda dy, call: expand_dims(dy, -1) * call.a)
+    return row_dots(a, b) if a.ndim == b.ndim == 1 and has_row_dots(a, b) else matmul(a, b)
 
 
 @composed
@@ -121,7 +96,7 @@ def einsum(equation: str, *tensors: TensorLike) -> Tensor:
     dtype = promote(*(x.dtype for x in xs))
     dtype = summed(dtype, 0) if len(xs) > 1 else dtype  # products of small integers must not wrap
     # A pair's dot products widen as they go, and any other product widens first.
-    is_dots = len(xs) == 2 and inputs[0] == inputs[1] and xs[0].shape == xs[1].shape and _has_row_dots(*xs)
+    is_dots = len(xs) == 2 and inputs[0] == inputs[1] and xs[0].shape == xs[1].shape and has_row_dots(*xs)
     xs = xs if is_dots and not set(inputs[0]) <= set(output) else [converted(x, working(dtype)) for x in xs]
     terms = [_diagonals(_Term(x, labels)) for x, labels in zip(xs, inputs, strict=True)]
     sizes = _sizes(terms)
@@ -227,8 +202,8 @@ def _product(a: _Term, b: _Term, kept: set[str], sizes: dict[str, int]) -> _Term
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
     left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
-    if inner and not rows and not columns and _has_row_dots(left, right):
-        product = _row_dots(left, reshape(right, left.shape))
+    if inner and not rows and not columns and has_row_dots(left, right):
+        product = row_dots(left, reshape(right, left.shape))
     elif not inner:
         product = mul(left, right)
     elif rows or columns:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import freeze, run_kernel
-from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, promote
+from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, promote, working
 from tensorkit.core.tensor import Tensor, TensorLike, wrap
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry import window
@@ -27,6 +27,7 @@ from tensorkit.ops.elementwise import arithmetic
 from tensorkit.ops.elementwise.activation import sigmoid
 from tensorkit.ops.elementwise.arithmetic import add
 from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.one_pass import in_one_pass
 from tensorkit.ops.elementwise.unary import tanh
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import concat
@@ -222,12 +223,13 @@ def moving_average(
     # Python numbers are combined as they are: 1 - 0.9999 has only four digits left in float32.
     base = wrap(np.array(decay, FLOAT64)) if isinstance(decay, int | float) else floats(decay, "decay")
     dtype = promote(v.dtype, x.dtype, *([] if isinstance(decay, int | float) else [base.dtype]))
-    v, x, base = widened(v), widened(x), widened(base)
+    base = widened(base)
     share = 1 - base
     if checks.flag(zero_debias, "zero_debias"):
         if step is None:
             raise ValueError("zero_debias needs a step")
         share = share / (1 - arithmetic.pow(base, like(step, "step", base)))
-    move = x - v
-    share = converted(share, move.dtype) if isinstance(decay, int | float) else share
-    return converted(v + move * share, promote(dtype, share.dtype) if share.dtype is FLOAT64 else dtype)
+    share = converted(share, working(dtype)) if isinstance(decay, int | float) else share
+    return in_one_pass(
+        "lerp", v, x, share, dtype=promote(dtype, share.dtype) if share.dtype is FLOAT64 else dtype
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias, get_args
@@ -12,12 +13,12 @@ from tensorkit.core import checks
 from tensorkit.core.dtypes import FLOAT16, FLOAT64, INT32, INT64, DType, floating, promote, working
 from tensorkit.core.rehearsal import surely
 from tensorkit.core.tensor import Tensor, TensorLike
-from tensorkit.ops.arguments import composed, floats, like, operand, same_shape, widened
-from tensorkit.ops.elementwise import unary
-from tensorkit.ops.elementwise.activation import clip_by_value, relu, softplus
-from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul_no_nan, squared_difference
+from tensorkit.ops.arguments import composed, floats, like_widened, operand, same_shape, widened
+from tensorkit.ops.elementwise.activation import relu, softplus
+from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul_no_nan
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isinf, not_equal, where
+from tensorkit.ops.elementwise.one_pass import huber_factors, in_one_pass, takes_one_pass
 from tensorkit.ops.elementwise.unary import log, square
 from tensorkit.ops.layout.fill import ones_like
 from tensorkit.ops.reduce import reductions
@@ -51,7 +52,7 @@ def compute_weighted_loss(
     3.5
     """
     losses = floats(losses, "losses")
-    return _reduced(widened(losses), losses.dtype, weights, reduction)
+    return _reduced(losses, losses.dtype, weights, reduction)
 
 
 def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction: Reduction) -> Tensor:
@@ -62,10 +63,12 @@ def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction
         if not isinstance(weights, int | float):
             weights = operand(weights, "weights")
             dtype = promote(dtype, floating(weights.dtype))
-        weights = widened(like(weights, "weights", losses))
+        weights = like_widened(weights, "weights", losses)
         if reduction == "mean" and weights.size:  # their scale cancels, and so must not overflow a product
+            weights = widened(weights)
             weights = weights / power_of_two_near(largest_magnitude(weights, None))
-        losses = mul_no_nan(losses, weights)
+        losses = in_one_pass("weighted", losses, weights)
+    losses = widened(losses)
     if reduction == "none":
         loss = losses._keep()
     elif not (is_mean and losses.size):
@@ -95,6 +98,12 @@ def _reduced_squares(
 
 def _pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
     """The labels and the predictions, of one shape and in the dtype to compute in, and the loss's dtype."""
+    labels, predictions, dtype = _narrow_pair(**given)
+    return widened(labels), widened(predictions), dtype
+
+
+def _narrow_pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
+    """`_pair` for `in_one_pass`, which widens float16 as it goes."""
     tensors = {name: operand(x, name) for name, x in given.items()}
     for name, x in tensors.items():
         checks.real(x._spec, name)
@@ -103,7 +112,8 @@ def _pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
     dtype = promote(floating(labels.dtype), floating(predictions.dtype))
     # float32 would lose the difference of two large integers.
     wide = FLOAT64 if promote(labels.dtype, predictions.dtype) in (INT32, INT64) else working(dtype)
-    return converted(labels, wide), converted(predictions, wide), dtype
+    labels, predictions = (x if working(x.dtype) is wide else converted(x, wide) for x in tensors.values())
+    return labels, predictions, dtype
 
 
 def _smoothed(labels: Tensor, smoothing: float, classes: int) -> Tensor:
@@ -134,8 +144,8 @@ def absolute_difference(
     >>> tk.losses.absolute_difference([1.0, 2.0], [2.0, 5.0]).item()
     2.0
     """
-    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
-    return _reduced(unary.abs(labels - predictions), dtype, weights, reduction)
+    labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
+    return _reduced(in_one_pass("absolute_error", labels, predictions), dtype, weights, reduction)
 
 
 @composed
@@ -159,12 +169,12 @@ def mean_squared_error(
     >>> tk.losses.mean_squared_error([1.0, 2.0], [2.0, 5.0]).item()
     5.0
     """
-    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
 
     def squares(unit: Tensor | None) -> Tensor:
-        return (
-            squared_difference(labels, predictions) if unit is None else square((labels - predictions) / unit)
-        )
+        if unit is None:
+            return in_one_pass("squared_error", labels, predictions)
+        return square((widened(labels) - predictions) / unit)
 
     return _reduced_squares(squares, dtype, weights, reduction)
 
@@ -192,15 +202,18 @@ def huber_loss(
     >>> tk.losses.huber_loss([0.0, 0.0], [0.5, 3.0], reduction="none").tolist()
     [0.125, 2.5]
     """
-    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
+    labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
     if not (limit := checks.number(delta, "delta")) >= 0:
         raise ValueError(f"delta must not be negative, got {delta!r}")
-    error = predictions - labels
-    slope = clip_by_value(error, -limit, limit)
-    rest = error - 0.5 * slope
-    return _reduced_squares(
-        lambda unit: slope * rest if unit is None else slope / unit * (rest / unit), dtype, weights, reduction
-    )
+    factors = functools.cache(lambda: huber_factors(widened(predictions), widened(labels), limit))
+
+    def losses(unit: Tensor | None) -> Tensor:
+        if unit is None and takes_one_pass(labels, predictions):
+            return in_one_pass("huber", predictions, labels, numbers=(limit,))
+        slope, rest = factors()
+        return slope * rest if unit is None else slope / unit * (rest / unit)
+
+    return _reduced_squares(losses, dtype, weights, reduction)
 
 
 @composed
@@ -253,8 +266,9 @@ def cosine_distance(
     >>> tk.losses.cosine_distance([[1.0, 0.0]], [[0.0, 1.0]], axis=1).item()
     1.0
     """
-    labels, predictions, dtype = _pair(labels=labels, predictions=predictions)
-    return _reduced(1 - reductions.sum(labels * predictions, axis, keepdims=True), dtype, weights, reduction)
+    labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
+    cosines = reductions.sum(in_one_pass("product", labels, predictions), axis, keepdims=True)
+    return _reduced(1 - cosines, dtype, weights, reduction)
 
 
 @composed

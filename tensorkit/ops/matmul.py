@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""The matrix product, and the dot products of rows."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, INT32, DType, promote, summed
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, DType, promote, summed
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensors
 from tensorkit.geometry.matmul import Product, resolve
+from tensorkit.ops.arguments import stays_on_host
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
-from tensorkit.ops.shape import reshape
+from tensorkit.ops.reduce.reductions import sum_to
+from tensorkit.ops.shape import expand_dims, reshape
 
 
 def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
@@ -41,6 +43,9 @@ def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b:
     if type(a) is not Tensor or type(b) is not Tensor:
         a, b = as_tensors((a, b), "matmul")
     if a._spec.dtype is not FLOAT32 or b._spec.dtype is not FLOAT32:
+        is_times_vector = transpose_a is False and b.ndim == 1 and a.shape[-1:] == b.shape
+        if is_times_vector and a.dtype.kind != "f" and has_row_dots(a, b):  # which widen as they go
+            return row_dots(a, b)
         dtype = _sum_dtype(a.dtype, b.dtype)
         if dtype is FLOAT16 and a.dtype is not b.dtype:  # an integer may be beyond its range
             return converted(matmul(converted(a, FLOAT32), b, transpose_a, transpose_b), dtype)
@@ -111,3 +116,29 @@ def _summed_product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, 
     padded = (1,) * (out.ndim - len(shape)) + shape
     axes = tuple(i for i, size in enumerate(padded) if size == 1)
     return reshape(run_kernel("Sum", {"x": out}, {"axis": axes, "keepdims": True}), shape)
+
+
+def has_row_dots(a: Tensor, b: Tensor) -> bool:
+    """float32 has tuned products and sums, which also serve many rows of float16 better."""
+    has_kernel = a.dtype.kind in "iu" or a.dtype is FLOAT64 or (a.dtype is FLOAT16 and a.ndim == 1)
+    return a.dtype is b.dtype and has_kernel and stays_on_host(a, b)
+
+
+def row_dots(a: Tensor, b: Tensor) -> Tensor:
+    """Each row of `a` times the same row of `b`, or times `b` if that is a vector."""
+    return run_kernel("RowDots", {"a": a, "b": b})
+
+
+@plan("RowDots", "dot", ("a", "b"))
+def _plan_row_dots(a: Spec, b: Spec) -> Plan[None]:
+    if a.dtype is not b.dtype or not (a.dtype.kind in "iu" or a.dtype in (FLOAT16, FLOAT64)):
+        raise TypeError(
+            f"a and b must share an integer dtype, float16 or float64, got {a.dtype} and {b.dtype}"
+        )
+    if b.shape not in (a.shape, a.shape[-1:]) or not a.ndim:
+        raise ValueError(f"b must have the shape of a or of its rows, got {a.shape} and {b.shape}")
+    return Plan(a.shape[:-1], summed(a.dtype, 0), None, 2 * a.size)
+
+
+gradient("RowDots", "a", "b")(lambda dy, call: expand_dims(dy, -1) * call.b)
+gradient("RowDots", "b", "a")(lambda dy, call: sum_to(expand_dims(dy, -1) * call.a, call.b.shape))

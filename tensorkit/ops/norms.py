@@ -16,11 +16,12 @@ from tensorkit.core.plan import HOST
 from tensorkit.core.tensor import Tensor, TensorLike, is_readable
 from tensorkit.core.tracing import reads_values
 from tensorkit.geometry.axes import one_axis, some_axes
-from tensorkit.ops.arguments import composed, floats, inexact, like, operand, widened
+from tensorkit.ops.arguments import composed, floats, inexact, like_widened, operand, widened
 from tensorkit.ops.elementwise import arithmetic, unary
 from tensorkit.ops.elementwise.arithmetic import add, mul, squared_difference, sub
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import equal, isfinite, where
+from tensorkit.ops.elementwise.one_pass import in_one_pass
 from tensorkit.ops.elementwise.unary import rsqrt, sqrt, square
 from tensorkit.ops.layout.rearrange import pad, stack, transpose
 from tensorkit.ops.pool import avg_pool, max_pool
@@ -256,12 +257,17 @@ def batch_norm(
     given: dict[str, Any] = {"mean": mean, "variance": variance, "offset": offset, "scale": scale}
     tensors = {k: operand(v, k) for k, v in given.items() if not isinstance(v, int | float | None)}
     dtype = promote(x.dtype, *(floating(v.dtype) if k == "variance" else v.dtype for k, v in tensors.items()))
-    x, parts = widened(x), {**given, **tensors}
-    factor = rsqrt(add(widened(like(parts["variance"], "variance", x)), epsilon))
+    parts = {**given, **tensors}
+    factor = rsqrt(add(widened(like_widened(parts["variance"], "variance", x)), epsilon))
     if scale is not None:
         factor = mul(factor, parts["scale"])
-    normalised = mul(sub(x, parts["mean"]), factor)
-    return converted(normalised if offset is None else add(normalised, parts["offset"]), dtype)
+    if "mean" in tensors:
+        y = in_one_pass(
+            "scaled_difference", x, tensors["mean"], factor, dtype=dtype if offset is None else None
+        )
+    else:
+        y = mul(sub(widened(x), mean), factor)
+    return converted(y if offset is None else add(y, parts["offset"]), dtype)
 
 
 @reads_values

@@ -1,7 +1,7 @@
 /* Casts. Some pairs of dtypes have a row, and the others go by way of a dtype that loses nothing. */
 #include "casts.h"
 
-#include "kernels/shared/vmath.h"
+#include "halves.h"
 #include "map.h"
 #include "narrow.h"
 
@@ -34,51 +34,12 @@ NARROWING(f32_to_u8, uint8_t, vi_store_u8, 0, 255)
 NARROWING(f32_to_u16, uint16_t, vi_store_u16, 0, 65535)
 NARROWING(f32_to_i16, uint16_t, store_i16, -32768, 32767)
 
-#if defined(TK_ISA_avx512)
-TK_INLINE vf widen_f16(const uint16_t *x) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)x)); }
-WIDENING(f16_to_f32, uint16_t, widen_f16)
+WITH_HALVES WIDENING(f16_to_f32, uint16_t, widen_f16)
 
-ROW(f32_to_f16) {
+WITH_HALVES ROW(f32_to_f16) {
     (void)y, (void)z, (void)stream;
-    for (i64 i = 0; i < n; i += VL)
-        _mm256_storeu_si256((__m256i *)((uint16_t *)out + i), _mm512_cvtps_ph(vf_load((const float *)x + i), 0));
+    for (i64 i = 0; i < n; i += VL) store_f16((uint16_t *)out + i, vf_load((const float *)x + i));
 }
-#elif defined(TK_ISA_avx2)
-#ifdef __GNUC__
-#define WITH_F16C __attribute__((target("f16c")))
-#else
-#define WITH_F16C
-#endif
-WITH_F16C TK_INLINE vf widen_f16(const uint16_t *x) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)x)); }
-WITH_F16C WIDENING(f16_to_f32, uint16_t, widen_f16)
-
-WITH_F16C ROW(f32_to_f16) {
-    (void)y, (void)z, (void)stream;
-    for (i64 i = 0; i < n; i += VL)
-        _mm_storeu_si128((__m128i *)((uint16_t *)out + i), _mm256_cvtps_ph(vf_load((const float *)x + i), 0));
-}
-#else
-TK_INLINE vf widen_f16(const uint16_t *x) {
-    const vi bits = vi_load_u16(x), size = vi_and(bits, vi_splat(0x7FFF)), moved = vi_shift_left(size, 13);
-    const vi normal = vi_add(moved, vi_select(vi_lt(size, vi_splat(0x7C00)), vi_splat(112 << 23), vi_splat(224 << 23)));
-    const vf y = vf_select(vi_lt(size, vi_splat(0x400)), vf_mul(vf_from_int(size), K(0x1p-24f)), vf_from_bits(normal));
-    return flip_sign(y, vf_from_bits(vi_shift_left(bits, 16)));
-}
-WIDENING(f16_to_f32, uint16_t, widen_f16)
-
-/* Rounds to the nearest, and ties to even. Adding a half leaves a subnormal's bits at the end of a float. */
-ROW(f32_to_f16) {
-    (void)y, (void)z, (void)stream;
-    for (i64 i = 0; i < n; i += VL) {
-        const vf value = vf_load((const float *)x + i), size = at_most(vf_abs(value), 65536);
-        const vi odd = vi_and(vi_shift_right(vf_bits(size), 13), vi_splat(1));
-        const vi normal = vi_shift_right(vi_add(vi_add(vf_bits(size), vi_splat(0xFFF - (112 << 23))), odd), 13);
-        const vi subnormal = vi_sub(vf_bits(vf_add(size, K(0.5f))), vf_bits(K(0.5f)));
-        const vi bits = vi_select(vf_isnan(value), vi_splat(0x7E00), vi_select(vf_lt(size, K(0x1p-14f)), subnormal, normal));
-        vi_store_u16((uint16_t *)out + i, vi_or(bits, vi_and(vi_shift_right(vf_bits(value), 16), vi_splat(0x8000))));
-    }
-}
-#endif
 
 PLAIN(i16_to_i32, int16_t, int32_t, a)
 PLAIN(f32_to_bool, float, uint8_t, a != 0)

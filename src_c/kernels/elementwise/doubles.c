@@ -14,4 +14,9 @@ static int map_doubles(const void *params, const void *buffers) {
     return tk_map(row_of(((const map_params *)params)->op), params, buffers);
 }
 
-TK_EXPORT(elementwise_doubles, TK_KERNEL(map_doubles, map_params, map_buffers));
+#define FORMULA(name, ...) \
+    static int name##_of_doubles(const void *params, const void *buffers) { return tk_map(name##_row, params, buffers); }
+#define FORMULA_KERNEL(name, ...) TK_KERNEL(name##_of_doubles, map_params, map_buffers),
+FORMULAS(FORMULA)
+
+TK_EXPORT(elementwise_doubles, FORMULAS(FORMULA_KERNEL) TK_KERNEL(map_doubles, map_params, map_buffers));

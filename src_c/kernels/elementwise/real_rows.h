@@ -61,8 +61,18 @@ TK_INLINE vf vf_pow(vf u, vf v) {
 
 TK_INLINE vf vf_elu(vf x, double alpha) { return vm_bits(vf_lt(x, K(0))) ? below_zero(x, vf_mul(vf_expm1(x), K(alpha))) : x; }
 
+TK_INLINE vf huber(vf error, vf delta) {
+    const vf slope = clipped(error, vf_neg(delta), delta);
+    return vf_mul(slope, vf_sub(error, vf_mul(K(0.5), slope)));
+}
+
 /* For a function that is close to x near 0, and whose sums turn -0 into 0. Only doubles pay to keep the sign. */
 TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(x, K(0)), x, y) : y; }
+
+/* Long rows that cost no more than a short one on positive values. */
+#define EXPONENTIAL_UNITS(X) \
+    X(Elu, vf_elu(a, 1))     \
+    X(Selu, vf_mul(vf_elu(a, 1.6732632423543772), K(1.0507009873554805)))
 
 #define LONG_VECTORS(X)                                                     \
     X(Pow, vf_pow(a, b))                                                    \
@@ -93,11 +103,21 @@ TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(
     X(Acosh, vf_acosh(a))                                                   \
     X(Atanh, vf_atanh(a))                                                   \
     X(Erf, vf_erf(a))                                                       \
-    X(Elu, vf_elu(a, 1))                                                    \
-    X(Selu, vf_mul(vf_elu(a, 1.6732632423543772), K(1.0507009873554805)))   \
+    EXPONENTIAL_UNITS(X)                                                    \
     X(Sigmoid, vf_sigmoid(a))                                               \
     X(Softplus, vf_softplus(a))                                             \
     X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))
+
+/* The FORMULAS of op_table.py. Each is a kernel of its own. */
+#define FORMULAS(X)                                                            \
+    X(product, vf_mul(a, b))                                                   \
+    X(weighted, mul_no_nan(a, b))                                              \
+    X(absolute_error, vf_abs(vf_sub(a, b)))                                    \
+    X(squared_error, vf_mul(vf_sub(a, b), vf_sub(a, b)))                       \
+    X(huber, huber(vf_sub(a, b), c))                                           \
+    X(sum_of_three, vf_add(vf_add(a, b), c))                                   \
+    X(scaled_difference, vf_mul(vf_sub(a, b), c))                              \
+    X(lerp, vf_add(a, vf_mul(vf_sub(b, a), c)))
 
 #define VECTORS(X) SHORT_UNARY(X) SHORT_BINARY(X) SHORT_TERNARY(X) LONG_VECTORS(X)
 
@@ -113,6 +133,7 @@ TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(
 #define VECTOR_ROW(name, ...) VECTOR(name##_row, __VA_ARGS__)
 #define TEST_ROW(name, ...) PLAIN(name##_row, real, uint8_t, __VA_ARGS__)
 VECTORS(VECTOR_ROW)
+FORMULAS(VECTOR_ROW)
 TESTS(TEST_ROW)
 SWAPPED(Greater_row, Less_row)
 SWAPPED(GreaterEqual_row, LessEqual_row)

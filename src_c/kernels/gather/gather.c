@@ -59,7 +59,7 @@ static int gather_rows(const void *params, const void *buffers) {
     return tk_parallel_for(p->batch * p->outer * p->picks, tk_grain(p->inner), 0, gather_range, &job);
 }
 
-enum { SUM_STRIP = 512, BLOCK = 8, MOST_DIRECT = 4 };
+enum { SUM_STRIP = 512, SUM_PIECE = 16 * SUM_STRIP, BLOCK = 8, MOST_DIRECT = 4 };
 
 /* Runs a statement with T the type of a summand, and Total a double or an integer that wraps. */
 #define WITH_TYPES(summand, total, ...) { typedef summand T; typedef total Total; __VA_ARGS__; } break
@@ -86,6 +86,13 @@ TK_NOINLINE void add_line(void *restrict totals, const void *restrict x, i64 fir
     FOR_SUMMAND(dtype, EACH(i, count, ((Total *)totals)[i] += (Total)((const T *)x + first)[i]))
 }
 
+/* The sum of one row needs no wider dtype. Adding it to 0 turns -0 into 0, as any other sum does. */
+TK_NOINLINE void store_only_line(void *restrict out, const void *restrict x, i64 count, i64 dtype) {
+    if (dtype == TK_F32) EACH(i, count, ((float *)out)[i] = 0 + ((const float *)x)[i]);
+    else if (dtype == TK_F64) EACH(i, count, ((double *)out)[i] = 0 + ((const double *)x)[i]);
+    else memcpy(out, x, (size_t)(count * (dtype == TK_I32 ? 4 : 8)));
+}
+
 TK_NOINLINE void store_line(void *restrict out, i64 first, const void *restrict totals, i64 count, i64 dtype) {
     if (dtype == TK_F32) EACH(i, count, ((float *)out + first)[i] = (float)((const double *)totals)[i]);
     else if (dtype == TK_I32) EACH(i, count, ((uint32_t *)out + first)[i] = (uint32_t)((const uint64_t *)totals)[i]);
@@ -96,16 +103,28 @@ static void add_range(const void *context, i64 begin, i64 end, void *totals) {
     const lookup_job *job = context;
     const lookup_params p = *job->p;
     const i64 out_bytes = p.out_dtype == TK_F32 || p.out_dtype == TK_I32 ? 4 : 8;
-    i64 slab = begin / p.size, row = begin % p.size;
+    const i64 pieces = tk_ceil_div(p.inner, SUM_PIECE);
+    i64 line = begin / pieces, first = begin % pieces * SUM_PIECE, slab = line / p.size, row = line % p.size;
     for (i64 item = begin; item < end; item++) {
         const i64 *range = job->starts + (p.batch > 1 ? slab / p.outer * (p.size + 1) : 0) + row;
-        if (range[0] == range[1]) memset((char *)job->out + item * p.inner * out_bytes, 0, (size_t)(p.inner * out_bytes));
-        for (i64 column = 0; column < p.inner && range[0] < range[1]; column += SUM_STRIP) {
-            const i64 width = tk_min(SUM_STRIP, p.inner - column);
-            memset(totals, 0, (size_t)(8 * width));
-            for (i64 k = range[0]; k < range[1]; k++) add_line(totals, job->x, (slab * p.picks + job->order[k]) * p.inner + column, width, p.dtype);
-            store_line(job->out, item * p.inner + column, totals, width, p.out_dtype);
+        const i64 last = tk_min(first + SUM_PIECE, p.inner);
+        char *out = (char *)job->out + (line * p.inner + first) * out_bytes;
+        if (range[0] == range[1]) {
+            memset(out, 0, (size_t)((last - first) * out_bytes));
+        } else if (range[0] + 1 == range[1] && p.dtype == p.out_dtype) {
+            const i64 at = (slab * p.picks + job->order[range[0]]) * p.inner + first;
+            store_only_line(out, BYTES(job->x) + at * out_bytes, last - first, p.dtype);
+        } else {
+            for (i64 column = first; column < last; column += SUM_STRIP) {
+                const i64 width = tk_min(SUM_STRIP, last - column);
+                memset(totals, 0, (size_t)(8 * width));
+                for (i64 k = range[0]; k < range[1]; k++) add_line(totals, job->x, (slab * p.picks + job->order[k]) * p.inner + column, width, p.dtype);
+                store_line(job->out, line * p.inner + column, totals, width, p.out_dtype);
+            }
         }
+        if ((first = last) < p.inner) continue;
+        first = 0;
+        line++;
         if (++row == p.size) {
             row = 0;
             slab++;
@@ -131,8 +150,8 @@ static void add_slabs(const void *context, i64 begin, i64 end, void *totals) {
     }
 }
 
-/* Adds rows into a table of zeros. A counting sort gives each table row one writer, which
- * adds its picks in order and in 64 bits. Indices out of range go to a spare row and are left out. */
+/* Adds rows into a table of zeros. A counting sort gives each piece of a table row one writer,
+ * which adds its picks in order and in 64 bits. Indices out of range go to a spare row and are left out. */
 static int add_rows(const void *params, const void *buffers) {
     const lookup_params *p = params;
     const add_buffers *b = buffers;
@@ -153,8 +172,9 @@ static int add_rows(const void *params, const void *buffers) {
     for (i64 batch = 0, i = 0; batch < p->batch; batch++)
         for (i64 pick = 0; pick < p->picks; pick++, i++) order[starts[targets[i] + 1]++] = pick;
     const lookup_job job = {.p = p, .out = b->out, .x = b->x, .starts = starts, .order = order};
-    const i64 grain = tk_grain(p->inner * (1 + p->picks / p->size));
-    const int status = tk_parallel_for(p->batch * p->outer * p->size, grain, 8 * SUM_STRIP, add_range, &job);
+    const i64 grain = tk_grain(tk_min(p->inner, SUM_PIECE) * (1 + p->picks / p->size));
+    const i64 items = p->batch * p->outer * p->size * tk_ceil_div(p->inner, SUM_PIECE);
+    const int status = tk_parallel_for(items, grain, 8 * SUM_STRIP, add_range, &job);
     free(starts);
     return status;
 }

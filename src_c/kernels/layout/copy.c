@@ -113,6 +113,21 @@ static i64 shuffle_line(char *out, const char *x, copy_axis line, copy_axis grou
     return (last / each + 1) * each;
 }
 
+/* Rows of at least a vector's bytes, in units of 4 or 8, that are read backwards. The hardware follows neither the
+ * jump from row to row nor the turn, so the next row is fetched meanwhile. */
+static void reverse_rows(char *out, const char *x, copy_axis rows, i64 bytes, i64 unit) {
+    const vi order = vi_xor(vi_iota(), vi_splat((int32_t)(VL - unit / 4)));
+    const i64 ahead = rows.size > 1 ? rows.read : -bytes; /* a row with a tile to itself goes on in the next */
+    x += unit - VBYTES;
+    for (i64 r = 0; r < rows.size; r++)
+        for (i64 next = 0; next < bytes; next += VBYTES) {
+            const i64 i = tk_min(next, bytes - VBYTES);
+            const vf lanes = vf_from_bits(vi_load(x + (r * rows.read - i)));
+            tk_prefetch((const void *)((uintptr_t)x + (uintptr_t)(r * rows.read + ahead + i - bytes + VBYTES)));
+            vi_store(out + r * rows.write + i, vf_bits(vf_pick(lanes, lanes, order)));
+        }
+}
+
 static void move_shuffled(char *out, const char *x, copy_axis rows, copy_axis columns, i64 unit) {
     const copy_axis one = {1, 0, 0};
     const i64 done = columns.write == unit ? shuffle_line(out, x, columns, one, unit, rows) : shuffle_line(out, x, columns, rows, unit, one);
@@ -130,6 +145,8 @@ static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis column
         for (i64 r = 0; r < rows.size; r++) repeat_unit(out + r * rows.write, x + r * rows.read, unit, bytes);
     else if (unit == 4 && columns.write == 4 && rows.read == 4 && llabs(columns.read) < INT32_MAX / VL)
         transpose_block(out, x, rows, columns, stream);
+    else if (VL > 4 && (unit == 4 || unit == 8) && columns.write == unit && columns.read == -unit && bytes >= VBYTES)
+        reverse_rows(out, x, rows, bytes, unit);
     else if (shuffles)
         move_shuffled(out, x, rows, columns, unit);
     else

@@ -1,4 +1,5 @@
 /* The differences between neighbours along an axis, in one pass. Integers wrap. */
+#include "kernels/elementwise/halves.h"
 #include "runtime/parallel.h"
 
 /* Each of the `outer` slabs gives `run` differences, of elements that are `inner` apart. */
@@ -27,6 +28,21 @@ DIFFERENCES(of_u16, uint16_t)
 DIFFERENCES(of_u32, uint32_t)
 DIFFERENCES(of_u64, uint64_t)
 
+/* Fewer than a vector go through buffers that have room. */
+WITH_HALVES TK_NOINLINE void of_f16(uint16_t *out, const uint16_t *x, i64 inner, i64 count) {
+    if (count < VL) {
+        uint16_t first[VL] = {0}, second[VL] = {0};
+        memcpy(first, x, (size_t)(2 * count)), memcpy(second, x + inner, (size_t)(2 * count));
+        store_f16(first, vf_sub(widen_f16(second), widen_f16(first)));
+        memcpy(out, first, (size_t)(2 * count));
+        return;
+    }
+    for (i64 next = 0; next < count; next += VL) {
+        const i64 i = tk_min(next, count - VL);
+        store_f16(out + i, vf_sub(widen_f16(x + inner + i), widen_f16(x + i)));
+    }
+}
+
 static void difference_range(const void *context, i64 begin, i64 end, void *scratch) {
     const difference_job *job = context;
     const difference_params p = *job->p;
@@ -37,6 +53,7 @@ static void difference_range(const void *context, i64 begin, i64 end, void *scra
         switch (p.dtype) {
         case TK_F32: LINE(of_f32, float); break;
         case TK_F64: LINE(of_f64, double); break;
+        case TK_F16: LINE(of_f16, uint16_t); break;
         case TK_U8: LINE(of_u8, uint8_t); break;
         case TK_I32: LINE(of_u32, uint32_t); break;
         case TK_I64: LINE(of_u64, uint64_t); break;

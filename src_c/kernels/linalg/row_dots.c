@@ -1,11 +1,14 @@
 /* The dot product of each pair of rows, with no copy in a wider dtype. Integer sums wrap. */
+#include "kernels/elementwise/casts.h"
+#include "kernels/elementwise/halves.h"
 #include "runtime/parallel.h"
 
-TK_PARAMS(dots_params, rows, size, dtype, out_dtype);
+/* `b` has as many rows as `a`, or one. */
+TK_PARAMS(dots_params, rows, b_rows, size, dtype, out_dtype);
 TK_BUFFERS(dots_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(rows);
     const TK_TYPED(dtype) *a TK_LENGTH(rows * size);
-    const TK_TYPED(dtype) *b TK_LENGTH(rows * size););
+    const TK_TYPED(dtype) *b TK_LENGTH(b_rows * size););
 
 typedef struct {
     const dots_params *p;
@@ -21,6 +24,11 @@ enum { BLOCK = 64, LANES = 16, STRETCH = 1024 };
         for (; size >= BLOCK; size -= BLOCK, a += BLOCK, b += BLOCK) {              \
             Part part = 0;                                                          \
             for (int j = 0; j < BLOCK; j++) part += (Product)a[j] * b[j];           \
+            total += (uint64_t)part;                                                \
+        }                                                                           \
+        for (; size >= LANES; size -= LANES, a += LANES, b += LANES) {              \
+            Part part = 0;                                                          \
+            for (int j = 0; j < LANES; j++) part += (Product)a[j] * b[j];           \
             total += (uint64_t)part;                                                \
         }                                                                           \
         for (i64 i = 0; i < size; i++) total += (uint64_t)((Product)a[i] * b[i]);   \
@@ -51,19 +59,42 @@ static double dot_f64(const double *a, const double *b, i64 size) {
     return total;
 }
 
+/* Stretches are added in float, where the products are exact, and their sums in double. */
+WITH_HALVES TK_NOINLINE uint16_t dot_f16(const uint16_t *a, const uint16_t *b, i64 size) {
+    double total = 0;
+    for (i64 i = 0; i < size;) {
+        const i64 stop = tk_min(size, i + STRETCH);
+        vf evens = vf_zero(), odds = vf_zero();
+        for (; i + 2 * VL <= stop; i += 2 * VL) {
+            evens = vf_fma(widen_f16(a + i), widen_f16(b + i), evens);
+            odds = vf_fma(widen_f16(a + i + VL), widen_f16(b + i + VL), odds);
+        }
+        for (; i < stop; i += VL) {
+            uint16_t first[VL] = {0}, second[VL] = {0};
+            memcpy(first, a + i, (size_t)(2 * tk_min(stop - i, VL))), memcpy(second, b + i, (size_t)(2 * tk_min(stop - i, VL)));
+            evens = vf_fma(widen_f16(first), widen_f16(second), evens);
+        }
+        total += vf_sum(vf_add(evens, odds));
+    }
+    uint16_t rounded;
+    tk_convert(&rounded, TK_F16, &total, TK_F64, 1, 0);
+    return rounded;
+}
+
 static void dots_range(const void *context, i64 begin, i64 end, void *scratch) {
     const dots_job *job = context;
     const dots_buffers b = *job->b;
-    const i64 size = job->p->size;
+    const i64 size = job->p->size, b_step = job->p->b_rows > 1 ? size : 0;
     (void)scratch;
 #define ROWS(dot, T, Out) \
-    for (i64 r = begin; r < end; r++) ((Out *)b.out)[r] = (Out)dot((const T *)b.a + r * size, (const T *)b.b + r * size, size)
+    for (i64 r = begin; r < end; r++) ((Out *)b.out)[r] = (Out)dot((const T *)b.a + r * size, (const T *)b.b + r * b_step, size)
     switch (job->p->dtype) {
     case TK_U8: ROWS(dot_u8, uint8_t, uint64_t); break;
     case TK_U16: ROWS(dot_u16, uint16_t, uint64_t); break;
     case TK_I16: ROWS(dot_i16, int16_t, uint64_t); break;
     case TK_I32: ROWS(dot_u32, uint32_t, uint32_t); break;
     case TK_I64: ROWS(dot_u64, uint64_t, uint64_t); break;
+    case TK_F16: ROWS(dot_f16, uint16_t, uint16_t); break;
     default: ROWS(dot_f64, double, double);
     }
 }

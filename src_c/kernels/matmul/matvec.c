@@ -42,6 +42,21 @@ TK_INLINE void add_rows(float *out, const float *a, const float *b, i64 stride, 
     }
 }
 
+/* Stretches are added in float, and their sums in double. */
+static float dot(const float *a, const float *b, i64 n) {
+    double total = 0;
+    for (i64 i = 0; i < n;) {
+        const i64 stop = tk_min(n, i + 256 * VL);
+        vf sums[4] = {vf_zero(), vf_zero(), vf_zero(), vf_zero()};
+        for (; i + 4 * VL <= stop; i += 4 * VL)
+            TK_UNROLL for (int k = 0; k < 4; k++) sums[k] = vf_fma(vf_load(a + i + k * VL), vf_load(b + i + k * VL), sums[k]);
+        for (; i < stop; i += VL)
+            sums[0] = vf_fma(vf_load_n(a + i, tk_min(stop - i, VL)), vf_load_n(b + i, tk_min(stop - i, VL)), sums[0]);
+        total += vf_sum(vf_add(vf_add(sums[0], sums[1]), vf_add(sums[2], sums[3])));
+    }
+    return (float)total;
+}
+
 static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch) {
     const thin_job *job = context;
     const thin_params *p = job->p;
@@ -53,6 +68,7 @@ static void weigh_strips(const void *context, i64 begin, i64 end, void *scratch)
         i64 k = p->depth * split / p->splits;
         find_operands(job->stack, item / strips % p->matrices, &a, &b);
         memset(scratch, 0, (size_t)tk_round_up(width, VL) * sizeof(float));
+        if (p->columns == 1) *(float *)scratch = dot(a + k, b + k, last - k), k = last;
         for (; k + ROWS_AT_ONCE <= last; k += ROWS_AT_ONCE)
             add_rows(scratch, a + k, b + k * p->columns, p->columns, width, ROWS_AT_ONCE);
         for (; k < last; k++) add_rows(scratch, a + k, b + k * p->columns, p->columns, width, 1);

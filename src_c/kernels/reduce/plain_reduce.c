@@ -38,7 +38,8 @@ typedef struct {
     static void name##_rows(void *restrict results, const void *restrict values, i64 rows, i64 stride, i64 width, int fresh) {           \
         const i64 whole = width & -BLOCK;                                                                                                \
         Total *totals = results;                                                                                                         \
-        for (i64 i = 0; fresh && i < whole; i++) totals[i] = identity;                                                                   \
+        for (i64 i = 0; fresh && i < whole; i += BLOCK)                                                                                  \
+            for (int j = 0; j < BLOCK; j++) (totals + i)[j] = identity;                                                                  \
         for (i64 i = whole; fresh && i < width; i++) totals[i] = identity;                                                               \
         for (i64 r = 0; r < rows; r += 2) {                                                                                              \
             const T *x = (const T *)values + r * stride, *next = x + stride * (r + 1 < rows);                                            \

@@ -84,6 +84,37 @@ static void multiply_folded(product_scratch *s, const real *x, i64 rows, i64 inn
     multiply_into(s->totals, x, rows, inner, inner);
 }
 
+/* At most BAND strips of one contiguous line. Each lane's exponent is carried apart, and taken out after every band.
+ * Gives 0, and does nothing, if a band leaves the range. */
+static int multiply_line(scaled *total, const real *x, i64 n) {
+    enum { DIGITS = BY_WIDTH(FLT_MANT_DIG, DBL_MANT_DIG) - 1, BIAS = BY_WIDTH(FLT_MAX_EXP, DBL_MAX_EXP) - 1 };
+    const vf one = vf_splat(1), infinity = vf_splat(INFINITY);
+    vf part = one, exponent = vf_splat(0);
+    i64 i = 0;
+    while (i + VL <= n) {
+        vf a = one, b = one, least = one;
+        const i64 stop = tk_min(n, i + BAND * VL);
+        for (; i + 2 * VL <= stop; i += 2 * VL) {
+            a = vf_mul(a, vf_load(x + i)), b = vf_mul(b, vf_load(x + i + VL));
+            least = vf_min(least, vf_min(vf_abs(a), vf_abs(b)));
+        }
+        if (i + VL <= stop) a = vf_mul(a, vf_load(x + i)), i += VL;
+        const vf band = vf_mul(a, b), next = vf_mul(part, band);
+        least = vf_min(least, vf_min(vf_abs(a), vf_abs(band)));
+        if (!vm_all(vm_and(vf_le(vf_splat(BY_WIDTH(FLT_MIN, DBL_MIN)), least), vf_lt(vf_abs(next), infinity)))) return 0;
+        const vi field = vi_and(vf_bits(next), vf_bits(infinity));
+        part = vf_from_bits(vi_xor(vi_xor(vf_bits(next), field), vf_bits(one)));
+        exponent = vf_add(exponent, vf_sub(vf_from_int(vi_shift_right(field, DIGITS)), vf_splat(BIAS)));
+    }
+    real parts[VL], exponents[VL];
+    vf_store(parts, part), vf_store(exponents, exponent);
+    double product = 1, sum = 0;
+    TK_UNROLL for (int j = 0; j < VL; j++) product *= parts[j], sum += exponents[j];
+    *total = times((scaled){total->part, total->exponent + (i64)sum}, product);
+    multiply_into(total, x + i, n - i, 1, 1);
+    return 1;
+}
+
 static void multiply_columns(const void *context, i64 begin, i64 end, void *scratch) {
     const product_job *job = context;
     const i64 size = job->p->size, inner = job->p->inner, strips = tk_ceil_div(inner, STRIP);
@@ -97,6 +128,7 @@ static void multiply_columns(const void *context, i64 begin, i64 end, void *scra
         for (i64 i = 0; i < width; i++) s->totals[i] = (scaled){1, 0};
         for (i64 r = 0; r < size; r += step) {
             const i64 rows = tk_min(step, size - r);
+            if (inner == 1 && multiply_line(s->totals, x + r, rows)) continue;
             if (step > BAND) multiply_folded(s, x + r * inner, rows, inner);
             else if (multiply_band(s->bands[0], x + r * inner, rows, inner, width)) multiply_into(s->totals, s->bands[0], 1, 0, width);
             else multiply_into(s->totals, x + r * inner, rows, inner, width);

@@ -14,7 +14,7 @@ from tensorkit.core.plan import Plan, Shape, Spec, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.core.threads import get_num_threads
-from tensorkit.geometry.elementwise import Map
+from tensorkit.geometry.elementwise import Map, NamedMap
 from tensorkit.geometry.layout import broadcast_strides, merge_axes, strides_of
 from tensorkit.geometry.op_table import ROWS
 
@@ -101,12 +101,23 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
     elif plan.dtype is FLOAT16 and name in ("Neg", "Abs"):
         dtype = FLOAT16
     op = constant("OP_Prelu" if name == "LeakyRelu" else f"OP_{name}")
+    is_cheap = constant("OP_Neg") <= op < constant("OP_Select") or name in ("Elu", "Selu")
+    all_halves = all(spec.dtype is FLOAT16 for spec in plan.inputs) and not plan.geometry.constants
+    if is_cheap and all_halves and dtype is FLOAT32:
+        return _tiled("map_halves", op, plan, FLOAT16, FLOAT16, 2 * row.cost)
     result = BOOL if plan.dtype is BOOL else dtype
     return _tiled(_KERNELS.get(dtype, "map_integers"), op, plan, dtype, result, row.cost)
 
 
 for _name in ROWS.keys() - _NO_KERNEL:
     binder("cpu", _name)(partial(_map, _name))
+
+
+@binder("cpu", "Formula")
+def _formula(plan: Plan[NamedMap]) -> Program:
+    name, g = plan.geometry
+    kernel = f"{name}_of_floats" if g.dtype is FLOAT32 else f"{name}_of_doubles"
+    return _tiled(kernel, 0, Plan(plan.shape, plan.dtype, g, inputs=plan.inputs), g.dtype, g.dtype)
 
 
 @binder("cpu", "Complex")

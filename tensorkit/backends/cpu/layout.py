@@ -97,7 +97,7 @@ for _name in COPY_KERNELS:
 @binder("cpu", "Difference")
 def _difference(plan: Plan[Along]) -> Program | None:
     outer, size, inner = plan.geometry
-    if plan.dtype is FLOAT16:
-        return None
     sizes = {"outer": outer, "run": (size - 1) * inner, "inner": inner}
+    if plan.dtype is FLOAT16 and sizes["run"] < constant("MAX_LANES"):  # quicker to widen all at once
+        return None
     return launch("differences", plan, {"x": plan.inputs[0]}, dtype=plan.dtype, **sizes)

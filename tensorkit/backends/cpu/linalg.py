@@ -36,5 +36,5 @@ def _basis(plan: Plan[None]) -> Program | None:
 @binder("cpu", "RowDots")
 def _row_dots(plan: Plan[None]) -> Program:
     a, b = plan.inputs
-    sizes = {"rows": math.prod(plan.shape), "size": a.shape[-1]}
+    sizes = {"rows": math.prod(plan.shape), "b_rows": math.prod(b.shape[:-1]), "size": a.shape[-1]}
     return launch("row_dots", plan, {"a": a, "b": b}, dtype=a.dtype, out_dtype=plan.dtype, **sizes)

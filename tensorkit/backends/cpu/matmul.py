@@ -52,7 +52,7 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending =
     if is_plain and is_direct(window, g.columns, ending.has_fixed_weights):
         return direct(plan, window, inputs, ending, g.transpose_b)
     splits = count_splits(g.matrices * g.rows, g.columns, g.depth, g.transpose_a)
-    if g.rows == 1 and g.columns > 1:
+    if g.rows == 1:
         return summed(
             plan,
             splits,

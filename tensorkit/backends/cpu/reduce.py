@@ -6,13 +6,15 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tensorkit.backends.cpu.boundary import constant, launch
 from tensorkit.backends.cpu.elementwise import cast, mapped
 from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, working
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Builder, Program, chain
-from tensorkit.geometry.axes import Along, Reduction, Scan
+from tensorkit.geometry.axes import Along, Reduction, Scan, Standardising
 
 _OPS = {"Sum": "SUM", "Mean": "SUM", "Prod": "PRODUCT", "Max": "MAXIMUM", "Min": "MINIMUM"}
 _OPS |= {"Any": "MAXIMUM", "All": "MINIMUM", "SumOfSquares": "SUM"}
@@ -149,6 +151,16 @@ def _softmax_in_passes(logarithm: bool, plan: Plan[Along]) -> Program | None:
         logarithms = build.add(mapped("Log", row.shape, row), sums)
         return build.program(build.add(mapped("Sub", lines, x, row), shifted, logarithms))
     return build.program(build.add(mapped("RealDiv", lines, x, row), powers, sums))
+
+
+@binder("cpu", "Standardise")
+def _standardise(plan: Plan[Standardising]) -> Program | None:
+    (x,), (size, epsilon) = plan.inputs, plan.geometry
+    if size < constant("MAX_LANES"):
+        return None
+    kernel = "standardise_doubles" if x.dtype is FLOAT64 else "standardise_floats"
+    sizes = {"rows": x.size // size, "size": size, "type": x.dtype, "out_type": plan.dtype}
+    return launch(kernel, plan, {"x": x}, {"epsilon": np.array([epsilon])}, **sizes)
 
 
 binder("cpu", "ArgMax")(partial(_argmax, "MAXIMUM"))

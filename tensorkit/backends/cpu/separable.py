@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import launch
+from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core import registry
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, Array
 from tensorkit.core.plan import AnyPlan, Plan, Shape, spec_of
@@ -32,6 +33,7 @@ _WIDEST_BOX = 64  # cumulative sums win beyond it
 _WIDE = (FLOAT64, INT32, INT64)
 _LONGEST_FLAT = 9  # doubling the span wins beyond it
 _LEAST_REDUCED = 1024  # taps in a window
+_NARROW_ROW = 4  # outputs, which would leave most lanes idle
 
 
 class _Pass(NamedTuple):
@@ -146,6 +148,16 @@ def _max_pool(bind: registry.Binder, plan: Plan[Window]) -> Program | None:
     return program or (_chained(plan, _windows(plan.geometry), False) if plan.dtype in _WIDE else None)
 
 
+def _winners(bind: registry.Binder, plan: Plan[Window]) -> Program | None:
+    window, (x,) = plan.geometry, plan.inputs
+    is_narrow = x.dtype in IMAGE_DTYPES and window.width.out * window.channels <= _NARROW_ROW
+    if not is_narrow and x.dtype not in _WIDE:
+        return bind(plan)
+    return launch(
+        "window_winners", plan, {"x": x}, **window_fields(window), dtype=x.dtype, out_dtype=plan.dtype
+    )
+
+
 def _flat(bind: registry.Binder, plan: Plan[Flat]) -> Program | None:
     flat = plan.geometry
     is_small_box = flat.taps is None and max(flat.size) <= _LONGEST_FLAT and plan.dtype in _WIDE
@@ -181,6 +193,7 @@ _ROUTES: dict[tuple[str, ...], Callable[..., Program | None]] = {
     ("AvgPool", "AvgPool3D"): partial(_linear, lambda plan: _windows(plan.geometry)),
     ("AvgPoolGrad", "AvgPool3DGrad"): partial(_linear, _spread),
     ("MaxPool", "MaxPool3D"): _max_pool,
+    ("MaxPoolWinners",): _winners,
     ("FlatMorphology",): _flat,
 }
 for _names, _route in _ROUTES.items():

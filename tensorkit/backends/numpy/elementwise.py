@@ -12,8 +12,8 @@ from tensorkit.core.dtypes import COMPLEX64, Array, saturate
 from tensorkit.core.plan import Plan
 from tensorkit.core.registry import Binder, binder, binders, python_program
 from tensorkit.core.steps import Program, Run
-from tensorkit.geometry.elementwise import Map
-from tensorkit.geometry.op_table import ROWS, Row
+from tensorkit.geometry.elementwise import Map, NamedMap
+from tensorkit.geometry.op_table import FORMULAS, ROWS, Row
 
 
 def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:
@@ -27,6 +27,14 @@ def _map(row: Row, plan: Plan[Map], *arrays: Array) -> Any:
 
 for _name, _row in ROWS.items():
     kernel(_name)(partial(_map, _row))
+
+
+@kernel("Formula")
+def _formula(plan: Plan[NamedMap], *arrays: Array) -> Any:
+    name, g = plan.geometry
+    return FORMULAS[name].numpy(
+        *(np.atleast_1d(a).astype(g.dtype, copy=False) for a in (*arrays, *g.constants))
+    )
 
 
 def _bind_part(name: str, part: Run, general: Binder, plan: Plan[Map]) -> Program | None:

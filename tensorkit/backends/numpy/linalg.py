@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.core.dtypes import FLOAT64, Array
+from tensorkit.core.dtypes import FLOAT64, Array, working
 from tensorkit.core.plan import Plan
 
 
@@ -18,7 +18,8 @@ def _band_part(plan: Plan[tuple[int, int]], x: Array) -> Array:
 
 @kernel("RowDots")
 def _row_dots(plan: Plan[None], a: Array, b: Array) -> Array:
-    return np.asarray(np.multiply(a, b, dtype=plan.dtype).sum(-1, plan.dtype))
+    dtype = working(plan.dtype)
+    return np.asarray(np.multiply(a, b, dtype=dtype).sum(-1, dtype))
 
 
 @kernel("QRBasis")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.core.dtypes import Array, DType
+from tensorkit.core.dtypes import FLOAT64, Array, DType
 from tensorkit.core.plan import Plan
-from tensorkit.geometry.axes import Along, Reduction, Scan
+from tensorkit.geometry.axes import Along, Reduction, Scan, Standardising
 
 _MANTISSA_BLOCK = 1000  # this many factors of 0.5 or more leave a normal float64
 _EXPONENT_REACH = 4096  # beyond this, any mantissa gives 0 or inf
@@ -93,3 +93,15 @@ def _softmax(plan: Plan[Along], logits: Array) -> Any:
 def _log_softmax(plan: Plan[Along], logits: Array) -> Any:
     shifted = _shifted(plan, logits)
     return shifted - np.log(np.exp(shifted).sum(1, np.float64, keepdims=True)).astype(shifted.dtype)
+
+
+@kernel("Standardise")
+def _standardise(plan: Plan[Standardising], x: Array) -> Array:
+    size, epsilon = plan.geometry
+    x = x.reshape(-1, size).astype(FLOAT64)
+    x = x - np.clip(0, x.min(1, keepdims=True), x.max(1, keepdims=True))
+    unit = np.ldexp(0.5, np.frexp(np.maximum(np.abs(x).max(1, keepdims=True), epsilon**0.5))[1])
+    x = x / unit
+    x = x - x.mean(1, keepdims=True)
+    deviation = np.sqrt(np.square(x).mean(1, keepdims=True) + epsilon / unit / unit)
+    return np.where(deviation == 0, 0, x / deviation)

@@ -6,11 +6,10 @@ import functools
 from collections.abc import Sequence
 
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT16
 from tensorkit.core.registry import composition
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import tensor_list, widened
-from tensorkit.ops.elementwise.cast import converted
+from tensorkit.ops.elementwise.one_pass import in_one_pass
 from tensorkit.ops.elementwise.operands import binary, operands
 
 
@@ -283,9 +282,14 @@ def add_n(tensors: Sequence[TensorLike]) -> Tensor:
             raise ValueError(f"add_n: tensors must have one shape, got {xs[0].shape} and {x.shape}")
         if x.dtype is not xs[0].dtype:
             raise TypeError(f"add_n: tensors must have one dtype, got {xs[0].dtype} and {x.dtype}")
-    if xs[0].dtype is FLOAT16:  # a partial sum may be beyond its range
-        return converted(functools.reduce(add, xs[1:], widened(xs[0])), FLOAT16)
-    return functools.reduce(add, xs)._keep()
+    if xs[0].dtype.kind != "f" or len(xs) < 3:
+        return functools.reduce(add, xs)._keep()
+    # A partial sum of float16 may be beyond its range, so only the last is rounded.
+    total, *rest = xs if len(xs) % 2 else [add(widened(xs[0]), xs[1]), *xs[2:]]
+    for at in range(0, len(rest), 2):
+        dtype = xs[0].dtype if at + 2 == len(rest) else None
+        total = in_one_pass("sum_of_three", total, *rest[at : at + 2], dtype=dtype)
+    return total
 
 
 composition("AddN")(lambda **inputs: add_n(list(inputs.values())))

@@ -28,11 +28,14 @@ from tensorkit.geometry.layout import (
     strides_of,
 )
 from tensorkit.ops.arguments import tensor_list, widened
+from tensorkit.ops.elementwise.arithmetic import add_n
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.unary import conj
 from tensorkit.ops.layout.slicing import GROUP, along, parts, slice
 from tensorkit.ops.reduce.reductions import sum, sum_to
 from tensorkit.ops.shape import expand_dims, reshape
+
+_MIRRORED_AXES = 3  # in one kernel, whose copies triple with each
 
 
 def transpose(x: TensorLike, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:
@@ -338,12 +341,52 @@ def mirror_pad(
     """
     out = as_tensor(x, "mirror_pad")
     with checks.named_errors("mirror_pad"):
-        skip = int(checks.choice(mode, "mode", ("reflect", "symmetric")) == "reflect")
-        for axis, (before, after) in reversed(list(enumerate(_pairs(paddings, out.ndim)))):
-            size = out.shape[axis]
-            if max(before, after) > max(size - skip, 0):
-                raise ValueError(f"paddings {(before, after)} are too wide to {mode} an axis of size {size}")
-            head = [reverse(along(out, axis, skip, before), axis)] if before else []
-            tail = [reverse(along(out, axis, size - skip - after, after), axis)] if after else []
-            out = concat([*head, out, *tail], axis) if head or tail else out
+        pairs, _ = _mirror_widths(out.shape, paddings, mode)
+        axes = [axis for axis, pair in enumerate(pairs) if any(pair)]
+        for first in range(0, len(axes), _MIRRORED_AXES):
+            now = axes[first : first + _MIRRORED_AXES]
+            widths = tuple(pair if axis in now else (0, 0) for axis, pair in enumerate(pairs))
+            out = run_kernel("MirrorBlocks", {"x": out}, {"paddings": widths, "mode": mode})
     return out._keep()
+
+
+def _mirror_widths(shape: Shape, paddings: Any, mode: Any) -> tuple[list[tuple[int, ...]], int]:
+    """The pairs, and how many elements at an edge are not repeated."""
+    skip = int(checks.choice(mode, "mode", ("reflect", "symmetric")) == "reflect")
+    pairs = _pairs(paddings, len(shape))
+    for size, pair in zip(shape[::-1], pairs[::-1], strict=True):
+        if max(pair) > max(size - skip, 0):
+            raise ValueError(f"paddings {pair} are too wide to {mode} an axis of size {size}")
+    return pairs, skip
+
+
+@plan("MirrorBlocks", "mirror_pad", "x")
+def _plan_mirror(x: Spec, paddings: Any, mode: Any) -> Plan[Copies]:
+    pairs, skip = _mirror_widths(x.shape, paddings, mode)
+    if builtins.sum(map(any, pairs)) > _MIRRORED_AXES:
+        raise ValueError(f"at most {_MIRRORED_AXES} axes can have paddings, got {paddings}")
+    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, pairs, strict=True))
+    reads, writes = strides_of(x.shape), strides_of(shape)
+    stretches = []  # of each axis: a size, the offset and stride to read with, and the offset to write at
+    for n, (before, after), read, write in zip(x.shape, pairs, reads, writes, strict=True):
+        head = (before, (before - 1 + skip) * read, -read, 0)
+        tail = (after, (n - 1 - skip) * read, -read, (before + n) * write)
+        stretches.append([each for each in ((n, 0, read, before * write), head, tail) if each[0]])
+    copies: list[Any] = []
+    for block in itertools.product(*stretches):
+        sizes, starts, strides, targets = (tuple(each[k] for each in block) for k in range(4))
+        copies += copy(0, sizes, Walk(builtins.sum(starts), strides), Walk(builtins.sum(targets), writes))
+    return Plan(shape, x.dtype, Copies(tuple(copies)))
+
+
+@gradient("MirrorBlocks", "x")
+def _mirror_gradient(dy: Tensor, call: Saved) -> Tensor:
+    pairs, skip = _mirror_widths(call.x.shape, **call.attrs)
+    for axis, (size, (before, after)) in enumerate(zip(call.x.shape, pairs, strict=True)):
+        terms = [along(dy, axis, before, size) if before or after else dy]
+        for source, width, start in ((0, before, skip), (before + size, after, size - skip - after)):
+            if width:
+                margins = [(start, size - start - width) if at == axis else (0, 0) for at in range(dy.ndim)]
+                terms.append(pad(reverse(along(dy, axis, source, width), axis), margins))
+        dy = add_n(terms) if len(terms) > 1 else dy
+    return dy
