@@ -22,3 +22,4 @@ class NamedMap(NamedTuple):
 
     name: str
     map: Map
+    reduction: str | None  # "Sum" or "Mean", of all elements

@@ -85,6 +85,13 @@ class Copies(NamedTuple):
     view: View | None = None
 
 
+class Frames(NamedTuple):
+    """Stretches of the last axis, `step` apart, that are padded with zeros for a Fourier transform."""
+
+    step: int
+    fft_length: int
+
+
 def shifted(starts: Sequence[int]) -> tuple[Source, ...]:
     """The sources of a block that starts there."""
     return tuple(Source(axis, start, 1) for axis, start in enumerate(starts))

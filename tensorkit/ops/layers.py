@@ -27,7 +27,7 @@ from tensorkit.ops.elementwise import arithmetic
 from tensorkit.ops.elementwise.activation import sigmoid
 from tensorkit.ops.elementwise.arithmetic import add
 from tensorkit.ops.elementwise.cast import converted
-from tensorkit.ops.elementwise.one_pass import in_one_pass
+from tensorkit.ops.elementwise.one_pass import Formula
 from tensorkit.ops.elementwise.unary import tanh
 from tensorkit.ops.gather import gather
 from tensorkit.ops.layout.rearrange import concat
@@ -230,6 +230,6 @@ def moving_average(
             raise ValueError("zero_debias needs a step")
         share = share / (1 - arithmetic.pow(base, like(step, "step", base)))
     share = converted(share, working(dtype)) if isinstance(decay, int | float) else share
-    return in_one_pass(
-        "lerp", v, x, share, dtype=promote(dtype, share.dtype) if share.dtype is FLOAT64 else dtype
+    return Formula("lerp", v, x, share).values(
+        promote(dtype, share.dtype) if share.dtype is FLOAT64 else dtype
     )

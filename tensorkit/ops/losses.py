@@ -18,7 +18,7 @@ from tensorkit.ops.elementwise.activation import relu, softplus
 from tensorkit.ops.elementwise.arithmetic import div_no_nan, mul_no_nan
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import isinf, not_equal, where
-from tensorkit.ops.elementwise.one_pass import huber_factors, in_one_pass, takes_one_pass
+from tensorkit.ops.elementwise.one_pass import Formula, huber_factors, takes_one_pass
 from tensorkit.ops.elementwise.unary import log, square
 from tensorkit.ops.layout.fill import ones_like
 from tensorkit.ops.reduce import reductions
@@ -55,11 +55,14 @@ def compute_weighted_loss(
     return _reduced(losses, losses.dtype, weights, reduction)
 
 
-def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction: Reduction) -> Tensor:
+def _reduced(
+    losses: Tensor | Formula, dtype: DType, weights: TensorLike | None, reduction: Reduction
+) -> Tensor:
     """`compute_weighted_loss` of losses that stand for ones of `dtype`, but may be in a wider one."""
     checks.choice(reduction, "reduction", get_args(Reduction))
     is_mean = reduction not in ("none", "sum")
     if weights is not None:
+        losses = losses.values() if isinstance(losses, Formula) else losses
         if not isinstance(weights, int | float):
             weights = operand(weights, "weights")
             dtype = promote(dtype, floating(weights.dtype))
@@ -67,23 +70,31 @@ def _reduced(losses: Tensor, dtype: DType, weights: TensorLike | None, reduction
         if reduction == "mean" and weights.size:  # their scale cancels, and so must not overflow a product
             weights = widened(weights)
             weights = weights / power_of_two_near(largest_magnitude(weights, None))
-        losses = in_one_pass("weighted", losses, weights)
-    losses = widened(losses)
+        losses = Formula("weighted", losses, weights)
     if reduction == "none":
-        loss = losses._keep()
-    elif not (is_mean and losses.size):
-        loss = reductions.sum(losses)
+        loss = losses.values() if isinstance(losses, Formula) else losses._keep()
+    elif not (is_mean and (size := losses.size)):
+        loss = _total(losses, "Sum")
     elif weights is None:
-        loss = mean(losses)
+        loss = _total(losses, "Mean")
     else:
-        counts = weights if reduction == "mean" else not_equal(weights, 0)
-        repeats = losses.size // weights.size  # how often broadcasting uses each weight
-        loss = div_no_nan(reductions.sum(losses), reductions.sum(converted(counts, losses.dtype)) * repeats)
+        loss, counts = _total(losses, "Sum"), weights if reduction == "mean" else not_equal(weights, 0)
+        repeats = size // weights.size  # how often broadcasting uses each weight
+        loss = div_no_nan(loss, reductions.sum(converted(counts, loss.dtype)) * repeats)
     return converted(loss, dtype)
 
 
+def _total(losses: Tensor | Formula, kernel: Literal["Sum", "Mean"]) -> Tensor:
+    if isinstance(losses, Formula):
+        return losses.reduced(kernel)
+    return (reductions.sum if kernel == "Sum" else mean)(widened(losses))
+
+
 def _reduced_squares(
-    losses: Callable[[Tensor | None], Tensor], dtype: DType, weights: TensorLike | None, reduction: Reduction
+    losses: Callable[[Tensor | None], Tensor | Formula],
+    dtype: DType,
+    weights: TensorLike | None,
+    reduction: Reduction,
 ) -> Tensor:
     """`_reduced` for losses of which one may overflow where their mean does not.
 
@@ -103,7 +114,7 @@ def _pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
 
 
 def _narrow_pair(**given: TensorLike) -> tuple[Tensor, Tensor, DType]:
-    """`_pair` for `in_one_pass`, which widens float16 as it goes."""
+    """`_pair` for a `Formula`, which widens float16 as it goes."""
     tensors = {name: operand(x, name) for name, x in given.items()}
     for name, x in tensors.items():
         checks.real(x._spec, name)
@@ -145,7 +156,7 @@ def absolute_difference(
     2.0
     """
     labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
-    return _reduced(in_one_pass("absolute_error", labels, predictions), dtype, weights, reduction)
+    return _reduced(Formula("absolute_error", labels, predictions), dtype, weights, reduction)
 
 
 @composed
@@ -171,9 +182,9 @@ def mean_squared_error(
     """
     labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
 
-    def squares(unit: Tensor | None) -> Tensor:
+    def squares(unit: Tensor | None) -> Tensor | Formula:
         if unit is None:
-            return in_one_pass("squared_error", labels, predictions)
+            return Formula("squared_error", labels, predictions)
         return square((widened(labels) - predictions) / unit)
 
     return _reduced_squares(squares, dtype, weights, reduction)
@@ -207,9 +218,9 @@ def huber_loss(
         raise ValueError(f"delta must not be negative, got {delta!r}")
     factors = functools.cache(lambda: huber_factors(widened(predictions), widened(labels), limit))
 
-    def losses(unit: Tensor | None) -> Tensor:
+    def losses(unit: Tensor | None) -> Tensor | Formula:
         if unit is None and takes_one_pass(labels, predictions):
-            return in_one_pass("huber", predictions, labels, numbers=(limit,))
+            return Formula("huber", predictions, labels, numbers=(limit,))
         slope, rest = factors()
         return slope * rest if unit is None else slope / unit * (rest / unit)
 
@@ -267,7 +278,7 @@ def cosine_distance(
     1.0
     """
     labels, predictions, dtype = _narrow_pair(labels=labels, predictions=predictions)
-    cosines = reductions.sum(in_one_pass("product", labels, predictions), axis, keepdims=True)
+    cosines = reductions.sum(Formula("product", labels, predictions).values(), axis, keepdims=True)
     return _reduced(1 - cosines, dtype, weights, reduction)
 
 

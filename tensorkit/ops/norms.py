@@ -21,7 +21,7 @@ from tensorkit.ops.elementwise import arithmetic, unary
 from tensorkit.ops.elementwise.arithmetic import add, mul, squared_difference, sub
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.elementwise.logic import equal, isfinite, where
-from tensorkit.ops.elementwise.one_pass import in_one_pass
+from tensorkit.ops.elementwise.one_pass import Formula
 from tensorkit.ops.elementwise.unary import rsqrt, sqrt, square
 from tensorkit.ops.layout.rearrange import pad, stack, transpose
 from tensorkit.ops.pool import avg_pool, max_pool
@@ -262,9 +262,7 @@ def batch_norm(
     if scale is not None:
         factor = mul(factor, parts["scale"])
     if "mean" in tensors:
-        y = in_one_pass(
-            "scaled_difference", x, tensors["mean"], factor, dtype=dtype if offset is None else None
-        )
+        y = Formula("scaled_difference", x, tensors["mean"], factor).values(dtype if offset is None else None)
     else:
         y = mul(sub(widened(x), mean), factor)
     return converted(y if offset is None else add(y, parts["offset"]), dtype)

@@ -11,12 +11,14 @@ import numpy as np
 from tensorkit.core import checks, limits
 from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64, Array
+from tensorkit.core.jacobians import vjp
 from tensorkit.core.plan import Plan, Spec, spec_of
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
 from tensorkit.core.tensor import Tensor, TensorLike, placed, placeholder, tensor, wrap
-from tensorkit.geometry.layout import Copies, Walk, copy
+from tensorkit.geometry.layout import Copies, Frames, Walk, copy
 from tensorkit.ops.arguments import as_indices, composed, floats, like, operand
+from tensorkit.ops.elementwise.one_pass import takes_one_pass
 from tensorkit.ops.layout.rearrange import pad
 
 _FEW_COSINES = 4096
@@ -291,10 +293,43 @@ def stft(
     >>> tk.signal.stft(np.ones(10), 4, 2).shape
     (4, 3)
     """
-    frames = frame(floats(signal, "signal"), frame_length, frame_step)
-    length = frames.shape[-1]
-    if window_fn is not None:
-        window = like(window_fn(length), "the window", frames)
-        checks.shape_is(window._spec, "the window", (length,))
-        frames = frames * window
-    return rfft(frames, 1 << (length - 1).bit_length() if fft_length is None else fft_length)
+    x = floats(signal, "signal", least_rank=1)
+    length, step = (
+        checks.integer(frame_length, "frame_length", 1),
+        checks.integer(frame_step, "frame_step", 1),
+    )
+    limits.check_output(spec_of((length,), INT64))
+    size = (
+        1 << (length - 1).bit_length() if fft_length is None else checks.integer(fft_length, "fft_length", 1)
+    )
+    if window_fn is None:
+        return rfft(frame(x, length, step), size)
+    window = like(window_fn(length), "the window", x)
+    checks.shape_is(window._spec, "the window", (length,))
+    fits = x.dtype is window.dtype is FLOAT32 and length <= min(size, x.shape[-1])
+    if fits and takes_one_pass(x, window):  # which stores no frames
+        attrs = {"step": min(step, x.shape[-1]), "fft_length": size}
+        return run_kernel("STFT", {"signal": x, "window": window}, attrs)
+    return _stft_by_steps(x, window, step, size)
+
+
+def _stft_by_steps(signal: Tensor, window: Tensor, step: int, fft_length: int) -> Tensor:
+    return rfft(frame(signal, window.size, step) * window, fft_length)
+
+
+@plan("STFT", "stft", ("signal", "window"))
+def _plan_short_time(signal: Spec, window: Spec, step: Any, fft_length: Any) -> Plan[Frames]:
+    if not signal.dtype is window.dtype is FLOAT32:
+        raise TypeError(f"signal and window must be float32, got {signal.dtype} and {window.dtype}")
+    checks.rank(window, "window", 1)
+    samples = _length(signal)
+    length = checks.integer(window.size, "the window's length", 1, samples)
+    g = Frames(checks.integer(step, "step", 1, samples), checks.integer(fft_length, "fft_length", length))
+    return Plan((*signal.shape[:-1], (samples - length) // g.step + 1, g.fft_length // 2 + 1), COMPLEX64, g)
+
+
+@gradient("STFT", ("signal", "window"), ("signal", "window"))
+def _short_time_gradient(dy: Tensor, call: Saved) -> tuple[Tensor, Tensor]:
+    _, pullback = vjp(lambda inputs: _stft_by_steps(**inputs, **call.attrs), call.inputs)
+    found = pullback(dy)
+    return found["signal"], found["window"]

@@ -209,6 +209,32 @@ for _kind in ("avg", "max"):
 case(tk.batch_norm, IMAGES, (3,), between(0.5, 2, (3,)), (3,), (3,))
 case(tk.layer_norm, (2, 3, 4), (4,), (3, 1), axis=(1, 2), epsilon=0.1)
 case(tk.layer_norm, between(5, 6, (2, 4)), order=3)
+case(
+    lambda x: tk.engine.run_kernel("Standardise", {"x": x}, {"axes": 2, "epsilon": 0.1, "dtype": x.dtype}),
+    (2, 3, 6),
+)
+case(
+    lambda x, w: tk.engine.run_kernel(
+        "STFT",
+        {"signal": tk.cast(x, "float32"), "window": tk.cast(w, "float32")},
+        {"step": 2, "fft_length": 4},
+    ),
+    *((2, 9), (3,)),
+    single=True,
+)
+for _reduction in (None, "Mean"):
+    case(
+        lambda a, b, c, **attrs: tk.engine.run_kernel(
+            "Formula", {"a": a, "b": b, "c": c}, {"name": "lerp", "numbers": (), "dtype": a.dtype, **attrs}
+        ),
+        *(M, M, (3,)),
+        reduction=_reduction,
+    )
+case(
+    lambda a, b: tk.engine.run_kernel("RowDots", {"a": tk.cast(a, "float64"), "b": tk.cast(b, "float64")}),
+    M,
+    (3,),
+)
 case(tk.local_response_normalization, (2, 1, 2, 5), depth_radius=1, alpha=0.7, beta=0.75)
 case(tk.basic_lstm_cell, (), (5, 8), (8,), M, (2, 2), (2, 2))
 case(tk.moving_average, M, M, between(0.5, 0.9, ()), between(1, 3, ()))

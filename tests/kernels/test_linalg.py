@@ -4,7 +4,7 @@
 
 import numpy as np
 import pytest
-from support import check_kernel
+from support import check_kernel, running_on
 from untuned import INTEGERS, equal, noise, on_each_isa, run
 
 import tensorkit as tk
@@ -33,6 +33,34 @@ def test_row_dots(target, rng, dtype):
         assert got.dtype == (dtype if a.itemsize >= 4 else "int64")
         want = np.einsum("ij,ij->i", a, b, dtype=got.dtype)
         equal(got, want) if dtype in INTEGERS else np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_matrices_times_a_vector(target, rng, dtype):
+    for size in (*range(1, 35), 79, 80, 700):
+        a, b = noise(rng, (2, 3, size), dtype), noise(rng, size, dtype)
+        a[0] = b[::2] = max(np.iinfo(dtype).min, np.iinfo(dtype).max, key=abs)
+        want = np.matmul(a, b, dtype=dtype if a.itemsize >= 4 else "int64")
+        equal(run(target, "RowDots", tk.matmul, a, b), want, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("float16", "RowDots"), ("float32", "BatchMatMul")])
+def test_dot_products_of_floats(target, rng, dtype, kernel):
+    for size in (*range(1, 35), *range(257, 323), 4097, 300001):
+        a, b = rng.integers(-9, 10, (2, size)).astype(dtype)  # whose sums are exact
+        equal(run(target, kernel, tk.dot, a, b), (a.astype("d") @ b.astype("d")).astype(dtype), strict=True)
+        a[-1] = np.nan
+        assert np.isnan(run(target, kernel, tk.dot, a, b))
+
+
+def test_short_rows_times_a_vector(target, rng):
+    for rows, depth in [*((257 + n, 1 + n % 9) for n in range(36)), (40001, 4)]:
+        a, b = (rng.integers(1, 10, shape).astype("float32") for shape in ((rows, depth), (depth, 1)))
+        a[5, -1], a[-1, 0] = np.inf, np.nan
+        want = (a * b.T).sum(1, keepdims=True)
+        equal(run(target, "BatchMatMul", tk.matmul, a, b), want)
+        with running_on(target):
+            equal(tk.compile(lambda a, b: tk.relu(a @ b - 20.0))(a, b).numpy(), np.maximum(want - 20, 0))
 
 
 @pytest.mark.parametrize(

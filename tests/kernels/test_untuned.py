@@ -144,3 +144,82 @@ def test_warps_keep_the_accuracy_of_float64(target, rng, interpolation):
     matrices = [[1, 0, -0.5, 0, 1, 2, 0, 0], [0.9, 0.2, -3, -0.2, 1.1, 1, -0.03125, 0.002]]
     warp = lambda: tk.image.transform(images, matrices, interpolation, fill_value=7)  # noqa: E731
     check_kernel(target, warp, ["Transform"], rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_lines_that_leave_the_range_and_return(target, rng, dtype):
+    for size in (*range(65, 100), 255, 256, 257, 700, 20001):
+        for reach in (1, 7, np.finfo(dtype).maxexp - 2):
+            half = rng.integers(0, reach + 1, (4, size // 2))
+            exponents = np.concatenate([half, -half, np.ones((4, size % 2), int)], 1)
+            x = np.ldexp(rng.choice([-1.0, 1.0], exponents.shape), exponents).astype(dtype)
+            x[:, 3] *= 1.5
+            want = np.sign(x).prod(1) * 1.5 * 2 ** (size % 2)
+            x[1, -1], x[2, size // 2], x[3, 0] = 0, np.inf * np.sign(x[2, size // 2]), np.nan
+            want[1:] = 0, want[2] * np.inf, np.nan
+            equal(run(target, "Prod", lambda x: tk.prod(x, 1), x), want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_reversed_rows(target, rng, dtype):
+    for width in (*range(2, 40), 700, 9001):
+        x = noise(rng, (3, width), dtype)
+        equal(run(target, "Reverse", lambda x: tk.reverse(x, 1), x), x[:, ::-1])
+        equal(run(target, "Reverse", tk.reverse, x), x[::-1, ::-1])
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+def test_mirror_padding_of_many_axes(target, rng, mode):
+    x, widths = noise(rng, (3, 2, 4, 3, 40), "float32"), [(2, 1), (0, 1), (0, 0), (2, 2), (39, 17)]
+    equal(run(target, "MirrorBlocks", lambda x: tk.mirror_pad(x, widths, mode), x), np.pad(x, widths, mode))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8"])
+def test_segment_sums_of_wide_rows(target, rng, dtype):
+    ids = np.array([3, 0, 3, 1])
+    for width in (*range(5, 20), 8192, 8193, 20001):
+        x = rng.integers(0, 100, (4, width)).astype(dtype)
+        x[1, -1] = -0.0
+        got = run(target, "UnsortedSegmentSum", lambda x: tk.unsorted_segment_sum(x, ids, 5), x)
+        equal(got, [x[1], x[3], 0 * x[0], x[0] + x[2], 0 * x[0]])
+        assert not np.signbit(got).any()
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, "float32", "float64"])
+def test_winners_of_wide_dtypes_and_narrow_rows(target, rng, dtype):
+    is_float = dtype.startswith("f")
+    ends = (
+        [-np.inf, np.inf, np.nan, -np.nan, -0.0, -1]
+        if is_float
+        else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    values = np.array([*ends, 0, 1, 2], dtype)
+    for shape, size, strides, pad in [
+        ((2, 9, 4, 1), 2, 2, "valid"),
+        ((2, 7, 2, 2), 3, 1, "same"),
+        ((1, 4, 1, 1), 2, 2, 3),
+        ((2, 6, 9, 3), (2, 3), (1, 2), 1),
+        ((1, 18, 17, 1), 17, 1, "valid"),
+        ((2, 4, 3, 4, 2), 2, (1, 1, 2), "same"),
+    ]:
+        attrs = {"rank": len(shape) - 2, "filter_size": size, "strides": strides, "pad": pad}
+        for x in (rng.choice(values, shape), rng.choice(values[:1], shape), noise(rng, shape, dtype)):
+            got, want = (
+                run(
+                    on, "MaxPoolWinners", lambda x: tk.engine.run_kernel("MaxPoolWinners", {"x": x}, attrs), x
+                )
+                for on in (target, "numpy")
+            )
+            equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
+def test_max_pooling_of_narrow_rows(target, rng, dtype):
+    x = noise(rng, (2, 40, 4, 1), dtype)
+    x[0, 3, 1], x[1, 5:9] = (
+        (np.nan, -np.inf) if dtype == "float32" else (np.iinfo(dtype).max, np.iinfo(dtype).min)
+    )
+    want = x.reshape(2, 20, 2, 2, 2, 1).max((2, 4))
+    equal(run(target, "MaxPool", lambda x: tk.max_pool(x, 2, 2, "valid"), x), want, strict=True)
+    padded = [run(on, "MaxPool", lambda x: tk.max_pool(x, 2, 3, 3), x) for on in (target, "numpy")]
+    equal(*padded)

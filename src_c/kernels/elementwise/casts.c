@@ -117,14 +117,14 @@ static void saturate(void *out, i64 to, const double *x, i64 n) {
     tk_clamp_doubles(clamped, x, whole, lowest[to], highest[to]);
     const char *in[OPERANDS] = {BYTES(clamped), BYTES(x)};
     row_fn *finish = to == TK_I64 ? clamped_to_i64 : to == TK_I32 ? clamped_to_i32 : to == TK_U8 ? clamped_to_u8 : clamped_to_u16;
-    tk_apply(finish, out, type_bytes(to), in, 8, 2, n, 0);
+    tk_apply(finish, out, type_bytes(to), in, (const i64[]){8, 8}, 2, n, 0);
 }
 
 void tk_convert(void *out, i64 to, const void *x, i64 from, i64 n, int stream) {
     const i64 from_bytes = type_bytes(from), to_bytes = type_bytes(to);
     const char *in[OPERANDS] = {x};
     if (converters[from][to]) {
-        tk_apply(converters[from][to], out, to_bytes, in, from_bytes, 1, n, stream);
+        tk_apply(converters[from][to], out, to_bytes, in, &from_bytes, 1, n, stream);
     } else if (from == to || (from == TK_U16 && to == TK_I16) || (from == TK_I16 && to == TK_U16)) {
         memcpy(out, x, (size_t)(n * to_bytes));
     } else {
@@ -138,7 +138,7 @@ void tk_convert(void *out, i64 to, const void *x, i64 from, i64 n, int stream) {
                 continue;
             }
             tk_apply(from == TK_F64 ? f64_to_odd_f32 : converters[from][between], (char *)staged, type_bytes(between), in,
-                     from_bytes, 1, count, 0);
+                     &from_bytes, 1, count, 0);
             tk_convert(target, to, staged, between, count, stream);
         }
     }

@@ -10,20 +10,22 @@ static int map_floats(const void *params, const void *buffers) {
     return tk_map(row_of(((const map_params *)params)->op), params, buffers);
 }
 
-/* The cheapest rows convert float16 in registers, since the trips through a tile would take most of their time. */
+/* The cheapest rows convert float16 in registers, since the trips through a tile would take most of their time.
+ * A third operand, which is most often a factor, is float32. */
 #define HALVES(X) SHORT_UNARY(X) SHORT_BINARY(X) EXPONENTIAL_UNITS(X)
-#define HALF_ROW(name, ...)                                                        \
-    WITH_HALVES ROW(name##_half_row) {                                             \
-        (void)stream;                                                              \
-        for (i64 i = 0; i < n; i += VL) {                                          \
-            const uint16_t *first = x, *second = y;                                \
-            const vf a = widen_f16(first + i), b = widen_f16(second + i);          \
-            (void)b, (void)z;                                                      \
-            store_f16((uint16_t *)out + i, __VA_ARGS__);                           \
-        }                                                                          \
+#define HALF_ROW(name, operands, ...)                                           \
+    WITH_HALVES ROW(name##_half_row) {                                          \
+        (void)stream;                                                           \
+        for (i64 i = 0; i < n; i += VL) {                                       \
+            const vf first = widen_f16((const uint16_t *)x + i);                \
+            OPERANDS_ARE(vf, first, widen_f16((const uint16_t *)y + i),         \
+                         operands > 2 ? vf_load((const float *)z + i) : first); \
+            store_f16((uint16_t *)out + i, __VA_ARGS__);                        \
+        }                                                                       \
     }
+#define SHORT_HALF_ROW(name, ...) HALF_ROW(name, 2, __VA_ARGS__)
 #define HALF_CASE(name, ...) [TK_OP_##name] = name##_half_row,
-HALVES(HALF_ROW)
+HALVES(SHORT_HALF_ROW)
 
 static int map_halves(const void *params, const void *buffers) {
     static row_fn *const rows[TK_OP_COUNT] = {HALVES(HALF_CASE)};
@@ -39,12 +41,14 @@ ROW(Complex_row) {
         }
 }
 
-static int map_complex(const void *params, const void *buffers) { return tk_map(Complex_row, params, buffers); }
+ROW_KERNEL(map_complex, Complex_row)
 
-#define FORMULA(name, ...) \
-    static int name##_of_floats(const void *params, const void *buffers) { return tk_map(name##_row, params, buffers); }
-#define FORMULA_KERNEL(name, ...) TK_KERNEL(name##_of_floats, map_params, map_buffers),
+#define FORMULA(name, ...) ROW_KERNEL(name##_of_floats, name##_row)
+#define HALF_FORMULA(name, ...) HALF_ROW(name, 3, __VA_ARGS__) ROW_KERNEL(name##_of_halves, name##_half_row)
 FORMULAS(FORMULA)
+TERNARY_FORMULAS(HALF_FORMULA)
 
-TK_EXPORT(elementwise_floats, FORMULAS(FORMULA_KERNEL) TK_KERNEL(map_floats, map_params, map_buffers),
-          TK_KERNEL(map_halves, map_params, map_buffers), TK_KERNEL(map_complex, map_params, map_buffers));
+#define FORMULA_ENTRY(name, ...) MAP_KERNEL(name##_of_floats),
+#define HALF_FORMULA_ENTRY(name, ...) MAP_KERNEL(name##_of_halves),
+TK_EXPORT(elementwise_floats, FORMULAS(FORMULA_ENTRY) TERNARY_FORMULAS(HALF_FORMULA_ENTRY) MAP_KERNEL(map_floats),
+          MAP_KERNEL(map_halves), MAP_KERNEL(map_complex));

@@ -7,6 +7,7 @@
 #include "map.h"
 
 #include "casts.h"
+#include "kernels/reduce/lines.h"
 #include "runtime/parallel.h"
 #include "simd/simd.h"
 
@@ -22,18 +23,19 @@ typedef union {
 } tile_buffer;
 
 /* A last granule that is not full overlaps the one before, or else goes through buffers that have room. */
-void tk_apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, i64 in_bytes, i64 count, i64 n, int stream) {
+void tk_apply(row_fn *function, char *out, i64 out_bytes, const char *const *in, const i64 *in_bytes, i64 count, i64 n, int stream) {
     const i64 whole = n & -TK_GRANULE, rest = n - whole;
     const int second = count > 1, third = count > 2 ? 2 : 0;
     if (whole) function(out, in[0], in[second], in[third], whole, stream && !((uintptr_t)out % VBYTES));
     if (rest && whole) {
-        const i64 at = (n - TK_GRANULE) * in_bytes;
-        function(out + (n - TK_GRANULE) * out_bytes, in[0] + at, in[second] + at, in[third] + at, TK_GRANULE, 0);
+        const i64 at = n - TK_GRANULE;
+        function(out + at * out_bytes, in[0] + at * in_bytes[0], in[second] + at * in_bytes[second],
+                 in[third] + at * in_bytes[third], TK_GRANULE, 0);
     } else if (rest) {
         i64 last[1 + OPERANDS][TK_GRANULE];
         for (i64 k = 0; k < count; k++) {
-            for (i64 i = 0; i < TK_GRANULE * in_bytes; i += VBYTES) vi_store((char *)last[1 + k] + i, vi_splat(0));
-            memcpy(last[1 + k], in[k], (size_t)(rest * in_bytes));
+            for (i64 i = 0; i < TK_GRANULE * in_bytes[k]; i += VBYTES) vi_store((char *)last[1 + k] + i, vi_splat(0));
+            memcpy(last[1 + k], in[k], (size_t)(rest * in_bytes[k]));
         }
         function(last[0], last[1], last[1 + second], last[1 + third], rest, 0);
         memcpy(out, last[0], (size_t)(rest * out_bytes));
@@ -69,16 +71,18 @@ static void gather(char *restrict out, const char *restrict span, const int32_t 
     }
 }
 
+TK_INLINE i64 type_taken(const map_params *p, i64 k) { return k == 2 ? p->third_type : p->type; }
+
 /* Writes operand k's values for a tile of `rows` rows to `out`. They start at `source`. */
 static void materialize(char *out, const map_job *job, i64 k, const char *source, i64 rows) {
     const map_params *p = job->p;
     const map_operand *operand = job->b.forms + k;
-    const i64 bytes = type_bytes(p->type), n = rows * p->inner;
+    const i64 type = type_taken(p, k), bytes = type_bytes(type), n = rows * p->inner;
     tile_buffer converted;
-    if (operand->type != p->type) {
+    if (operand->type != type) {
         char *target = operand->form == TK_CONTIGUOUS ? out : converted.bytes;
         const i64 count = operand->span * (job->b.strides[(k + 1) * p->rank - 1] ? rows : 1);
-        tk_convert(target, p->type, source, operand->type, count, 0);
+        tk_convert(target, type, source, operand->type, count, 0);
         source = target;
     }
     if (operand->form == TK_ONE_VALUE) broadcast(out, source, bytes, n);
@@ -89,6 +93,7 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
     const map_job *job = context;
     const map_params *p = job->p;
     const i64 last = p->rank - 1, length = job->b.shape[last], out_bytes = type_bytes(p->out_type);
+    const i64 in_bytes[OPERANDS] = {type_bytes(p->type), type_bytes(p->type), type_bytes(p->third_type)};
     tile_buffer buffers[OPERANDS], wide;
     const char *held[OPERANDS] = {0}, *in[OPERANDS] = {0};
     i64 held_rows[OPERANDS] = {0}, starts[OPERANDS] = {0}, index[64];
@@ -109,7 +114,7 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
             const map_operand *operand = job->b.forms + k;
             const i64 at = starts[k] + row * job->b.strides[k * p->rank + last];
             in[k] = BYTES(job->b.inputs[k]) + at * type_bytes(operand->type);
-            if (operand->form == TK_CONTIGUOUS && operand->type == p->type) continue;
+            if (operand->form == TK_CONTIGUOUS && operand->type == type_taken(p, k)) continue;
             if (held[k] != in[k] || held_rows[k] < rows) {
                 materialize(buffers[k].bytes, job, k, in[k], rows);
                 held[k] = in[k];
@@ -117,15 +122,19 @@ static void map_tiles(const void *context, i64 begin, i64 end, void *scratch) {
             }
             in[k] = buffers[k].bytes;
         }
-        char *out = (char *)job->b.out + (line * length + row) * p->inner * out_bytes;
+        char *out = (char *)job->b.out + (p->sums ? tile : (line * length + row) * p->inner) * out_bytes;
         const i64 n = rows * p->inner;
         if (!job->function) {
             tk_convert(out, p->out_type, in[0], p->type, n, (int)p->stream);
+        } else if (p->sums) {
+            tk_apply(job->function, wide.bytes, out_bytes, in, in_bytes, p->operands, n, 0);
+            if (p->out_type == TK_F64) *(double *)out = tk_sum_doubles((const double *)wide.bytes, n);
+            else *(float *)out = combine_block(TK_SUM, (const float *)wide.bytes, n);
         } else if (p->result_type != p->out_type) {
-            tk_apply(job->function, wide.bytes, type_bytes(p->result_type), in, type_bytes(p->type), p->operands, n, 0);
+            tk_apply(job->function, wide.bytes, type_bytes(p->result_type), in, in_bytes, p->operands, n, 0);
             tk_convert(out, p->out_type, wide.bytes, p->result_type, n, 0);
         } else {
-            tk_apply(job->function, out, out_bytes, in, type_bytes(p->type), p->operands, n, (int)p->stream);
+            tk_apply(job->function, out, out_bytes, in, in_bytes, p->operands, n, (int)p->stream);
         }
         if ((row += rows) < length) continue;
         row = 0;

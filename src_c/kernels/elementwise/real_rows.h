@@ -108,16 +108,19 @@ TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(
     X(Softplus, vf_softplus(a))                                             \
     X(LogSigmoid, vf_neg(vf_softplus(vf_neg(a))))
 
-/* The FORMULAS of op_table.py. Each is a kernel of its own. */
-#define FORMULAS(X)                                                            \
-    X(product, vf_mul(a, b))                                                   \
-    X(weighted, mul_no_nan(a, b))                                              \
-    X(absolute_error, vf_abs(vf_sub(a, b)))                                    \
-    X(squared_error, vf_mul(vf_sub(a, b), vf_sub(a, b)))                       \
-    X(huber, huber(vf_sub(a, b), c))                                           \
-    X(sum_of_three, vf_add(vf_add(a, b), c))                                   \
-    X(scaled_difference, vf_mul(vf_sub(a, b), c))                              \
+/* The FORMULAS of op_table.py, each a kernel of its own. */
+#define TERNARY_FORMULAS(X)                       \
+    X(sum_of_three, vf_add(vf_add(a, b), c))      \
+    X(scaled_difference, vf_mul(vf_sub(a, b), c)) \
     X(lerp, vf_add(a, vf_mul(vf_sub(b, a), c)))
+
+#define FORMULAS(X)                                      \
+    X(product, vf_mul(a, b))                             \
+    X(weighted, mul_no_nan(a, b))                        \
+    X(absolute_error, vf_abs(vf_sub(a, b)))              \
+    X(squared_error, vf_mul(vf_sub(a, b), vf_sub(a, b))) \
+    X(huber, huber(vf_sub(a, b), c))                     \
+    TERNARY_FORMULAS(X)
 
 #define VECTORS(X) SHORT_UNARY(X) SHORT_BINARY(X) SHORT_TERNARY(X) LONG_VECTORS(X)
 

@@ -90,6 +90,41 @@ static int vector_times_matrix(const void *params, const void *buffers) {
     return tk_parallel_for(count, grain, STRIP * sizeof(float), weigh_strips, &job);
 }
 
+/* A row in each lane. Spare lanes repeat the last. */
+static void weigh_short_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const thin_job *job = context;
+    const i64 depth = job->p->depth, last = tk_min(end * VL, job->p->rows);
+    const float *b = job->b;
+    int32_t at[VL];
+    (void)scratch;
+    for (int j = 0; j < VL; j++) at[j] = (int32_t)(4 * j * depth);
+    for (i64 row = begin * VL; row < last; row += VL) {
+        const i64 count = tk_min(last - row, VL);
+        const float *a = job->a + row * depth;
+        vf sum = vf_zero();
+        i64 k = 0;
+        for (i64 j = count; j < VL; j++) at[j] = at[count - 1];
+        for (; count == VL && k + 4 <= depth; k += 4) {
+            vi v[4];
+            TK_UNROLL for (int j = 0; j < 4; j++) v[j] = vi_gather_quads(a + j * depth + k, at, 4);
+            vi_quad_transpose(v);
+            TK_UNROLL for (int j = 0; j < 4; j++) sum = vf_fma(vf_from_bits(v[j]), vf_splat(b[k + j]), sum);
+        }
+        for (; k < depth; k++) sum = vf_fma(vf_from_bits(vi_gather(a + k, at)), vf_splat(b[k]), sum);
+        if (count == VL) vf_store(job->out + row, sum);
+        else vf_store_n(job->out + row, sum, count);
+    }
+    if (job->steps.has_steps) finish_span(&job->steps, job->out, begin * VL, last);
+}
+
+/* One matrix that is not transposed, and whose rows would not fill a vector, times a column. */
+static int short_rows_times_vector(const void *params, const void *buffers) {
+    const thin_params *p = params;
+    const thin_buffers *b = buffers;
+    const thin_job job = {.p = p, .out = b->out, .a = b->a, .b = b->b, .steps = EPILOGUE_OF(p, b)};
+    return tk_parallel_for(tk_ceil_div(p->rows, VL), tk_grain(VL * p->depth), 0, weigh_short_rows, &job);
+}
+
 TK_INLINE void multiply_small(const thin_params *p, float *out, const float *a, const float *b) {
     const i64 depth = p->depth, columns = p->columns;
     for (i64 i = 0; i < p->rows; i++, out += columns) {
@@ -174,5 +209,6 @@ static int add_parts(const void *params, const void *buffers) {
 }
 
 TK_EXPORT(matmul_matvec, TK_KERNEL(vector_times_matrix, thin_params, thin_buffers),
+          TK_KERNEL(short_rows_times_vector, thin_params, thin_buffers),
           TK_KERNEL(small_products, thin_params, thin_buffers),
           TK_KERNEL(add_parts, parts_params, parts_buffers));

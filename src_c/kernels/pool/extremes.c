@@ -1,4 +1,4 @@
-/* The maximum or minimum of runs along one axis, in the dtypes that the tuned kernels leave. NaN wins. */
+/* The maximum or minimum of runs along one axis, for the dtypes and shapes that the tuned kernels leave. NaN wins. */
 #include <math.h>
 
 #include "runtime/parallel.h"
@@ -40,6 +40,10 @@ static void extreme_range(const void *context, i64 begin, i64 end, void *scratch
         const window_run run = b.runs[at];
         if (p.dtype == TK_F64) EXTREMES(double, -INFINITY, NEGATED, value != value)
         else if (p.dtype == TK_I32) EXTREMES(int32_t, INT32_MIN, INVERTED, 0)
+        else if (p.dtype == TK_F32) EXTREMES(float, -INFINITY, (float)NEGATED, value != value)
+        else if (p.dtype == TK_U8) EXTREMES(uint8_t, 0, (uint8_t)INVERTED, 0)
+        else if (p.dtype == TK_U16) EXTREMES(uint16_t, 0, (uint16_t)INVERTED, 0)
+        else if (p.dtype == TK_I16) EXTREMES(int16_t, INT16_MIN, (int16_t)INVERTED, 0)
         else EXTREMES(i64, INT64_MIN, INVERTED, 0)
         if (++at == p.count) at = 0, slab++;
     }

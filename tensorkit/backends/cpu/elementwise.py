@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
-from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, DType
-from tensorkit.core.plan import Plan, Shape, Spec, ceil_div
-from tensorkit.core.registry import binder
-from tensorkit.core.steps import Program
+from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, DType, working
+from tensorkit.core.plan import Plan, Shape, Spec, ceil_div, spec_of
+from tensorkit.core.registry import binder, binders
+from tensorkit.core.steps import Program, chain
 from tensorkit.core.threads import get_num_threads
+from tensorkit.geometry.axes import Reduction
 from tensorkit.geometry.elementwise import Map, NamedMap
 from tensorkit.geometry.layout import broadcast_strides, merge_axes, strides_of
 from tensorkit.geometry.op_table import ROWS
@@ -41,13 +42,18 @@ def _outgrows_caches(plan: Plan[Map]) -> bool:
     return written >= constant("STREAM_BYTES") and touched > _CORE_CACHE_BYTES * get_num_threads()
 
 
-def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, cost: int = 1) -> Program:
-    """The row `op` takes operands of `dtype` and gives `result`."""
+def _tiled(
+    kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, cost: int = 1, sums: bool = False
+) -> Program:
+    """The row `op` takes operands of `dtype` and gives `result`. With `sums`, each tile gives its sum."""
     g, granule = plan.geometry, constant("GRANULE")
     types = [*(spec.dtype for spec in plan.inputs), *(dtype for _ in g.constants)]
     strides = [*g.strides, *((0,) * len(g.shape) for _ in g.constants)]
-    direct = result is plan.dtype and all(t is dtype and s[-1] for t, s in zip(types, strides, strict=True))
-    capacity = constant("TILE_BYTES") // dtype.itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
+    taken = [dtype, dtype, working(dtype)][: len(types)]
+    direct = result is plan.dtype and not sums and types == taken and all(steps[-1] for steps in strides)
+    capacity = (
+        constant("TILE_BYTES") // taken[-1].itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
+    )
     axis, inner = len(g.shape) - 1, 1
     while axis and inner * g.shape[axis] < _LONG_ROW:
         axis, inner = axis - 1, inner * g.shape[axis]
@@ -61,12 +67,13 @@ def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, c
         form = "CONTIGUOUS" if within == strides_of(tile) else "PATTERN" if any(within) else "ONE_VALUE"
         if form == "PATTERN":
             patterns = np.zeros((len(types), rows * inner), INT32) if patterns is None else patterns
-            patterns[k] = np.dot(within, np.indices(tile).reshape(len(tile), -1)) * dtype.itemsize
+            patterns[k] = np.dot(within, np.indices(tile).reshape(len(tile), -1)) * taken[k].itemsize
         span = math.prod(n for n, step in zip(tile[1:], within[1:], strict=True) if step)
         forms.append(_Operand(dtype_code(own), constant(form), span))
+    tiles = math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], rows)
     return launch(
         kernel,
-        plan,
+        spec_of((tiles,), result) if sums else plan,
         {f"inputs[{k}]": spec for k, spec in enumerate(plan.inputs)},
         {
             **{
@@ -81,14 +88,16 @@ def _tiled(kernel: str, op: int, plan: Plan[Map], dtype: DType, result: DType, c
         op=op,
         operands=len(types),
         type=dtype,
+        third_type=working(dtype),
         result_type=_STORED_AS.get(result, result),
         out_type=_STORED_AS.get(plan.dtype, plan.dtype),
         rank=axis + 1,
         rows=rows,
         inner=inner,
-        tiles=math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], rows),
+        tiles=tiles,
         grain=ceil_div(_THREAD_BYTES, rows * inner * max(dtype.itemsize, plan.dtype.itemsize) * cost),
         stream=_outgrows_caches(plan) and tile[0] * inner % granule == 0,
+        sums=sums,
     )
 
 
@@ -114,10 +123,18 @@ for _name in ROWS.keys() - _NO_KERNEL:
 
 
 @binder("cpu", "Formula")
-def _formula(plan: Plan[NamedMap]) -> Program:
-    name, g = plan.geometry
+def _formula(plan: Plan[NamedMap]) -> Program | None:
+    name, g, reduction = plan.geometry
+    of_map = Plan(plan.shape, g.dtype if reduction else plan.dtype, g, inputs=plan.inputs)
+    if len(plan.inputs) == 3 and of_map.dtype is plan.inputs[0].dtype is plan.inputs[1].dtype is FLOAT16:
+        return _tiled(f"{name}_of_halves", 0, of_map, FLOAT16, FLOAT16, 2)
     kernel = f"{name}_of_floats" if g.dtype is FLOAT32 else f"{name}_of_doubles"
-    return _tiled(kernel, 0, Plan(plan.shape, plan.dtype, g, inputs=plan.inputs), g.dtype, g.dtype)
+    program = _tiled(kernel, 0, of_map, g.dtype, g.dtype, sums=bool(reduction))
+    if not reduction:
+        return program
+    of_tiles = Reduction.of(program.output.shape, (0,))._replace(size=math.prod(g.shape))
+    finish = binders[reduction, "cpu"](Plan((), g.dtype, of_tiles, inputs=(program.output,)))
+    return finish and chain([program, finish])
 
 
 @binder("cpu", "Complex")

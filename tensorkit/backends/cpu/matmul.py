@@ -17,6 +17,7 @@ from tensorkit.geometry.epilogue import PRODUCT, Finished
 from tensorkit.geometry.matmul import Product
 
 _SMALL = 256  # multiplications in a product that is cheaper to do than to set up
+_SHORT_ROW = 8
 
 
 @binder("cpu", "BatchMatMul")
@@ -49,6 +50,8 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending =
         return _thin("small_products", plan, inputs, g, b_steps, 1, ending)
     window = rows_as_window(g.rows, g.depth)
     is_plain = g.matrices == 1 and not g.transpose_a and g.columns == plan.shape[-1]
+    if is_plain and g.columns == 1 and g.depth <= _SHORT_ROW:
+        return _thin("short_rows_times_vector", plan, inputs, g, b_steps, 1, ending)
     if is_plain and is_direct(window, g.columns, ending.has_fixed_weights):
         return direct(plan, window, inputs, ending, g.transpose_b)
     splits = count_splits(g.matrices * g.rows, g.columns, g.depth, g.transpose_a)

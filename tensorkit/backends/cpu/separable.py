@@ -1,7 +1,7 @@
 """Windows that the tuned kernels leave, or are slow on, as one pass for each axis.
 
-Those are linear ones in float64, and the extremes of wide dtypes. A maximum over large windows that do not
-overlap is a reduction. This module is imported after the families whose binders it wraps.
+Those are linear ones in float64, and the extremes of wide dtypes or narrow rows. A maximum over large windows
+that do not overlap is a reduction. This module is imported after the families whose binders it wraps.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _WIDEST_BOX = 64  # cumulative sums win beyond it
 _WIDE = (FLOAT64, INT32, INT64)
 _LONGEST_FLAT = 9  # doubling the span wins beyond it
 _LEAST_REDUCED = 1024  # taps in a window
-_NARROW_ROW = 4  # outputs, which would leave most lanes idle
+_NARROW_ROW = 24  # taps of all the outputs in a row
 
 
 class _Pass(NamedTuple):
@@ -143,15 +143,24 @@ def _linear(
     return (found and _chained(plan, found)) or bind(plan)
 
 
+def _is_narrow(plan: Plan[Window]) -> bool:
+    """Whether a row takes less time to do value by value than to stage for the tuned kernel."""
+    window = plan.geometry
+    return (
+        plan.inputs[0].dtype in IMAGE_DTYPES
+        and window.width.out * window.channels * window.taps <= _NARROW_ROW
+    )
+
+
 def _max_pool(bind: registry.Binder, plan: Plan[Window]) -> Program | None:
-    program = _largest_of_tiles(plan) or bind(plan)
+    narrow = _chained(plan, _windows(plan.geometry), False) if _is_narrow(plan) else None
+    program = narrow or _largest_of_tiles(plan) or bind(plan)
     return program or (_chained(plan, _windows(plan.geometry), False) if plan.dtype in _WIDE else None)
 
 
 def _winners(bind: registry.Binder, plan: Plan[Window]) -> Program | None:
     window, (x,) = plan.geometry, plan.inputs
-    is_narrow = x.dtype in IMAGE_DTYPES and window.width.out * window.channels <= _NARROW_ROW
-    if not is_narrow and x.dtype not in _WIDE:
+    if not _is_narrow(plan) and x.dtype not in _WIDE:
         return bind(plan)
     return launch(
         "window_winners", plan, {"x": x}, **window_fields(window), dtype=x.dtype, out_dtype=plan.dtype

@@ -19,6 +19,7 @@ from tensorkit.core.dtypes import COMPLEX64, FLOAT32, FLOAT64, INT64, Array
 from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program, chain
+from tensorkit.geometry.layout import Frames
 
 _RADICES, _QUICK_RADICES = (4, 2, 3, 5, 7, 11, 13), (4, 2, 3, 5)
 _LONGEST = 2560  # line
@@ -109,10 +110,11 @@ def _by_convolution(length: int, rows: int, sign: int, terms: int, out_terms: in
     ]
 
 
-def _transform(name: str, plan: Plan[None]) -> Program | None:
-    (x,), sign = plan.inputs, 1 if name.startswith("I") else -1
-    terms, out_terms = x.shape[-1], plan.shape[-1]
-    length, rows = max(terms, out_terms), x.size // terms
+def _transform(name: str, plan: Plan[Frames | None]) -> Program | None:
+    (x, *window), sign = plan.inputs, 1 if name.startswith("I") else -1
+    rows, out_terms = math.prod(plan.shape[:-1]), plan.shape[-1]
+    terms = (window[0] if window else x).shape[-1]
+    length = plan.geometry.fft_length if plan.geometry else max(terms, out_terms)
     if x.dtype not in (FLOAT32, COMPLEX64):
         return None
     if _radices(length) is None:
@@ -131,19 +133,29 @@ def _transform(name: str, plan: Plan[None]) -> Program | None:
             "turns": _roots(np.arange(each.length), each.length, each.sign),
         }.items():
             tables[label] = table.view(FLOAT64)
+        width = terms if is_first else size
+        walk = {"signals": 1, "frames": rows, "samples": rows * width, "hop": width}
+        if is_first and plan.geometry:
+            frames, hop = plan.shape[-2], plan.geometry.step
+            walk = {"signals": rows // frames, "frames": frames, "samples": x.shape[-1], "hop": hop}
+        inputs = {"x": source, "window": window[0]} if is_first and window else {"x": source}
         programs.append(
             launch(
                 "fft_pass",
                 target,
-                {"x": source},
-                {**tables, "radices": np.array(_radices(each.length), INT64)},
-                rows=rows,
+                inputs,
+                {
+                    **tables,
+                    **dict.fromkeys({"window"} - inputs.keys()),
+                    "radices": np.array(_radices(each.length), INT64),
+                },
+                **walk,
                 lines=each.lines,
                 length=each.length,
                 divisor=length if is_last and sign > 0 else 1,
                 half=0 if length % 2 else length // 2,
                 is_half=is_first and name == "IRFFT",
-                terms=terms if is_first else size,
+                terms=width,
                 bytes=x.dtype.itemsize if is_first else 16,
                 line=each.reads[0],
                 step=each.reads[1],
@@ -155,8 +167,8 @@ def _transform(name: str, plan: Plan[None]) -> Program | None:
             )
         )
         source = target
-    return unless(lambda y, _: math.isnan(y.item(0).real), name, plan, chain(programs))
+    return unless(lambda y, *_: math.isnan(y.item(0).real), name, plan, chain(programs))
 
 
-for _name in ("FFT", "RFFT", "IFFT", "IRFFT"):
+for _name in ("FFT", "RFFT", "IFFT", "IRFFT", "STFT"):
     binder("cpu", _name)(partial(_transform, _name))

@@ -31,10 +31,9 @@ for _name, _row in ROWS.items():
 
 @kernel("Formula")
 def _formula(plan: Plan[NamedMap], *arrays: Array) -> Any:
-    name, g = plan.geometry
-    return FORMULAS[name].numpy(
-        *(np.atleast_1d(a).astype(g.dtype, copy=False) for a in (*arrays, *g.constants))
-    )
+    name, g, reduction = plan.geometry
+    y = FORMULAS[name].numpy(*(np.atleast_1d(a).astype(g.dtype, copy=False) for a in (*arrays, *g.constants)))
+    return y if reduction is None else (np.sum if reduction == "Sum" else np.mean)(y, dtype=np.float64)
 
 
 def _bind_part(name: str, part: Run, general: Binder, plan: Plan[Map]) -> Program | None:

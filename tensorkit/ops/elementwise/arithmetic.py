@@ -9,7 +9,7 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.registry import composition
 from tensorkit.core.tensor import Tensor, TensorLike
 from tensorkit.ops.arguments import tensor_list, widened
-from tensorkit.ops.elementwise.one_pass import in_one_pass
+from tensorkit.ops.elementwise.one_pass import Formula
 from tensorkit.ops.elementwise.operands import binary, operands
 
 
@@ -288,7 +288,7 @@ def add_n(tensors: Sequence[TensorLike]) -> Tensor:
     total, *rest = xs if len(xs) % 2 else [add(widened(xs[0]), xs[1]), *xs[2:]]
     for at in range(0, len(rest), 2):
         dtype = xs[0].dtype if at + 2 == len(rest) else None
-        total = in_one_pass("sum_of_three", total, *rest[at : at + 2], dtype=dtype)
+        total = Formula("sum_of_three", total, *rest[at : at + 2]).values(dtype)
     return total
 
 
