@@ -66,7 +66,9 @@ def trace(module: ModuleType, name: str) -> tuple[set[str], bool]:
             if isinstance(value, list | bool) and op.__annotations__[label].startswith("TensorLike"):
                 call.arguments[label] = tk.tensor(value)
         reading = mock.patch.object(tk.Tensor, "numpy", autospec=True, side_effect=tk.Tensor.numpy)
-        with tk.profile() as p, reading as spy:
+        # What the host does in one pass is, for a device, the kernels of its steps.
+        by_steps = mock.patch("tensorkit.ops.elementwise.one_pass.stays_on_host", return_value=False)
+        with tk.profile() as p, reading as spy, by_steps:
             result = op(*call.args, **call.kwargs)
         kernels.update(record.name for record in p.kernels)
         reads.append(spy.call_count)

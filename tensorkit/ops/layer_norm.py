@@ -66,7 +66,7 @@ def layer_norm(
     y = converted(x, FLOAT64) if x.dtype in (INT32, INT64) or dtype is FLOAT64 else inexact(x)
     if not x.size:
         y = widened(y)._keep()
-    elif sorted(axes) == list(range(x.ndim - len(axes), x.ndim)) and _takes_kernel(y, len(axes)):
+    elif _takes_kernel(y, axes):
         result = dtype if scale is None and offset is None else working(y.dtype)
         y = run_kernel("Standardise", {"x": y}, {"axes": len(axes), "epsilon": epsilon, "dtype": result})
     else:
@@ -78,8 +78,10 @@ def layer_norm(
     return converted(y, dtype)
 
 
-def _takes_kernel(x: Tensor, last_axes: int) -> bool:
-    return math.prod(x.shape[x.ndim - last_axes :]) >= _SHORTEST_ROW and takes_one_pass(x)
+def _takes_kernel(x: Tensor, axes: tuple[int, ...]) -> bool:
+    first = x.ndim - len(axes)
+    are_last = all(axis >= first for axis in axes)
+    return are_last and math.prod(x.shape[first:]) >= _SHORTEST_ROW and takes_one_pass(x)
 
 
 @plan("Standardise", "layer_norm", "x")

@@ -214,6 +214,7 @@ def _typical_calls():
         for rank, interpolation in [(2, "cubic"), (3, "linear")]:
             positions = rng.uniform(-2, 22, (1,) * (rank == 2) + (5, 19, rank)).astype("float32")
             tk.image.sample(x, positions, interpolation, "periodic" if channels == 1 else "constant")
+    tk.layer_norm(np.linspace(-1, 2, 120, dtype="float32").reshape(3, 40))
 
 
 @contextlib.contextmanager
@@ -282,9 +283,10 @@ def _compare(got, want, case, target):
         finite = [np.abs(a[np.isfinite(a)].astype(np.complex128)) for a in (want, *inputs)]
         scale = max(a.max(initial=0) for a in finite)
         if case.values == "extreme":
-            if PRODUCTS.search(case.name) or (SUMS.search(case.name) and scale > FAR_BELOW_OVERFLOW):
+            is_sum = SUMS.search(case.name) or (case.name == "Formula" and case.attrs["reduction"])
+            if PRODUCTS.search(case.name) or (is_sum and scale > FAR_BELOW_OVERFLOW):
                 return
-            if not SUMS.search(case.name):
+            if not is_sum:
                 scale = 1  # a huge value excuses no error in another
         tolerance = 2e-2 if np.float16 in [a.dtype for a in (want, *inputs)] else 1e-3
         with np.errstate(all="ignore"):

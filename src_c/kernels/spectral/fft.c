@@ -54,69 +54,61 @@ typedef struct {
 TK_INLINE double *real_part(term *x, int lane) { return (double *)x + lane; }
 TK_INLINE double *imaginary_part(term *x, int lane) { return (double *)x + VL + lane; }
 
-TK_INLINE void move_term(term *x, int lane, char *at, i64 bytes, int stores) {
+/* A float32 that is loaded is multiplied by `weight` as one. */
+TK_INLINE void move_term(term *x, int lane, char *at, i64 bytes, int stores, float weight) {
     double *re = real_part(x, lane), *im = imaginary_part(x, lane);
     if (stores && bytes == 16) ((double *)at)[0] = *re, ((double *)at)[1] = *im;
     else if (stores && bytes == 8) ((float *)at)[0] = (float)*re, ((float *)at)[1] = (float)*im;
     else if (stores) *(float *)at = (float)*re;
     else if (bytes == 16) *re = ((double *)at)[0], *im = ((double *)at)[1];
-    else *re = ((float *)at)[0], *im = bytes == 8 ? ((float *)at)[1] : 0;
+    else if (bytes == 8) *re = ((float *)at)[0], *im = ((float *)at)[1];
+    else *re = *(float *)at * weight, *im = 0;
 }
 
-TK_INLINE void move_terms(term *x, i64 length, const group *g, const layout *l, i64 bytes, int stores) {
-    const i64 step = l->step, last = line_in(g, VL - 1) * l->line, stride = step * bytes;
-    const i64 apart = (g->are_rows ? l->row_step : l->line) * bytes;
+TK_INLINE void move_terms(term *x, i64 length, const group *g, const layout *l, i64 bytes, int stores, const float *window) {
+    const i64 step = l->step, last = line_in(g, VL - 1) * l->line, apart = (g->are_rows ? l->row_step : l->line) * bytes;
     uintptr_t at[VL];
     at[0] = (uintptr_t)l->values + (uintptr_t)((g->row * l->row_step + g->line * l->line) * bytes);
     TK_UNROLL for (int j = 1; j < VL; j++) at[j] = at[j - 1] + (uintptr_t)(j < g->count ? apart : 0);
     i64 i = 0;
-    for (; i < length && last + i * step < l->terms; i++) {
-        TK_UNROLL for (int j = 0; j < VL; j++) move_term(x + i, j, (char *)(at[j] + (uintptr_t)(i * stride)), bytes, stores);
+    for (; i < length && last + i * step < l->terms && (!window || g->are_rows); i++) {
+        const float weight = window ? window[i] : 1;
+        TK_UNROLL for (int j = 0; j < VL; j++) move_term(x + i, j, (char *)(at[j] + (uintptr_t)(i * step * bytes)), bytes, stores, weight);
     }
     for (; i < length && i * step < l->terms; i++)
-        for (int j = 0; j < VL; j++)
-            if (line_in(g, j) * l->line + i * step < l->terms) move_term(x + i, j, (char *)(at[j] + (uintptr_t)(i * stride)), bytes, stores);
+        for (int j = 0; j < VL; j++) {
+            const i64 position = line_in(g, j) * l->line + i * step;
+            if (position < l->terms)
+                move_term(x + i, j, (char *)(at[j] + (uintptr_t)(i * step * bytes)), bytes, stores, window ? window[position] : 1);
             else if (!stores) *real_part(x + i, j) = *imaginary_part(x + i, j) = 0;
+        }
     for (; i < length && !stores; i++) x[i] = (term){vf_splat(0), vf_splat(0)};
 }
 
-TK_NOINLINE void load(term *x, i64 length, const group *g, const layout *l) {
-    if (l->bytes == 16) move_terms(x, length, g, l, 16, 0);
-    else if (l->bytes == 8) move_terms(x, length, g, l, 8, 0);
-    else move_terms(x, length, g, l, 4, 0);
+TK_NOINLINE void load(term *x, i64 length, const group *g, const layout *l, const float *window) {
+    if (l->bytes == 16) move_terms(x, length, g, l, 16, 0, NULL);
+    else if (l->bytes == 8) move_terms(x, length, g, l, 8, 0, NULL);
+    else move_terms(x, length, g, l, 4, 0, window);
 }
 
 TK_NOINLINE void store(term *x, i64 length, const group *g, const layout *l) {
-    if (l->bytes == 16) move_terms(x, length, g, l, 16, 1);
-    else if (l->bytes == 8) move_terms(x, length, g, l, 8, 1);
-    else move_terms(x, length, g, l, 4, 1);
+    if (l->bytes == 16) move_terms(x, length, g, l, 16, 1, NULL);
+    else if (l->bytes == 8) move_terms(x, length, g, l, 8, 1, NULL);
+    else move_terms(x, length, g, l, 4, 1, NULL);
 }
 
 /* Multiplies the first buffer by a table that has `terms` of the positions in `like`. */
 static void multiply(term *buffers[2], i64 length, const group *g, const layout *like, const double *table, i64 terms) {
     if (!table) return;
     const layout factors = {table, 0, terms, 16, like->line, like->step};
-    load(buffers[1], length, g, &factors);
+    load(buffers[1], length, g, &factors, NULL);
     for (i64 i = 0; i < length; i++) buffers[0][i] = times(buffers[0][i], buffers[1][i]);
-}
-
-static void apply_window(term *buffers[2], i64 length, const group *g, const layout *like, const float *window) {
-    const layout weights = {window, 0, like->terms, 4, like->line, like->step};
-    if (!g->are_rows) load(buffers[1], length, g, &weights);
-    for (i64 i = 0; i < tk_min(length, like->terms); i++) {
-        double products[VL];
-        vf_store(products, vf_mul(buffers[0][i].re, g->are_rows ? vf_splat(window[i]) : buffers[1][i].re));
-        float rounded[VL];
-        for (int j = 0; j < VL; j++) rounded[j] = (float)products[j];
-        for (int j = 0; j < VL; j++) products[j] = rounded[j];
-        buffers[0][i].re = vf_load(products);
-    }
 }
 
 /* The powers lose a few of float64's digits, none of which a float32 holds. */
 static void twist(term *buffers[2], i64 length, const group *g, const double *twists, i64 lines) {
     const layout roots = {twists, 0, lines, 16, 1, 1};
-    load(buffers[1], 1, g, &roots);
+    load(buffers[1], 1, g, &roots, NULL);
     const term root = *buffers[1];
     term power = root;
     for (i64 i = 1; i < length; i++, power = times(power, root)) buffers[0][i] = times(buffers[0][i], power);
@@ -154,10 +146,9 @@ static void fft_range(const void *context, i64 begin, i64 end, void *scratch) {
         term *buffers[2] = {scratch, (term *)scratch + p.length};
         group g = {item * VL, 0, tk_min(VL, p.frames - item * VL), 1};
         if (p.lines > 1) g = (group){item / per_row, item % per_row * VL, tk_min(VL, p.lines - item % per_row * VL), 0};
-        load(buffers[0], p.length, &g, &x);
+        load(buffers[0], p.length, &g, &x, b.window);
         if (p.is_half) make_real(buffers[0], p.length, &g, &x, 0, 0.5);
         if (p.is_half && p.half) make_real(buffers[0], p.length, &g, &x, p.half, 0.5);
-        if (b.window) apply_window(buffers, p.length, &g, &x, b.window);
         multiply(buffers, p.length, &g, &x, b.before, p.terms);
         transform(buffers, b.turns, p.length, b.radices);
         if (!is_finite(*buffers[0])) tk_exchange(job->has_non_finite, 1); /* it is the sum of all terms */

@@ -49,7 +49,7 @@ def _tiled(
     g, granule = plan.geometry, constant("GRANULE")
     types = [*(spec.dtype for spec in plan.inputs), *(dtype for _ in g.constants)]
     strides = [*g.strides, *((0,) * len(g.shape) for _ in g.constants)]
-    taken = [dtype, dtype, working(dtype)][: len(types)]
+    taken = [dtype, dtype, working(dtype)][: len(types)]  # a row on float16 has a third operand of float32
     direct = result is plan.dtype and not sums and types == taken and all(steps[-1] for steps in strides)
     capacity = (
         constant("TILE_BYTES") // taken[-1].itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
@@ -110,6 +110,7 @@ def _map(name: str, plan: Plan[Map]) -> Program | None:
     elif plan.dtype is FLOAT16 and name in ("Neg", "Abs"):
         dtype = FLOAT16
     op = constant("OP_Prelu" if name == "LeakyRelu" else f"OP_{name}")
+    # The HALVES of floats.c.
     is_cheap = constant("OP_Neg") <= op < constant("OP_Select") or name in ("Elu", "Selu")
     all_halves = all(spec.dtype is FLOAT16 for spec in plan.inputs) and not plan.geometry.constants
     if is_cheap and all_halves and dtype is FLOAT32:
