@@ -39,7 +39,7 @@ def dot(t1: TensorLike, t2: TensorLike) -> Tensor:
         raise ValueError(
             f"the last axis of t1 must match the first of t2, got shapes {a.shape} and {b.shape}"
         )
-    return row_dots(a, b) if a.ndim == b.ndim == 1 and has_row_dots(a, b) else matmul(a, b)
+    return matmul(a, b)
 
 
 @composed

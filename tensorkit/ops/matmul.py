@@ -44,7 +44,7 @@ def matmul(a: TensorLike, b: TensorLike, transpose_a: bool = False, transpose_b:
         a, b = as_tensors((a, b), "matmul")
     if a._spec.dtype is not FLOAT32 or b._spec.dtype is not FLOAT32:
         is_times_vector = transpose_a is False and b.ndim == 1 and a.shape[-1:] == b.shape
-        if is_times_vector and a.dtype.kind != "f" and has_row_dots(a, b):  # which widen as they go
+        if is_times_vector and has_row_dots(a, b):  # which need no wider copy, and no threads of NumPy's
             return row_dots(a, b)
         dtype = _sum_dtype(a.dtype, b.dtype)
         if dtype is FLOAT16 and a.dtype is not b.dtype:  # an integer may be beyond its range

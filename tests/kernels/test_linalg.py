@@ -44,6 +44,13 @@ def test_integer_matrices_times_a_vector(target, rng, dtype):
         equal(run(target, "RowDots", tk.matmul, a, b), want, strict=True)
 
 
+def test_float64_matrices_times_a_vector(target, rng):
+    for size in (*range(1, 35), 3000):
+        a, b = rng.normal(size=(2, 3, size)), rng.normal(size=size)
+        a[0, 1, -1] = np.nan
+        np.testing.assert_allclose(run(target, "RowDots", tk.matmul, a, b), a @ b, atol=1e-12)
+
+
 @pytest.mark.parametrize(("dtype", "kernel"), [("float16", "RowDots"), ("float32", "BatchMatMul")])
 def test_dot_products_of_floats(target, rng, dtype, kernel):
     for size in (*range(1, 35), *range(257, 323), 4097, 300001):

@@ -13,17 +13,17 @@ static int map_floats(const void *params, const void *buffers) {
 /* The cheapest rows convert float16 in registers, since the trips through a tile would take most of their time.
  * A third operand, which is most often a factor, is float32. */
 #define HALVES(X) SHORT_UNARY(X) SHORT_BINARY(X) EXPONENTIAL_UNITS(X)
-#define HALF_ROW(name, operands, ...)                                           \
+#define HALF_ROW(name, operands, Out, store, ...)                               \
     WITH_HALVES ROW(name##_half_row) {                                          \
         (void)stream;                                                           \
         for (i64 i = 0; i < n; i += VL) {                                       \
             const vf first = widen_f16((const uint16_t *)x + i);                \
             OPERANDS_ARE(vf, first, widen_f16((const uint16_t *)y + i),         \
                          operands > 2 ? vf_load((const float *)z + i) : first); \
-            store_f16((uint16_t *)out + i, __VA_ARGS__);                        \
+            store((Out *)out + i, __VA_ARGS__);                                 \
         }                                                                       \
     }
-#define SHORT_HALF_ROW(name, ...) HALF_ROW(name, 2, __VA_ARGS__)
+#define SHORT_HALF_ROW(name, ...) HALF_ROW(name, 2, uint16_t, store_f16, __VA_ARGS__)
 #define HALF_CASE(name, ...) [TK_OP_##name] = name##_half_row,
 HALVES(SHORT_HALF_ROW)
 
@@ -44,11 +44,14 @@ ROW(Complex_row) {
 ROW_KERNEL(map_complex, Complex_row)
 
 #define FORMULA(name, ...) ROW_KERNEL(name##_of_floats, name##_row)
-#define HALF_FORMULA(name, ...) HALF_ROW(name, 3, __VA_ARGS__) ROW_KERNEL(name##_of_halves, name##_half_row)
+/* Of float16, those of two inputs give float32, since a sum follows. */
+#define BINARY_HALF_FORMULA(name, ...) HALF_ROW(name, 2, float, vf_store, __VA_ARGS__) ROW_KERNEL(name##_of_halves, name##_half_row)
+#define TERNARY_HALF_FORMULA(name, ...) HALF_ROW(name, 3, uint16_t, store_f16, __VA_ARGS__) ROW_KERNEL(name##_of_halves, name##_half_row)
 FORMULAS(FORMULA)
-TERNARY_FORMULAS(HALF_FORMULA)
+BINARY_FORMULAS(BINARY_HALF_FORMULA)
+TERNARY_FORMULAS(TERNARY_HALF_FORMULA)
 
 #define FORMULA_ENTRY(name, ...) MAP_KERNEL(name##_of_floats),
 #define HALF_FORMULA_ENTRY(name, ...) MAP_KERNEL(name##_of_halves),
-TK_EXPORT(elementwise_floats, FORMULAS(FORMULA_ENTRY) TERNARY_FORMULAS(HALF_FORMULA_ENTRY) MAP_KERNEL(map_floats),
-          MAP_KERNEL(map_halves), MAP_KERNEL(map_complex));
+TK_EXPORT(elementwise_floats, FORMULAS(FORMULA_ENTRY) BINARY_FORMULAS(HALF_FORMULA_ENTRY) TERNARY_FORMULAS(HALF_FORMULA_ENTRY)
+          MAP_KERNEL(map_floats), MAP_KERNEL(map_halves), MAP_KERNEL(map_complex));

@@ -114,13 +114,13 @@ TK_INLINE vf through_zero(vf x, vf y) { return BY_WIDTH(0, 1) ? vf_select(vf_eq(
     X(scaled_difference, vf_mul(vf_sub(a, b), c)) \
     X(lerp, vf_add(a, vf_mul(vf_sub(b, a), c)))
 
-#define FORMULAS(X)                                      \
-    X(product, vf_mul(a, b))                             \
-    X(weighted, mul_no_nan(a, b))                        \
-    X(absolute_error, vf_abs(vf_sub(a, b)))              \
-    X(squared_error, vf_mul(vf_sub(a, b), vf_sub(a, b))) \
-    X(huber, huber(vf_sub(a, b), c))                     \
-    TERNARY_FORMULAS(X)
+#define BINARY_FORMULAS(X)                   \
+    X(product, vf_mul(a, b))                 \
+    X(weighted, mul_no_nan(a, b))            \
+    X(absolute_error, vf_abs(vf_sub(a, b)))  \
+    X(squared_error, vf_mul(vf_sub(a, b), vf_sub(a, b)))
+
+#define FORMULAS(X) BINARY_FORMULAS(X) TERNARY_FORMULAS(X) X(huber, huber(vf_sub(a, b), c))
 
 #define VECTORS(X) SHORT_UNARY(X) SHORT_BINARY(X) SHORT_TERNARY(X) LONG_VECTORS(X)
 

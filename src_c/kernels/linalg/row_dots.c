@@ -40,6 +40,11 @@ INTEGER_DOT(dot_i16, int16_t, int32_t, i64)
 INTEGER_DOT(dot_u32, uint32_t, uint32_t, uint32_t)
 INTEGER_DOT(dot_u64, uint64_t, uint64_t, uint64_t)
 
+TK_INLINE double add_products(double total, const double *a, const double *b, i64 size) {
+    for (i64 i = 0; i < size; i++) total += a[i] * b[i];
+    return total;
+}
+
 /* Long sums are pairwise. */
 static double dot_f64(const double *a, const double *b, i64 size) {
     if (size > STRETCH) {
@@ -55,9 +60,10 @@ static double dot_f64(const double *a, const double *b, i64 size) {
         }
         for (int j = 0; j < LANES; j++) total += lanes[j];
     }
-    for (i64 i = 0; i < size; i++) total += a[i] * b[i];
-    return total;
+    return add_products(total, a, b, size);
 }
+
+TK_INLINE double short_dot_f64(const double *a, const double *b, i64 size) { return add_products(0, a, b, size); }
 
 /* Stretches are added in float, where the products are exact, and their sums in double. */
 WITH_HALVES TK_NOINLINE uint16_t dot_f16(const uint16_t *a, const uint16_t *b, i64 size) {
@@ -95,7 +101,9 @@ static void dots_range(const void *context, i64 begin, i64 end, void *scratch) {
     case TK_I32: ROWS(dot_u32, uint32_t, uint32_t); break;
     case TK_I64: ROWS(dot_u64, uint64_t, uint64_t); break;
     case TK_F16: ROWS(dot_f16, uint16_t, uint16_t); break;
-    default: ROWS(dot_f64, double, double);
+    default:
+        if (size < LANES) ROWS(short_dot_f64, double, double); /* with no call for each */
+        else ROWS(dot_f64, double, double);
     }
 }
 

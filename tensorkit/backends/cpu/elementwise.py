@@ -51,9 +51,8 @@ def _tiled(
     strides = [*g.strides, *((0,) * len(g.shape) for _ in g.constants)]
     taken = [dtype, dtype, working(dtype)][: len(types)]  # a row on float16 has a third operand of float32
     direct = result is plan.dtype and not sums and types == taken and all(steps[-1] for steps in strides)
-    capacity = (
-        constant("TILE_BYTES") // taken[-1].itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
-    )
+    staged = result if sums else taken[-1]  # the widest in a buffer
+    capacity = constant("TILE_BYTES") // staged.itemsize * (16 if direct and g.shape[-1] >= _LONG_ROW else 1)
     axis, inner = len(g.shape) - 1, 1
     while axis and inner * g.shape[axis] < _LONG_ROW:
         axis, inner = axis - 1, inner * g.shape[axis]
@@ -127,10 +126,17 @@ for _name in ROWS.keys() - _NO_KERNEL:
 def _formula(plan: Plan[NamedMap]) -> Program | None:
     name, g, reduction = plan.geometry
     of_map = Plan(plan.shape, g.dtype if reduction else plan.dtype, g, inputs=plan.inputs)
-    if len(plan.inputs) == 3 and of_map.dtype is plan.inputs[0].dtype is plan.inputs[1].dtype is FLOAT16:
-        return _tiled(f"{name}_of_halves", 0, of_map, FLOAT16, FLOAT16, 2)
-    kernel = f"{name}_of_floats" if g.dtype is FLOAT32 else f"{name}_of_doubles"
-    program = _tiled(kernel, 0, of_map, g.dtype, g.dtype, sums=bool(reduction))
+    # The rows on float16 give float32 for two inputs, and float16 for three.
+    of_halves = FLOAT16 if len(plan.inputs) == 3 else FLOAT32
+    if (
+        plan.inputs[0].dtype is plan.inputs[1].dtype is FLOAT16
+        and of_map.dtype is of_halves
+        and not g.constants
+    ):
+        program = _tiled(f"{name}_of_halves", 0, of_map, FLOAT16, of_halves, 2, bool(reduction))
+    else:
+        kernel = f"{name}_of_floats" if g.dtype is FLOAT32 else f"{name}_of_doubles"
+        program = _tiled(kernel, 0, of_map, g.dtype, g.dtype, sums=bool(reduction))
     if not reduction:
         return program
     of_tiles = Reduction.of(program.output.shape, (0,))._replace(size=math.prod(g.shape))
