@@ -13,18 +13,20 @@ from tensorkit.core.dispatch import run_kernel
 from tensorkit.core.dtypes import constant
 from tensorkit.core.plan import Plan, Shape, Spec
 from tensorkit.core.registry import gradient, plan
+from tensorkit.core.shortcuts import with_shortcuts
 from tensorkit.core.tape import Piece, Saved
 from tensorkit.core.tensor import Tensor, TensorLike, as_tensor
 from tensorkit.geometry.axes import one_axis
 from tensorkit.geometry.layout import FILL, Copies, Source, View, Walk, copy, shifted, strides_of
+from tensorkit.ops.arguments import viewed
 from tensorkit.ops.layout.pieces import joined
-from tensorkit.ops.shape import reshape
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 GROUP, _STRETCH = 64, 64**2  # parts
 _SMALL_PART = 1 << 18  # bytes, which take about as long to copy as a slice takes to plan
 
 
+@with_shortcuts
 def slice(x: TensorLike, begin: int | Sequence[int], size: int | Sequence[int] | None = None) -> Tensor:
     """Copy the block of shape `size` that starts at `begin`.
 
@@ -70,10 +72,12 @@ def parts(x: Tensor, axis: int, sizes: Sequence[int], first: int = 0) -> Iterato
 def rows(x: Tensor, axis: int = 0) -> Iterator[Tensor]:
     """`unstack`, one slice at a time."""
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    for start in range(0, x.shape[axis], _STRETCH):  # so that the first row of a long tensor comes at once
-        count = min(_STRETCH, x.shape[axis] - start)
-        for part in parts(x, axis, [1] * count, start):
-            yield reshape(part, shape)
+    total, size = x.shape[axis], 1
+    if axis < len(shape) and x.size:  # merged with the next axis, the slices need no reshaping
+        x, size = viewed(x, (*shape[:axis], total * shape[axis], *shape[axis + 1 :])), shape[axis]
+    for start in range(0, total, _STRETCH):  # so that the first row of a long tensor comes at once
+        for part in parts(x, axis, [size] * min(_STRETCH, total - start), start * size):
+            yield viewed(part, shape)
 
 
 def _block(shape: Shape, begin: Any, size: Any) -> tuple[Shape, Shape]:
@@ -114,6 +118,7 @@ def _padded(dy: Tensor, call: Saved) -> Tensor:
     return run_kernel("PadV2", {"x": dy}, {"paddings": paddings})
 
 
+@with_shortcuts
 def strided_slice(
     x: TensorLike,
     begin: Sequence[int],
@@ -246,6 +251,7 @@ def _plan_strided_gradient(dy: Spec, x: Spec, begin: Any, end: Any, **attrs: Any
 gradient("StridedSliceGrad", "dy")(lambda ddx, call: run_kernel("StridedSlice", {"x": ddx}, call.attrs))
 
 
+@with_shortcuts
 def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut `x` into parts along an axis.
 
@@ -276,6 +282,7 @@ def split(x: TensorLike, num_or_size_splits: int | Sequence[int], axis: int = 0)
         return list(parts(x, at, sizes))
 
 
+@with_shortcuts
 def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
     """The slices of `x` along an axis, each without that axis.
 
