@@ -85,6 +85,13 @@ class Copies(NamedTuple):
     view: View | None = None
 
 
+class Frames(NamedTuple):
+    """Stretches of the last axis, `step` apart, that are padded with zeros for a Fourier transform."""
+
+    step: int
+    fft_length: int
+
+
 def shifted(starts: Sequence[int]) -> tuple[Source, ...]:
     """The sources of a block that starts there."""
     return tuple(Source(axis, start, 1) for axis, start in enumerate(starts))
@@ -104,5 +111,5 @@ def copy(source: int, shape: Shape, read: Walk | None = None, write: Walk | None
 FILL_KERNELS = ("Fill", "ZerosLike", "OnesLike", "BroadcastTo")
 COPY_KERNELS = (
     *(*FILL_KERNELS, "Transpose", "Reverse", "Tile", "Roll", "Frame"),
-    *("Concat", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad"),
+    *("Concat", "PadV2", "MirrorBlocks", "Slice", "StridedSlice", "StridedSliceGrad"),
 )
