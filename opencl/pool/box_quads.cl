@@ -75,10 +75,11 @@ kernel void box(global float4 *restrict out, global const T *restrict elements,
         UNROLLED for (int j = 0; j < SPAN; j++)
             rows[j] = sum_across(values[j], across) * (ADJOINT ? row_weights[j] * factor : 1);
         read_plane(values, source, corner, z + 1 < back ? plane + 1 : -1, upper, quad, size);
-        if (z + 2 < back && plane + 2 < size.z) /* the plane after the one that was just asked for */
+        if (z + 2 < back && plane + 2 < size.z) { /* the plane after the one that was just asked for */
+            const index_t first_row = (image * size.z + max(plane + 2, 0)) * size.y;
             UNROLLED for (int j = 0; j < ROWS; j++)
-                fetch_line(source + ((image * size.z + max(plane + 2, 0)) * size.y + min(top + j, size.y - 1)) * size.x +
-                           min(quad, size.x - 1));
+                fetch_line(source + (first_row + min(top + j, size.y - 1)) * size.x + min(quad, size.x - 1));
+        }
         const index_t target = ((image * depth + z) * height + top) * value_of(width) + quad;
         UNROLLED for (int r = 0; r < ROWS; r++) {
             float4 sum = rows[r];

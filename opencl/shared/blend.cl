@@ -46,7 +46,8 @@ INLINE V between(V a, V b, float fraction) {
 INLINE uint third_word(global const uint *words, uint at) {
 #if NVIDIA_SM >= 35
     uint word;
-    asm("{.reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.nc.u32 %0, [%1+8];}" : "=r"(word) : "l"(words), "r"(~at & 3));
+    asm("{.reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.nc.u32 %0, [%1+8];}"
+        : "=r"(word) : "l"(words), "r"(~at & 3));
     return word;
 #else
     return (at & 3) == 3 ? words[2] : 0;

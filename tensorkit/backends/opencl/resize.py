@@ -135,11 +135,9 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
     }
     # Shrinking floats does best with the most items at once, and so with few registers.
     forms = {"enlarge": defines, "shrink": defines | {"REGISTERS": 0} if is_float else defines}
+    wide = is_wide(images.nbytes, math.prod(plan.shape) * plan.dtype.itemsize)
     for name, form in forms.items():  # so that another size builds nothing later
-        built(
-            f"resize/bilinear.{name}",
-            macros_for(form, is_wide(images.nbytes, math.prod(plan.shape) * plan.dtype.itemsize)),
-        )
+        built(f"resize/bilinear.{name}", macros_for(form, wide))
     reads_all = all(scale.size <= 2 * scale.out for scale in (g.height, g.width))
     return launch(
         f"resize/bilinear.{kernel}",

@@ -32,7 +32,7 @@ _GATHERED_ROWS = 3
 _ROUNDING_MARGIN = 2**-16  # of the longest side: how far float32 may misplace a pixel's readers
 
 
-class _Shape(NamedTuple):
+class _ItemShape(NamedTuple):
     """What a work-item of opencl/warp/positions.cl takes, and how many lie side by side."""
 
     rows: int
@@ -42,7 +42,7 @@ class _Shape(NamedTuple):
     registers: int = 0
 
 
-def _tiling(g: Warp, lanes: Lanes, shape: _Shape, dtype: DType, out_dtype: DType) -> dict[str, Any]:
+def _tiling(g: Warp, lanes: Lanes, shape: _ItemShape, dtype: DType, out_dtype: DType) -> dict[str, Any]:
     """The arguments of `launch` that every kernel on opencl/warp/positions.cl takes."""
     group, (rows, columns, most_turns, narrowest, registers) = group_size(128), shape
     # Square tiles keep a rotated image's reads together. Wide pixels need more items across for that.
@@ -81,20 +81,26 @@ def _tiling(g: Warp, lanes: Lanes, shape: _Shape, dtype: DType, out_dtype: DType
     }
 
 
-def _forward_shape(lanes: Lanes, dtype: DType) -> _Shape:
+def _ahead(g: Warp, nbytes: int, tiling: dict[str, Any]) -> dict[str, int]:
+    """Much of an input that is far larger than the output may never be read."""
+    reads_all = g.interpolation == "bilinear" and g.height * g.width <= 2 * g.out_height * g.out_width
+    return prefetch(nbytes if reads_all else 0, tiling["items"] // tiling["group"])
+
+
+def _forward_shape(lanes: Lanes, dtype: DType) -> _ItemShape:
     """Small pixels wait on arithmetic, which an item's columns and turns share. Large ones wait on memory."""
     pixel_bytes = lanes.size * dtype.itemsize
     if not specialising():
-        return _Shape(1)
+        return _ItemShape(1)
     if not lanes.channels:
-        return _Shape(8 if lanes.size == 1 else 4)
+        return _ItemShape(8 if lanes.size == 1 else 4)
     if lanes.size == 1:
-        return _Shape(4, columns=2, most_turns=2)
+        return _ItemShape(4, columns=2, most_turns=2)
     if pixel_bytes <= 4:
-        return _Shape(2, columns=2, most_turns=8)
+        return _ItemShape(2, columns=2, most_turns=8)
     if pixel_bytes <= 8:
-        return _Shape(2, most_turns=4)
-    return _Shape(2, most_turns=2, narrowest=16, registers=16 * lanes.size)
+        return _ItemShape(2, most_turns=4)
+    return _ItemShape(2, most_turns=2, narrowest=16, registers=16 * lanes.size)
 
 
 @binder("Transform")
@@ -105,8 +111,7 @@ def _transform(plan: Plan[Warp]) -> Program | None:
     lanes = pixel_lanes(g.channels)
     shape = _forward_shape(lanes, image.dtype)
     tiling = _tiling(g, lanes, shape, image.dtype, plan.dtype)
-    reads_all = g.interpolation == "bilinear" and g.height * g.width <= 2 * g.out_height * g.out_width
-    ahead = prefetch(image.nbytes if reads_all else 0, tiling["items"] // tiling["group"])
+    ahead = _ahead(g, image.nbytes, tiling)
     return launch("warp/warp.warp", plan, plan.inputs, **tiling, fill_value=g.fill_value, ahead=ahead)
 
 
@@ -136,10 +141,10 @@ def _add_gather(build: Builder, plan: Plan[Warp]) -> tuple[Slot, Slot, Gate]:
     """Gives the slots of the gradient and the inverses, and the gate of the scatter that stands in."""
     g, (dy, _, transforms) = plan.geometry, plan.inputs
     swapped = g._replace(height=g.out_height, width=g.out_width, out_height=g.height, out_width=g.width)
-    tiling = _tiling(swapped, pixel_lanes(g.channels), _Shape(_GATHERED_ROWS), FLOAT32, FLOAT32)
+    tiling = _tiling(swapped, pixel_lanes(g.channels), _ItemShape(_GATHERED_ROWS), FLOAT32, FLOAT32)
     flag = 8 * g.matrices
     spec = spec_of((flag + 1,), INT32)
-    one_group = tiling | {"items": group_size(), "group": group_size()}
+    one_group: dict[str, Any] = tiling | {"items": group_size(), "group": group_size()}
     invert = launch("warp/image_gather.invert", spec, [transforms], **one_group, matrices=g.matrices)
     gather = launch(
         "warp/image_gather.gather",
@@ -148,7 +153,7 @@ def _add_gather(build: Builder, plan: Plan[Warp]) -> tuple[Slot, Slot, Gate]:
         **tiling,
         margin=_longest_side(g) * _ROUNDING_MARGIN,
         gate=Gate(flag, wanted=0)._asdict(),
-        ahead=prefetch(dy.nbytes, tiling["items"] // tiling["group"]),
+        ahead=_ahead(swapped, dy.nbytes, tiling),
     )
     inverses = build.add(invert, build.inputs[1])
     return build.add(gather, *build.inputs, inverses), inverses, Gate(flag, wanted=1)
@@ -172,7 +177,9 @@ def _gradient_program(plan: Plan[Warp], compensated: bool) -> Program:
     if _gathers(g):
         dx, inverses, gate = _add_gather(build, plan)
         flags = [inverses]
-    tiling = _tiling(g, Lanes(1, g.channels, 0), _Shape(rows_per_item(8), narrowest=128), FLOAT32, FLOAT32)
+    tiling = _tiling(
+        g, Lanes(1, g.channels, 0), _ItemShape(rows_per_item(8), narrowest=128), FLOAT32, FLOAT32
+    )
     kernel = sums.scatter_kernel("warp/image_gradient", compensated)
     spec, tiles = sums.spec_of_sums(plan.shape, compensated), tiling["items"] // tiling["group"]
     scatter = sums.gated_launch(kernel, spec, [dy, transforms], gate, **tiling, tiles=tiles)
@@ -209,7 +216,7 @@ def _matrix_gradient(plan: Plan[Warp]) -> Program | None:
     g, (dy, image, transforms) = plan.geometry, plan.inputs
     if dy.dtype != FLOAT32 or image.dtype not in IMAGE_DTYPES or transforms.dtype != FLOAT32:
         return None
-    tiling = _tiling(g, pixel_lanes(g.channels), _Shape(8), image.dtype, FLOAT32)
+    tiling = _tiling(g, pixel_lanes(g.channels), _ItemShape(8), image.dtype, FLOAT32)
     tiles = tiling["items"] // tiling["group"]
     tile_sums = launch(
         "warp/matrix_gradient.tile_sums",
