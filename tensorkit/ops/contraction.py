@@ -95,9 +95,10 @@ def einsum(equation: str, *tensors: TensorLike) -> Tensor:
     inputs, output = _parse(equation, xs)
     dtype = promote(*(x.dtype for x in xs))
     dtype = summed(dtype, 0) if len(xs) > 1 else dtype  # products of small integers must not wrap
-    # A pair's dot products widen as they go, and any other product widens first.
+    # A pair's dot products widen as they go, unless they are of float16. Any other product widens first.
     is_dots = len(xs) == 2 and inputs[0] == inputs[1] and xs[0].shape == xs[1].shape and has_row_dots(*xs)
-    xs = xs if is_dots and not set(inputs[0]) <= set(output) else [converted(x, working(dtype)) for x in xs]
+    if not is_dots or dtype is FLOAT16 or set(inputs[0]) <= set(output):
+        xs = [converted(x, working(dtype)) for x in xs]
     terms = [_diagonals(_Term(x, labels)) for x, labels in zip(xs, inputs, strict=True)]
     sizes = _sizes(terms)
     terms = [_without_broadcast_axes(term, sizes) for term in terms]

@@ -146,6 +146,11 @@ def test_einsum_widens_small_integers_and_avoids_large_intermediates():
     assert max(np.prod(record.shape) for record in p.kernels) == 81
 
 
+def test_einsum_widens_the_products_of_float16():
+    a, b = np.float16([300, 300, 2]), np.float16([300, -300, 3])
+    assert_array_equal(tk.einsum("i,i", a, b).numpy(), np.float16(6), strict=True)
+
+
 def test_norms(rng):
     a = rng.standard_normal((3, 4, 5), np.float32)
     for order, axis in [
