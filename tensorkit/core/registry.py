@@ -258,10 +258,10 @@ def bind(name: str, backend: str, checked: AnyPlan) -> Program | None:
     return None
 
 
-def python_program(name: str, checked: AnyPlan, run: steps.Run) -> Program:
+def python_program(name: str, checked: AnyPlan, run: steps.Run, inner: Program | None = None) -> Program:
     """The program of a kernel that is a Python function of the buffers that it reads."""
     arity = len(checked.inputs) - len(kernels[name].shape_only)
-    return steps.single(steps.Function(run, spec_of(checked.shape, checked.dtype)), arity)
+    return steps.single(steps.Function(run, spec_of(checked.shape, checked.dtype), inner), arity)
 
 
 def add_backend(backend: Backend) -> None:

@@ -272,6 +272,7 @@ class Function(NamedTuple):
 
     function: Run
     output: Spec
+    inner: Program | None = None  # one that the function runs, so that the caches count its tables
 
     def __call__(self, *inputs: Any) -> Any:
         return self.function(*inputs)

@@ -40,7 +40,11 @@ def large_footprints(index):
     return tk.image.dilate(np.zeros((301, 301), "uint8"), np.eye(500 + index, dtype=bool))
 
 
-@pytest.mark.parametrize("call", [long_rows, large_filters, large_footprints])
+def long_transforms(index):
+    return tk.spectral.fft(np.zeros(17 * (530 + index), "complex64"))
+
+
+@pytest.mark.parametrize("call", [long_rows, large_filters, large_footprints, long_transforms])
 def test_the_cache_is_bounded_in_bytes(call, monkeypatch):
     monkeypatch.setattr(call_cache, "MAX_BYTES", 4 << 20)
     with tk.use_backend("cpu"):

@@ -24,4 +24,4 @@ def unless(doubt: Callable[..., Any], name: str, plan: AnyPlan, program: Program
         assert reference
         return reference.runner()(*inputs)
 
-    return registry.python_program(name, plan, run)
+    return registry.python_program(name, plan, run, program)
