@@ -11,13 +11,7 @@ import numpy as np
 from tensorkit.core import checks, tracing
 from tensorkit.core.autodiff import stop_gradient
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import (
-    BOOL,
-    FLOAT64,
-    INT64,
-    Array,
-    quietly,
-)
+from tensorkit.core.dtypes import BOOL, FLOAT64, INT64, Array, quietly
 from tensorkit.core.plan import HOST, Plan, Shape, Spec, spec_of
 from tensorkit.core.registry import plan
 from tensorkit.core.rehearsal import computed

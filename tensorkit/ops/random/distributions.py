@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.core import checks, limits, variates
-from tensorkit.core.dtypes import (
-    FLOAT16,
-    Array,
-    DType,
-    DTypeLike,
-    as_dtype,
-    quietly,
-    working,
-)
+from tensorkit.core.dtypes import FLOAT16, Array, DType, DTypeLike, as_dtype, quietly, working
 from tensorkit.core.plan import Spec, spec_of
 from tensorkit.core.tensor import Tensor
 from tensorkit.core.variates import Draw

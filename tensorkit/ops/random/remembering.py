@@ -6,9 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensorkit.core.dtypes import (
-    SUPPORTED,
-)
+from tensorkit.core.dtypes import SUPPORTED
 
 Prepared = TypeVar("Prepared")
 

@@ -11,10 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorkit.core import checks, tracing
-from tensorkit.core.dtypes import (
-    INT64,
-    Array,
-)
+from tensorkit.core.dtypes import INT64, Array
 from tensorkit.core.plan import HOST, Spec, spec_of
 from tensorkit.core.rehearsal import computed
 from tensorkit.core.tensor import Tensor, TensorLike, default_device, placed, wrap
