@@ -102,10 +102,12 @@ static int stage_row(float *slot, const dilation_job *job, i64 row, strip s, flo
     return has_nan;
 }
 
+/* x + filter, to the bit. AMD's cores take maxima on their adders, so this goes to their multipliers. */
+TK_INLINE vf raised(vf x, vf filter) { return VL > 4 ? vf_fma(x, vf_splat(1), filter) : vf_add(x, filter); }
+
 TK_INLINE vf tap_value(vf x, vf filter, int has_filter, int checks) {
     if (!has_filter) return x;
-    return checks == MASKED ? vf_select(vf_eq(filter, vf_splat(-INFINITY)), filter, vf_add(x, filter))
-                          : vf_add(x, filter);
+    return checks == MASKED ? vf_select(vf_eq(filter, vf_splat(-INFINITY)), filter, raised(x, filter)) : raised(x, filter);
 }
 
 TK_INLINE void store_argmax(void *out, i64 i, vi argmax, i64 count, i64 dtype) {
@@ -203,8 +205,8 @@ TK_INLINE void pair_taps(vf best[2][PAIR_BLOCK], const dilation_job *job, const 
         const float *at = values + columns[w];
         TK_UNROLL for (int v = 0; v < PAIR_BLOCK; v++) {
             const vf x = vf_load(at + v * step);
-            if (upper) best[0][v] = vf_max(best[0][v], vf_add(x, above));
-            if (lower) best[1][v] = vf_max(best[1][v], vf_add(x, below));
+            if (upper) best[0][v] = vf_max(best[0][v], raised(x, above));
+            if (lower) best[1][v] = vf_max(best[1][v], raised(x, below));
         }
     }
 }
