@@ -130,6 +130,7 @@ TK_INLINE void tk_stream_fence(void) { _mm_sfence(); }
 TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0); }
 
 #define TK_HAS_PICK
+TK_INLINE vi vi_permute(vi a, vi at) { return _mm256_permutevar8x32_epi32(a, at); }
 TK_INLINE vf vf_pick(vf a, vf b, vi at) {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(a, at), _mm256_permutevar8x32_ps(b, at),
                             vf_from_bits(vi_shift_left(at, 28)));

@@ -143,6 +143,7 @@ TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0);
 
 #define TK_HAS_PICK
 TK_INLINE vf vf_pick(vf a, vf b, vi at) { return _mm512_permutex2var_ps(a, at, b); }
+TK_INLINE vi vi_permute(vi a, vi at) { return _mm512_permutexvar_epi32(at, a); }
 
 #define TK_HAS_MASKED_MEMORY
 TK_INLINE vf vf_load_n(const float *p, i64 n) { return _mm512_maskz_loadu_ps((vm)((1u << n) - 1), p); }

@@ -70,6 +70,9 @@ TK_INLINE vf vf_pick(vf a, vf b, vi at) {
     for (int i = 0; i < VL; i++) lanes[i] = both[places[i] & (2 * VL - 1)];
     return vf_load(lanes);
 }
+
+/* Lane i is lane at[i] % VL of a. */
+TK_INLINE vi vi_permute(vi a, vi at) { return vf_bits(vf_pick(vf_from_bits(a), vf_from_bits(a), at)); }
 #endif
 
 TK_INLINE vf vf_zero(void) { return vf_splat(0); }

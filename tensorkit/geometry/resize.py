@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ class Scale(NamedTuple):
         if self.mode == "corners" and self.out > 1:
             return self.size - 1, 0, self.out - 1
         return self.size, 0, self.out
+
+    def denominator(self) -> int:
+        """The least that all weights of `linear` share."""
+        return self.line()[2] // math.gcd(*self.line())
 
     def linear(self) -> tuple[Array, Array, Array]:
         """For each output, its two inputs and the second one's weight, in float64.

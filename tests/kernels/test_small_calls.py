@@ -129,7 +129,7 @@ def test_small_float64_products(isa, transposed, rng):
         product = partial(
             tk.matmul, tk.from_numpy(a), tk.from_numpy(b.T if transposed else b), False, transposed
         )
-        assert_allclose(results_on(isa, product)[0], a @ b, rtol=1e-13)
+        assert_allclose(results_on(isa, product)[0], np.einsum("ik,kj", a, b), rtol=1e-13)
 
 
 @in_c

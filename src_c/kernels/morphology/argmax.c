@@ -4,7 +4,7 @@
 
 #include "kernels/shared/window.h"
 
-TK_PARAMS(argmax_params, WINDOW_FIELDS, argmax_dtype);
+TK_PARAMS(argmax_params, WINDOW_FIELDS, argmax_dtype, stream);
 TK_BUFFERS(scatter_buffers,
     float *out TK_LENGTH(batch * d_size * h_size * w_size * channels);
     const float *dy TK_LENGTH(batch * d_out * h_out * w_out * channels);
@@ -94,14 +94,12 @@ TK_NOINLINE void gather_inner(float *dx, const argmax_job *job, const sender *se
     const float *dy = job->dy;
     const uint8_t *argmax = job->argmax;
     const i64 newest = sender_count ? senders->at : 0; /* the lowest tap pairs with the last row */
+    const int stream = job->p->stream && fills_lines(dx, 4 * count);
     for (i64 i = 0, last = count - SENDER_RUN;; i = tk_min(i + SENDER_RUN, last)) {
         vf sums[4];
         TK_UNROLL for (int v = 0; v < 4; v++) sums[v] = vf_zero();
         fetch_at(argmax, newest + i + AHEAD / 4);
-        TK_UNROLL for (int k = 0; k < SENDER_RUN; k += 16) {
-            fetch_at(dy, 4 * (newest + i + k) + AHEAD);
-            fetch_at(dx + i + k, AHEAD);
-        }
+        TK_UNROLL for (int k = 0; k < SENDER_RUN; k += 16) fetch_at(dy, 4 * (newest + i + k) + AHEAD);
         for (const sender *s = senders; s < senders + sender_count; s++) {
             const vi wanted = vi_splat((int32_t)s->tap);
             TK_UNROLL for (int v = 0; v < 4; v++) {
@@ -109,7 +107,7 @@ TK_NOINLINE void gather_inner(float *dx, const argmax_job *job, const sender *se
                 sums[v] = vf_add(sums[v], vf_keep(vi_eq(vi_load_u8(argmax + at), wanted), vf_load(dy + at)));
             }
         }
-        TK_UNROLL for (int v = 0; v < 4; v++) vf_store(dx + i + v * VL, sums[v]);
+        TK_UNROLL for (int v = 0; v < 4; v++) put_vector(dx + i + v * VL, vf_bits(sums[v]), stream, AHEAD);
         if (i == last) return;
     }
 }
@@ -189,6 +187,7 @@ static void scatter_rows(const void *context, i64 begin, i64 end, void *scratch)
         if (has_inner) gather_inner(dx + left * p->channels, job, senders, sender_count, inner);
         for (i64 i = 0; wide && i < size; i++) dx[i] = (float)sums[i];
     }
+    tk_stream_fence();
 }
 
 static int window_scatter(const void *params, const void *buffers) {

@@ -9,7 +9,7 @@
 #include "kernels/shared/window.h"
 
 /* With `argmax` the output holds tap indices, as uint8 or int32; otherwise it holds the maxima. */
-TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, argmax);
+TK_PARAMS(dilation_params, WINDOW_FIELDS, dtype, out_dtype, has_filter, argmax, stream);
 TK_BUFFERS(dilation_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * d_out * h_out * w_out * channels);
     const TK_TYPED(dtype) *x TK_LENGTH(batch * d_size * h_size * w_size * channels);
@@ -37,7 +37,7 @@ typedef struct {
     i64 pattern_size, padded_width, phases, phase_size, slot_size, ring_rows;
     i64 period;      /* the fewest elements that are whole vectors, and whole pixels if there is a filter */
     i64 strip_width; /* in output pixels. The last strip also takes what is left over */
-    int masked, pairs;
+    int masked, pairs, streams;
 } dilation_job;
 
 /* Output pixels [first, first + width) of each row. */
@@ -219,6 +219,7 @@ TK_INLINE void reduce_pair(float *out, const dilation_job *job, i64 count, const
     const dilation_params *p = job->p;
     const i64 block = PAIR_BLOCK * step, row_patterns = p->w_taps * job->pattern_size;
     const i64 pitch = p->w_out * p->channels, in_pitch = 4 * p->w_size * p->channels, advance = VL % p->channels;
+    const int stream = job->streams && (VL == 16 || step == VL); /* the parts of a line must come together */
     for (i64 start = 0, last = count - block;; start = tk_min(start + block, last)) {
         for (i64 at = start, channel = 0; at < start + step; at += VL) {
             vf best[2][PAIR_BLOCK];
@@ -230,11 +231,16 @@ TK_INLINE void reduce_pair(float *out, const dilation_job *job, i64 count, const
             pair_taps(best, job, rows[0].values + at, columns, step, patterns, 0, 1, 0);
             for (i64 h = 1; h < p->h_taps; h++)
                 pair_taps(best, job, rows[h].values + at, columns, step, patterns, h * row_patterns, 1, 1);
-            TK_UNROLL for (int i = 0; i < PAIR_BLOCK * VL; i += 16)
-                TK_UNROLL for (int r = 2; r < 4; r++) fetch_at(out, 4 * (ahead + i + r * pitch));
+            if (!stream)
+                TK_UNROLL for (int i = 0; i < PAIR_BLOCK * VL; i += 16)
+                    TK_UNROLL for (int r = 2; r < 4; r++) fetch_at(out, 4 * (ahead + i + r * pitch));
             pair_taps(best, job, rows[p->h_taps].values + at, columns, step, patterns, p->h_taps * row_patterns, 0, 1);
             TK_UNROLL for (int r = 0; r < 2; r++)
-                TK_UNROLL for (int v = 0; v < PAIR_BLOCK; v++) vf_store(out + r * pitch + at + v * step, best[r][v]);
+                TK_UNROLL for (int v = 0; v < PAIR_BLOCK; v++) {
+                    float *to = out + r * pitch + at + v * step;
+                    if (stream) vi_stream(to, vf_bits(best[r][v]));
+                    else vf_store(to, best[r][v]);
+                }
             channel = next_channel(channel, advance, p->channels);
         }
         if (start == last) return;
@@ -349,6 +355,7 @@ static void staged_rows(const void *context, i64 begin, i64 end, void *scratch) 
             else single_row(job, &s, item, part);
         }
     }
+    tk_stream_fence();
     for (i64 item = begin; p->argmax && item < end; item++) break_lowest_ties(job, item);
 }
 
@@ -441,7 +448,8 @@ static int window_max(const void *params, const void *buffers) {
                         .padded_width = phase_pixels * p->w_stride,
                         .phases = tk_min(p->w_stride, reach + 1),
                         .phase_size = phase_floats < SLACK ? phase_floats : tk_round_up(phase_floats + SLACK, 16),
-                        .ring_rows = ring_rows, .period = period, .strip_width = width, .pairs = pairs};
+                        .ring_rows = ring_rows, .period = period, .strip_width = width, .pairs = pairs,
+                        .streams = p->stream && fills_lines(b->out, 4 * p->w_out * p->channels)};
     /* Phases are written in order, so short ones may run into the next, and only the last needs slack. */
     job.slot_size = tk_round_up(job.phases * job.phase_size + (phase_floats < SLACK ? SLACK : 0), 16);
     const i64 image_bytes = 4 * p->channels * (p->d_size * p->h_size * p->w_size + p->d_out * p->h_out * p->w_out +

@@ -51,6 +51,7 @@ static void flat_rows(const void *context, i64 begin, i64 end, void *scratch) {
         if (p->chords) FOR_KEY(T, p->out_dtype, slide_chords(job, group / phases, first, count, scratch, T));
         else FOR_KEY(T, p->out_dtype, slide_rectangle(job, group / phases, first, count, scratch, T));
     }
+    tk_stream_fence();
 }
 
 static int flat_morphology(const void *params, const void *buffers) {

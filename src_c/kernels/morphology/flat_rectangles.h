@@ -69,6 +69,7 @@ static void separate_rectangles(const void *context, i64 begin, i64 end, void *s
         FOR_KEY(T, p->out_dtype, maximum_down(job, row, down.end - down.first, &r, T));
         finish_row(job, item, &r, (uintptr_t)r.padded);
     }
+    tk_stream_fence();
 }
 
 /* Each of `count` rows becomes the maximum of itself and those after it. */

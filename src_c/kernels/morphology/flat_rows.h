@@ -7,7 +7,7 @@
 #include "kernels/shared/window.h"
 
 /* `chords` is 0 for a full rectangle. `offset` is added to every result; for float32 it holds the bits. */
-TK_PARAMS(flat_params, WINDOW_FIELDS, dtype, out_dtype, minimum, chords, offset);
+TK_PARAMS(flat_params, WINDOW_FIELDS, dtype, out_dtype, minimum, chords, offset, stream);
 TK_BUFFERS(flat_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * d_out * h_out * w_out * channels);
     const TK_TYPED(dtype) *x TK_LENGTH(batch * d_size * h_size * w_size * channels);
@@ -107,13 +107,13 @@ TK_INLINE void emit(const flat_job *job, i64 row, const char *const *from, int c
     const vi flip = vi_splat((p->minimum ? -1 : 0) ^ lowers), last_flip = vi_splat(lowers ^ sign_bits(p->out_dtype));
     const vi offset = vi_splat((int32_t)(uint32_t)(amount * per_lane));
     char *out = job->out + row * out_bytes, *to = p->w_stride == 1 && bytes >= VBYTES ? out : spare;
+    const int stream = p->stream && to == out && fills_lines(out, bytes);
     const char *rows[FAN];
     TK_UNROLL for (int r = 0; r < count; r++) rows[r] = from[r];
     for (i64 i = 0, last = tk_max(bytes - VBYTES, 0);; i = tk_min(i + VBYTES, last)) {
         vi key = vi_load(rows[0] + i);
         TK_UNROLL for (int r = 1; r < count; r++) key = key_max(key, vi_load(rows[r] + i), type);
-        fetch_at(to + i, out_bytes);
-        vi_store(to + i, from_key(key, flip, offset, last_flip, type));
+        put_vector(to + i, from_key(key, flip, offset, last_flip, type), stream, out_bytes);
         if (i == last) break;
     }
     if (p->w_stride == 1 && to != out) memcpy(out, spare, (size_t)bytes);

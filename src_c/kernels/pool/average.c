@@ -9,7 +9,7 @@
 /* `dense` says that sums across are taken at every position of a zero-padded row, which fills the
  * lanes when pixels are narrow. */
 /* `depth`, `height` and `width` are the result's: the window's outputs, or if `backward` its inputs. */
-TK_PARAMS(pool_params, WINDOW_FIELDS, dtype, backward, dense, d_step, h_step, w_step, depth, height, width);
+TK_PARAMS(pool_params, WINDOW_FIELDS, dtype, backward, dense, d_step, h_step, w_step, depth, height, width, stream);
 TK_BUFFERS(pool_buffers,
     float *out TK_LENGTH(batch * depth * height * width * channels);
     const TK_TYPED(dtype) *source;
@@ -30,6 +30,7 @@ typedef struct {
     i64 source_depth, source_height, source_width;
     i64 row_size, ring_rows, block_rows;
     i64 spilled_pixels; /* that a pixel's last vector runs into */
+    int streams_sums;   /* whether the last pass across writes past the caches itself */
 } pool_job;
 
 enum { BLOCK_FLOATS = 1024 };
@@ -106,7 +107,8 @@ static void sum_down_rows(float *out, i64 out_pitch, const pool_job *job, i64 im
 static void sum_across_rows(float *out, i64 out_pitch, const pool_job *job, rows taps, i64 repeats, i64 n, float scale,
                             const float *scales) {
     const grid g = {.plane = {.first = taps.first, .count = 1}, .row = taps, .scale = scale, .scales = scales,
-                    .repeats = repeats, .in_pitch = job->row_size, .out_pitch = out_pitch, .first_fresh = FEW};
+                    .repeats = repeats, .in_pitch = job->row_size, .out_pitch = out_pitch, .first_fresh = FEW,
+                    .stream = job->streams_sums};
     if (taps.count <= FEW) sum_grid(out, &g, n);
     for (i64 k = 0; taps.count > FEW && k < repeats; k++, taps.first = element(taps.first, job->row_size, TK_F32))
         sum_rows(out + k * out_pitch, &taps, n, scale, scales, TK_F32);
@@ -271,8 +273,8 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
     memset(floats, 0, (size_t)(2 * block_size) * sizeof(float));
     for (i64 i = 0; i < 2 * job->ring_rows; i++) s.labels[i] = -1;
 
-    /* A large result goes past the cache, which it would only flush. */
-    const int stream = streams(job->out, n, p->batch * job->depth * job->height);
+    /* Streaming by way of the scratch costs a copy, and pays from twice the size. */
+    const int stream = p->stream && !job->streams_sums && 4 * p->batch * job->depth * job->height * n >= 2 * TK_STREAM_BYTES;
     i64 y = begin % job->height, z = begin / job->height % job->depth, image = begin / job->height / job->depth;
     for (i64 item = begin, count = 0; item < end; item += count, y += count) {
         if (y == job->height) {
@@ -291,7 +293,7 @@ static void pool_rows(const void *context, i64 begin, i64 end, void *scratch) {
         if (!job->deep[z].count || !down->count) memset(out, 0, (size_t)(count * n) * sizeof(float));
         else if (!repeats) pool_block(out, job, image, z, y, count, &s);
         else if (out != previous) memcpy(out, previous, (size_t)n * sizeof(float));
-        for (i64 i = 0; stream && i < count * n; i += VL) vi_stream(job->out + item * n + i, vi_load(out + i));
+        if (stream) stream_bytes(job->out + item * n, out, 4 * count * n);
     }
     tk_stream_fence();
 }
@@ -313,7 +315,9 @@ static int average_pool(const void *params, const void *buffers) {
                           .source_depth = source[0], .source_height = source[1], .source_width = source[2],
                           .row_size = row_size, .ring_rows = ring_rows,
                           .block_rows = tk_min(tk_ceil_div(BLOCK_FLOATS, row_size), p->height),
-                          .spilled_pixels = (tk_round_up(p->channels, VL) - 1) / p->channels};
+                          .spilled_pixels = (tk_round_up(p->channels, VL) - 1) / p->channels,
+                          .streams_sums = p->stream && p->dense && p->w_stride == 1 && p->h_stride == 1 && p->w_taps <= FEW &&
+                                          fills_lines(b->out, 4 * p->width * p->channels)};
     const i64 items = p->batch * result[0] * result[1];
     const i64 work = p->batch * p->channels * (in[0] * in[1] * in[2] + out[0] * out[1] * out[2]);
     const i64 scratch = 4 * (4 * job.block_rows + 2 * ring_rows) * row_size + 16 * ring_rows;

@@ -106,6 +106,7 @@ typedef struct {
     const float *scales;
     i64 repeats, in_pitch, out_pitch, share_pitch; /* from each result to the next */
     i64 first_fresh, in_ahead;                     /* rows from this one are prefetched, by so many bytes */
+    int stream;                                    /* only for a single plane */
 } grid;
 
 /* In the order of a sum over planes and then one over rows. A single plane's share is part of the scale. */
@@ -138,8 +139,9 @@ TK_INLINE void sum_sized_grid(float *out, const grid *shared, i64 n, int planes,
             row_shares[r] = vf_splat(weighted ? g->row.shares[k * g->share_pitch + r * g->row.share_step] : 1);
         for (i64 i = 0, last = n - VL;; i = tk_min(i + VL, last)) { /* the last vector overlaps the one before */
             const vf sum = grid_vector(first + i, g, plane_shares, row_shares, planes, row_count, weighted);
-            if (planes == 1) fetch_at(to + i, FAR_AHEAD);
-            vf_store(to + i, vf_mul(sum, g->scales ? vf_mul(factor, vf_load(g->scales + i)) : factor));
+            const vf result = vf_mul(sum, g->scales ? vf_mul(factor, vf_load(g->scales + i)) : factor);
+            if (planes == 1) put_vector(to + i, vf_bits(result), g->stream, FAR_AHEAD);
+            else vf_store(to + i, result);
             if (i == last) break;
         }
     }

@@ -6,8 +6,10 @@
 #include "runtime/parallel.h"
 #include "kernels/shared/taps.h"
 
-/* The column tables describe pixels, or if `shuffled` quads of output elements, or if `picked` vectors of them. */
-TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, picked);
+/* The column tables describe pixels, or if `shuffled` quads of output elements, or if `picked` vectors of them.
+ * A `denominator` marks the shuffled tables of `across_bytes`. */
+TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, picked,
+          denominator, stream);
 TK_BUFFERS(resize_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_height * out_width * channels);
     const TK_TYPED(dtype) *images TK_LENGTH(batch * height * width * channels);
@@ -28,7 +30,7 @@ typedef struct {
     const int32_t *picks; /* unless by pixel, each element's first tap within its window */
 } resize_job;
 
-enum { CHUNK = 1024 /* elements, about */, AHEAD = 1536 /* bytes */ };
+enum { CHUNK = 1024, BYTE_STRIP = 1536 /* elements, about */, AHEAD = 1536 /* bytes */ };
 
 TK_INLINE i64 cached_row_size(const resize_params *p) {
     return tk_round_up(tk_round_up(p->out_width, VL) * p->channels + 2 * VL, 16);
@@ -45,9 +47,10 @@ TK_INLINE vf blend_taps(vf a, vf b, vf t, i64 dtype) {
 typedef struct {
     const char *top, *bottom;
     float weight;
+    int stream; /* whether a blend of both may go past the caches */
 } source_rows;
 
-/* Each of the next five resamples pixels [from, to) of a row across. The second tap is always the
+/* Each of the next six resamples pixels [from, to) of a row across. The second tap is always the
  * next pixel, even past the row's end, where its weight is 0. */
 
 /* Taps that lie close together: one 16-byte window serves four output elements. */
@@ -62,6 +65,21 @@ TK_INLINE void across_shuffled(float *out, const char *row, const resize_job *jo
         const vf a = lanes_as_float(vi_quad_shuffle(window, pick), dtype);
         const vf b = lanes_as_float(vi_quad_shuffle(window, vi_add(pick, second)), dtype);
         vf_store(out + i, blend_taps(a, b, vf_load(weights + i), dtype));
+    }
+}
+
+/* Bytes whose windows are whole words of one vector. A pick's first and third bytes name the two taps, and its
+ * second the word that its lane takes. The weights are pairs of int16 over `denominator`, so the sums are exact. */
+TK_INLINE void across_bytes(float *out, const char *row, const resize_job *job, i64 from, i64 to) {
+    const i64 channels = job->p->channels, ahead = 2 * job->p->width * channels;
+    const int32_t *windows = job->left, *picks = job->picks;
+    const float *weights = job->across;
+    const vf unit = vf_splat(1 / (float)job->p->denominator);
+    for (i64 i = from * channels; i < to * channels; i += VL) {
+        const char *window = row + windows[(size_t)i / VL];
+        const vi pick = vi_load(picks + i), words = vi_permute(vi_load(window), vi_shift_right(pick, 8));
+        fetch_at(window, ahead);
+        vf_store(out + i, vf_mul(vf_from_int(vi_dot_i16(vi_quad_shuffle(words, pick), vi_load(weights + i))), unit));
     }
 }
 
@@ -85,8 +103,8 @@ TK_INLINE void across_picked(float *out, source_rows rows, const resize_job *job
         TK_UNROLL for (int r = 0; r <= (both && grey); r++)
             blended[r] = blend_taps(vf_pick(pixels[r][0], pixels[r][1], first), vf_pick(pixels[r][0], pixels[r][1], second),
                                     vf_load(weights + i), dtype);
-        if (both) fetch_at(out + i, AHEAD);
-        vf_store(out + i, both && grey ? blend(blended[0], blended[1], down) : blended[0]);
+        if (both) put_vector(out + i, vf_bits(grey ? blend(blended[0], blended[1], down) : blended[0]), rows.stream, AHEAD);
+        else vf_store(out + i, blended[0]);
     }
 }
 
@@ -163,7 +181,8 @@ TK_INLINE void across_pixels(float *out, source_rows rows, const resize_job *job
 }
 
 TK_NOINLINE void resample_across(float *out, const char *row, const resize_job *job, i64 from, i64 to) {
-    if (!job->p->shuffled) across_pixels(out, (source_rows){row, NULL, 0}, job, from, to, 0);
+    if (!job->p->shuffled) across_pixels(out, (source_rows){row, NULL, 0, 0}, job, from, to, 0);
+    else if (VL > 4 && job->p->denominator) across_bytes(out, row, job, from, to);
     else FOR_DTYPE(T, job->p->dtype, across_shuffled(out, row, job, from, to, T));
 }
 
@@ -178,8 +197,11 @@ TK_INLINE void blend_down(void *out, const float *a, const float *b, float weigh
                           int stream) {
     const vf t = vf_splat(weight);
     i64 i = 0;
-    if (dtype == TK_F32 && stream)
-        for (; i + VL <= count; i += VL) vi_stream((float *)out + i, vf_bits(blend_at(a, b, t, i)));
+    if (dtype == TK_F32 && stream) { /* the whole cache lines */
+        const i64 head = tk_min((i64)((0 - (uintptr_t)out) % 64 / 4), count), end = count - (count - head) % 16;
+        for (; i < head; i += VL) vf_store_n((float *)out + i, blend_at(a, b, t, i), tk_min(head - i, VL));
+        for (i = head; i < end; i += VL) vi_stream((float *)out + i, vf_bits(blend_at(a, b, t, i)));
+    }
     for (; i + 4 * VL <= count; i += 4 * VL) {
         TK_UNROLL for (int line = 0; line < 4 * VL * tk_itemsize(dtype); line += 64)
             fetch_at(element(out, i, dtype), AHEAD + line);
@@ -218,6 +240,7 @@ static void shrink_rows(const void *context, i64 begin, i64 end, void *scratch) 
     const i64 channels = p->channels, count = p->out_width * channels;
     /* Pixels that go straight to the output, where what they spill is still in the row. */
     const i64 direct = p->out_dtype == TK_F32 ? tk_max(p->out_width - (p->picked ? 0 : VL), 0) / VL * VL : 0;
+    const int stream = p->stream && fills_lines(job->out, 4 * count);
     float *floats = scratch;
     char *spare = (char *)(floats + cached_row_size(p));
     i64 first = begin / p->out_height * p->height, y = begin % p->out_height;
@@ -229,24 +252,23 @@ static void shrink_rows(const void *context, i64 begin, i64 end, void *scratch) 
         const float weight = job->down[y];
         const i64 top = first + job->top[y];
         const source_rows rows = {readable_row(job, top, spare), readable_row(job, top + (weight != 0), spare),
-                                  weight != 0 ? weight : 0.5f};
+                                  weight != 0 ? weight : 0.5f, stream};
         void *out = out_element(job->out, item * count, p->out_dtype);
         if (direct) resample_both(out, rows, job, 0, direct);
         if (direct == p->out_width) continue;
-        resample_both(floats, rows, job, direct, p->out_width);
+        resample_both(floats, (source_rows){rows.top, rows.bottom, rows.weight, 0}, job, direct, p->out_width);
         store_row(out_element(out, direct * channels, p->out_dtype), floats + direct * channels,
                   count - direct * channels, p->out_dtype);
     }
+    tk_stream_fence();
 }
 
 /* Output rows between the same two source rows are made together, a chunk of columns at a time. That
  * keeps the chunk in the nearest cache, and memory busy while the arithmetic runs. */
-static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) {
-    const resize_job *job = context;
+static void resize_strip(const resize_job *job, i64 begin, i64 end, i64 left, i64 right, void *scratch) {
     const resize_params *p = job->p;
     const i64 channels = p->channels, count = p->out_width * channels;
     const i64 chunk = p->shuffled ? 1024 : tk_round_up(tk_ceil_div(CHUNK, channels), channels % 16 ? 16 : 1);
-    const int stream = streams(job->out, count, p->batch * p->out_height);
     float *cache[2] = {scratch, (float *)scratch + cached_row_size(p)};
     char *spare = (char *)(cache[1] + cached_row_size(p));
     i64 cached[2] = {-1, -1}; /* source row r is kept in slot r % 2 */
@@ -262,8 +284,8 @@ static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) 
         for (i64 row = top; row <= top + (job->down[y + rows - 1] != 0); row++)
             if (cached[row & 1] != row) fresh[row & 1] = readable_row(job, cached[row & 1] = row, spare);
 
-        for (i64 from = 0; from < p->out_width; from += chunk) {
-            const i64 to = tk_min(from + chunk, p->out_width), at = from * channels;
+        for (i64 from = left; from < right; from += chunk) {
+            const i64 to = tk_min(from + chunk, right), at = from * channels;
             for (int slot = 0; slot < 2; slot++)
                 if (fresh[slot]) resample_across(cache[slot], fresh[slot], job, from, to);
             for (i64 r = 0; r < rows; r++) {
@@ -271,10 +293,20 @@ static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) 
                 FOR_DTYPE(T, p->out_dtype,
                           blend_down(out_element(job->out, (item + r) * count + at, T), cache[top & 1] + at,
                                      cache[(top + (weight != 0)) & 1] + at, weight != 0 ? weight : 0.5f,
-                                     (to - from) * channels, T, p->dtype == TK_U8, stream));
+                                     (to - from) * channels, T, p->dtype == TK_U8, (int)p->stream));
             }
         }
     }
+}
+
+/* Bytes take so little arithmetic that their tables must stay in the nearest cache too, so they go strip by strip. */
+static void resize_rows(const void *context, i64 begin, i64 end, void *scratch) {
+    const resize_job *job = context;
+    const resize_params *p = job->p;
+    const i64 strips = p->denominator ? tk_ceil_div(p->out_width * p->channels, BYTE_STRIP) : 1;
+    const i64 strip = tk_round_up(tk_ceil_div(p->out_width, strips), 64);
+    for (i64 left = 0; left < p->out_width; left += strip)
+        resize_strip(job, begin, end, left, tk_min(left + strip, p->out_width), scratch);
     tk_stream_fence();
 }
 

@@ -175,6 +175,21 @@ TK_INLINE void halve_float_row(float *out, const float *top, const float *bottom
         const vf b = mean_of(vf_load(top + 2 * i + VL), vf_load(bottom + 2 * i + VL));
         vf_store(out + i, mean_of(vf_evens(a, b), vf_odds(a, b)));
     }
+    if (channels > 1 && VL > 4) { /* as many whole pixels as a vector holds */
+        int32_t places[VL];
+        for (int j = 0; j < VL; j++) places[j] = (int32_t)(j + j / channels * channels);
+        const vi first = vi_load(places), second = vi_add(first, vi_splat((int32_t)channels));
+        for (i64 i = 0; i < count; i += VL / channels * channels) {
+            TK_UNROLL for (int k = 0; k < 2 * VBYTES; k += 64) {
+                fetch_at(top, 8 * i + FLOAT_AHEAD + k);
+                fetch_at(bottom, 8 * i + FLOAT_AHEAD + k);
+            }
+            const vf a = mean_of(vf_load(top + 2 * i), vf_load(bottom + 2 * i));
+            const vf b = mean_of(vf_load(top + 2 * i + VL), vf_load(bottom + 2 * i + VL));
+            put_vector(out + i, vf_bits(mean_of(vf_pick(a, b, first), vf_pick(a, b, second))), 0, FLOAT_AHEAD);
+        }
+        return;
+    }
     const int32_t step = (int32_t)(8 * channels), quads[4] = {0, step, 2 * step, 3 * step};
     for (i64 i = 0; channels > 1 && i < count; i += QUADS * channels) {
         vf mean = vf_zero();

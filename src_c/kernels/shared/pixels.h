@@ -29,10 +29,22 @@ TK_INLINE void *out_element(void *p, i64 i, i64 dtype) { return (char *)p + i * 
 /* Prefetches p + bytes, which may lie outside any buffer. */
 TK_INLINE void fetch_at(const void *p, i64 bytes) { tk_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes)); }
 
-/* Whether a float result should be written with vi_stream: it is too large for a cache, and aligned.
- * These kernels do more work for each store than a copy does, so streaming pays from twice the size. */
-TK_INLINE int streams(const void *out, i64 row_size, i64 rows) {
-    return 4 * row_size * rows >= 2 * TK_STREAM_BYTES && row_size % VL == 0 && (uintptr_t)out % VBYTES == 0;
+/* Whether rows that start at `out`, and are `row_bytes` apart, are whole cache lines. Only those stream well. */
+TK_INLINE int fills_lines(const void *out, i64 row_bytes) { return ((uintptr_t)out | (uintptr_t)row_bytes) % 64 == 0; }
+
+/* With `stream` it goes past the caches. Otherwise the line that is `ahead` bytes further on is fetched. */
+TK_INLINE void put_vector(void *out, vi value, int stream, i64 ahead) {
+    if (stream) vi_stream(out, value);
+    else fetch_at(out, ahead), vi_store(out, value);
+}
+
+/* A copy whose whole cache lines go past the caches. */
+TK_NOINLINE void stream_bytes(void *out, const void *from, i64 bytes) {
+    i64 i = tk_min((i64)((0 - (uintptr_t)out) % 64), bytes);
+    if (i) memcpy(out, from, (size_t)i);
+    for (; i + 64 <= bytes; i += 64)
+        TK_UNROLL for (int k = 0; k < 64; k += VBYTES) vi_stream((char *)out + i + k, vi_load(BYTES(from) + i + k));
+    if (i < bytes) memcpy((char *)out + i, BYTES(from) + i, (size_t)(bytes - i));
 }
 
 TK_INLINE float load_one(const void *p, i64 i, i64 dtype) {

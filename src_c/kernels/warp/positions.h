@@ -9,9 +9,10 @@
 #include "runtime/parallel.h"
 #include "samplers.h"
 
-/* `dtype` is the image's. `tiled` allows tiles.h, which takes grey uint8, or grey float32 if bilinear. */
+/* `dtype` is the image's. `tiled` allows tiles.h, which takes grey uint8, or grey float32 if bilinear.
+ * With `stream` a segment is made in the scratch, and then written past the caches. */
 TK_PARAMS(warp_params, batch, height, width, channels, out_height, out_width, matrices, bilinear, fill_mode, dtype,
-          out_dtype, tiled);
+          out_dtype, tiled, stream);
 
 /* One image of the batch. Offsets are 32-bit, so they count from `base`, the start of row `first_row`;
  * for an image under 2 GB that is always row 0. */
@@ -256,7 +257,7 @@ TK_INLINE reader read_segment(const source *s, const segment *g, const void *out
     r.shift = s->shift;
     r.row = row;
     r.out_bytes = out_bytes;
-    r.next_out = (uintptr_t)out + (uintptr_t)(2 * s->p->out_width * out_bytes);
+    r.next_out = (uintptr_t)out + (uintptr_t)(s->p->stream ? 0 : 2 * s->p->out_width * out_bytes);
     return r;
 }
 

@@ -74,6 +74,8 @@ static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 co
     float *floats = scratch, *staged = scratch + staging_size(p), *fill_pixels = staged + staging_size(p);
     const int bytes = p->dtype == TK_U8 && p->out_dtype == TK_U8 && p->channels <= 4;
     segment g;
+    char *const target = out;
+    if (p->stream) out = (char *)(fill_pixels + staging_size(p)), may_overrun = 1;
     const int all_done = p->bilinear ? locate(&g, s, column, row, count, p->fill_mode != TK_FILL_CONSTANT || s->fill == 0)
                                      : p->dtype == p->out_dtype;
     const reader r = read_segment(s, &g, out, row);
@@ -87,6 +89,7 @@ static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 co
     else redo = sample_floats(to, &r, count, p->dtype, 2, 2);
     store_samples(out, p->out_dtype, to, sampled, count * p->channels, floats);
     if (redo || !all_done) finish_pixels(out, s, &g, count, redo, BYTES(fill_pixels));
+    if (p->stream) stream_bytes(target, out, count * p->channels * tk_itemsize(p->out_dtype));
 }
 
 /* A bit for each side of the image that an affine map puts this pixel beyond. */
@@ -107,6 +110,11 @@ static i64 fill_run(const source *s, i64 column, i64 step, i64 row, i64 count) {
     return dead;
 }
 
+TK_INLINE void copy_out(const source *s, void *out, const void *from, i64 bytes) {
+    if (s->p->stream) stream_bytes(out, from, bytes);
+    else memcpy(out, from, (size_t)bytes);
+}
+
 /* A rotated image has large empty corners, which need not be located. */
 static void warp_trimmed(char *out, const source *s, i64 column, i64 row, i64 count, int may_overrun, float *scratch) {
     const warp_params *p = s->p;
@@ -116,9 +124,9 @@ static void warp_trimmed(char *out, const source *s, i64 column, i64 row, i64 co
     const i64 after = trims && before < count ? fill_run(s, column + count - 1, -1, row, count - before) : 0;
     const i64 bytes = p->channels * tk_itemsize(p->out_dtype), kept = count - before - after;
     const float *fill_pixels = scratch + 2 * staging_size(p);
-    if (before) memcpy(out, fill_pixels, (size_t)(before * bytes));
+    if (before) copy_out(s, out, fill_pixels, before * bytes);
     if (kept) warp_segment(out + before * bytes, s, column + before, row, kept, may_overrun, scratch);
-    if (after) memcpy(out + (count - after) * bytes, fill_pixels, (size_t)(after * bytes));
+    if (after) copy_out(s, out + (count - after) * bytes, fill_pixels, after * bytes);
 }
 
 /* The fill value, as floats and as pixels, and a cleared staging row. */
@@ -160,6 +168,7 @@ static void warp_rows(const void *context, i64 begin, i64 end, void *scratch) {
         source s = open_source(p, job->images, job->matrices, item / p->out_height, job->fill);
         warp_strip(job, &s, item, rows, 0, p->out_width, end, scratch);
     }
+    tk_stream_fence();
 }
 
 /* Bands of TILE_ROWS rows, so that threads do not decide which pixels a tile takes. Segments do the others. */
@@ -167,7 +176,7 @@ static void warp_bands(const void *context, i64 begin, i64 end, void *scratch) {
     const warp_job *job = context;
     const warp_params *p = job->p;
     const i64 bands = tk_ceil_div(p->out_height, TILE_ROWS), width = tile_width(p), size = tk_itemsize(p->dtype);
-    int32_t *staged = (int32_t *)scratch + 3 * staging_size(p);
+    int32_t *staged = (int32_t *)scratch + 4 * staging_size(p);
     prepare_scratch(scratch, job);
     for (i64 band = begin; band < end; band++) {
         const i64 top = band % bands * TILE_ROWS, rows = tk_min(TILE_ROWS, p->out_height - top);
@@ -190,13 +199,14 @@ static void warp_bands(const void *context, i64 begin, i64 end, void *scratch) {
         }
         warp_strip(job, &s, item, rows, done, p->out_width, item + rows, scratch);
     }
+    tk_stream_fence();
 }
 
 static int transform(const void *params, const void *buffers) {
     const warp_params *p = params;
     const warp_buffers *b = buffers;
     const warp_job job = {.p = p, .out = b->out, .images = b->images, .matrices = b->transforms, .fill = *b->fill};
-    const i64 scratch = 12 * staging_size(p);
+    const i64 scratch = 16 * staging_size(p);
     if (QUICK_SHUFFLE && p->tiled)
         return tk_parallel_for(p->batch * tk_ceil_div(p->out_height, TILE_ROWS), tk_grain(2 * TILE_ROWS * p->out_width),
                                scratch + STAGED_BYTES + 16, warp_bands, &job);

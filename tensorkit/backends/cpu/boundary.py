@@ -18,6 +18,7 @@ from tensorkit.core.steps import Program, single
 from tensorkit.system.extension import native
 
 IMAGE_DTYPES = (FLOAT32, UINT8, UINT16, INT16)
+_LINE, _ALIGNED_TABLES = 64, range(256, 1 << 20)  # bytes
 
 # An array, or records: columns by name, or named tuples. None leaves an optional buffer NULL.
 Table: TypeAlias = "Array | Mapping[str, Any] | Sequence[Any] | None"
@@ -149,13 +150,24 @@ def _check_length(name: str, buffer: _Buffer, size: int, params: Mapping[str, An
             raise ValueError(f"{name} must have the length {buffer.length} = {length}, got {size}")
 
 
+def _aligned(table: Array) -> Array:
+    """On a cache line, if it is long enough to be read by vectors and short enough to stay in a cache."""
+    if table.nbytes not in _ALIGNED_TABLES:
+        return table
+    memory = np.empty(table.nbytes + _LINE, UINT8)
+    start = -memory.ctypes.data % _LINE
+    aligned: Array = memory[start : start + table.nbytes].view(table.dtype).reshape(table.shape)
+    aligned[...] = table
+    return aligned
+
+
 def _table(name: str, buffer: _Buffer, table: Any, params: Mapping[str, Any]) -> Array:
     fields = native.RECORDS.get(buffer.type)
     if fields is None:
         if not isinstance(table, np.ndarray):
             raise TypeError(f"{name} must be an array, got {type(table).__name__}")
         _check_buffer(name, buffer, table.dtype, table.size, params)
-        return np.require(table, requirements=["C", "A"])
+        return _aligned(np.require(table, requirements=["C", "A"]))
     if isinstance(table, Mapping):
         _check_names(f"columns of {name}", [*table], fields, fields)
         columns = [table[field] for field in fields]

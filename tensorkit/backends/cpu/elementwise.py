@@ -9,18 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.core.dtypes import BOOL, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8, DType, working
 from tensorkit.core.plan import Plan, Shape, Spec, ceil_div, spec_of
 from tensorkit.core.registry import binder, binders
 from tensorkit.core.steps import Program, chain
-from tensorkit.core.threads import get_num_threads
 from tensorkit.geometry.axes import Reduction
 from tensorkit.geometry.elementwise import Map, NamedMap
 from tensorkit.geometry.layout import broadcast_strides, merge_axes, strides_of
 from tensorkit.geometry.op_table import ROWS
 
 _THREAD_BYTES = 1 << 17  # of a cheap function, the least that is worth a thread
-_CORE_CACHE_BYTES = 2 << 20
 _LONG_ROW = 256  # from here on a last axis fills tiles of its own
 
 _FLOAT_ONLY = {"IsNan", "IsInf", "IsFinite", "Floor", "Ceil", "Round"}
@@ -33,13 +32,6 @@ class _Operand(NamedTuple):
     type: int
     form: int
     span: int
-
-
-def _outgrows_caches(plan: Plan[Map]) -> bool:
-    """Whether to write past the caches. Many cores hold more between them, and each keeps its own share."""
-    written = math.prod(plan.shape) * plan.dtype.itemsize
-    touched = written + sum(spec.nbytes for spec in plan.inputs)
-    return written >= constant("STREAM_BYTES") and touched > _CORE_CACHE_BYTES * get_num_threads()
 
 
 def _tiled(
@@ -95,7 +87,7 @@ def _tiled(
         inner=inner,
         tiles=tiles,
         grain=ceil_div(_THREAD_BYTES, rows * inner * max(dtype.itemsize, plan.dtype.itemsize) * cost),
-        stream=_outgrows_caches(plan) and tile[0] * inner % granule == 0,
+        stream=outgrows_caches(plan, *plan.inputs) and tile[0] * inner % granule == 0,
         sums=sums,
     )
 

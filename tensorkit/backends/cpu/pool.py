@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, Table, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan
@@ -59,6 +60,7 @@ def _bind(plan: Plan[Window], backward: bool) -> Program | None:
         dtype=source.dtype,
         backward=backward,
         dense=dense,
+        stream=outgrows_caches(plan, source),
     )
 
 

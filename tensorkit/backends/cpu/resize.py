@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensorkit.core.plan import AnyPlan, Plan
 from tensorkit.core.registry import binder
@@ -58,14 +59,19 @@ def _pixel_tables(g: Resize, dtype: DType) -> dict[str, Array]:
     return {"left": (low * g.channels * dtype.itemsize).astype(INT32), "across": weight.astype(FLOAT32)}
 
 
+def _by_element(g: Resize) -> tuple[Array, Array]:
+    """Each output element's first tap in its row, and the weight of the second."""
+    low, _, weight = g.width.linear()
+    taps = (low[:, None] * g.channels + np.arange(g.channels)).ravel()
+    return _padded(taps), _padded(weight.repeat(g.channels)).astype(FLOAT32)
+
+
 def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     """Tables by element, if the taps of every four output elements lie within 16 bytes."""
     if g.channels > _MAX_NARROW_CHANNELS or not shuffles_bytes():
         return None
-    low, _, weight = g.width.linear()
-    taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel() * dtype.itemsize).reshape(
-        -1, 4
-    )
+    taps, weights = _by_element(g)
+    taps = taps.reshape(-1, 4) * dtype.itemsize
     windows = taps.min(axis=1, keepdims=True)
     first = taps - windows
     if first.max() + (g.channels + 1) * dtype.itemsize > 16:
@@ -73,9 +79,38 @@ def _quad_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     # A lane's bytes are those of its tap, and then zeros, which a set top bit asks for.
     repeat, offsets = {1: (1, 0x80808000), 2: (0x101, 0x80800100), 4: (0x1010101, 0x3020100)}[dtype.itemsize]
     picks = first * repeat + offsets
+    return {"left": windows.astype(INT32), "across": weights, "picks": picks.astype(np.uint32).view(INT32)}
+
+
+def _byte_denominator(g: Resize) -> int:
+    """A common denominator of the weights across that fits an int16, or 0.
+
+    Its reciprocal in float32 must be so close that a product with it gives any quotient that a float32 holds.
+    Flat areas then stay flat, and ties stay ties.
+    """
+    least = g.width.denominator()
+    multiples = least * np.arange(1, min(0x7FFF // least, 64) + 1)
+    close = multiples[abs((1 / multiples).astype(FLOAT32) * multiples - 1) < 2.0**-25]
+    return int(close[0]) if close.size else 0
+
+
+def _byte_tables(g: Resize, denominator: int) -> dict[str, Array] | None:
+    """Tables by element, if the taps of every four lie within four words, and those within one vector."""
+    lanes = _PICKED_LANES.get(instruction_set.isa, 0)
+    if g.channels > _MAX_NARROW_CHANNELS or not lanes:
+        return None
+    taps, weights = _by_element(g)
+    taps = taps.reshape(-1, lanes // 4, 4)
+    windows = taps.min(axis=(1, 2), keepdims=True)
+    words = (taps - windows).min(axis=2, keepdims=True) // 4
+    first = taps - windows - 4 * words
+    if first.max() + g.channels >= 16 or (taps - windows).max() + g.channels >= 4 * lanes:
+        return None
+    picks = first + ((words + np.arange(4)) % lanes << 8) + (first + g.channels << 16) + 0x80008000
+    second = np.rint(weights * denominator).astype(INT32)
     return {
         "left": windows.astype(INT32),
-        "across": _padded(weight.repeat(g.channels)).astype(FLOAT32),
+        "across": (denominator - second | second << 16).view(FLOAT32),
         "picks": picks.astype(np.uint32).view(INT32),
     }
 
@@ -86,14 +121,14 @@ def _vector_tables(g: Resize, dtype: DType) -> dict[str, Array] | None:
     fills_quads = g.channels == _MAX_NARROW_CHANNELS and g.width.out > g.width.size  # as quick by pixel
     if g.channels > lanes // 2 or fills_quads:
         return None
-    low, _, weight = g.width.linear()
-    taps = _padded((low[:, None] * g.channels + np.arange(g.channels)).ravel()).reshape(-1, lanes)
+    taps, weights = _by_element(g)
+    taps = taps.reshape(-1, lanes)
     windows = taps.min(axis=1, keepdims=True)
     if (taps - windows).max() + g.channels >= 2 * lanes:
         return None
     return {
         "left": (windows * dtype.itemsize).astype(INT32),
-        "across": _padded(weight.repeat(g.channels)).astype(FLOAT32),
+        "across": weights,
         "picks": (taps - windows).astype(INT32),
     }
 
@@ -108,7 +143,9 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
     if halves and (program := halve(plan, g.batch, g.height.out, g.width.out, g.channels)):
         return program
     top, _, down = g.height.linear()
-    quads = _quad_tables(g, dtype)
+    denominator = _byte_denominator(g) if dtype is UINT8 else 0
+    of_bytes = _byte_tables(g, denominator) if denominator else None
+    quads = of_bytes or _quad_tables(g, dtype)
     vectors = None if quads else _vector_tables(g, dtype)
     return launch(
         "resize_bilinear",
@@ -117,10 +154,12 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
         {"top": top, "down": down.astype(FLOAT32), **(quads or vectors or _pixel_tables(g, dtype))},
         **_sizes(g),
         channels=g.channels,
+        stream=plan.dtype is FLOAT32 and outgrows_caches(plan, *plan.inputs),
         dtype=dtype,
         out_dtype=plan.dtype,
         shuffled=quads is not None,
         picked=vectors is not None,
+        denominator=denominator if of_bytes else 0,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.core.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Array, saturate
 from tensorkit.core.plan import Plan, ceil_div
 from tensorkit.core.registry import binder
@@ -96,6 +97,7 @@ def _transform(plan: Plan[Warp]) -> Program | None:
         dtype=images.dtype,
         out_dtype=plan.dtype,
         tiled=_takes_tiles(plan),
+        stream=plan.dtype is images.dtype and outgrows_caches(plan, images),
     )
 
 

@@ -67,7 +67,7 @@ def _bits(weights: Array) -> Array:
 
 def _denominator(scale: Scale) -> int:
     """The weights' common denominator, doubled while it stays under 2^16. It is 0 if it is too large."""
-    least = scale.line()[2] // math.gcd(*scale.line())
+    least = scale.denominator()
     return least << 16 - least.bit_length() if least < 1 << 16 else 0
 
 

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.backends.cpu.matmul import sweep_tables
 from tensorkit.backends.cpu.morphology.flat import flat_morphology
 from tensorkit.backends.cpu.windows import window_fields
@@ -39,6 +40,7 @@ def _window_max(plan: Plan[Window], argmax: bool, filter: Array | None = None) -
         out_dtype=plan.dtype,
         has_filter=len(plan.inputs) > 1,
         argmax=argmax,
+        stream=plan.dtype is FLOAT32 and outgrows_caches(plan, *plan.inputs),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.backends.cpu.elementwise import cast
 from tensorkit.backends.cpu.windows import window_fields
 from tensorkit.core.dtypes import BOOL, FLOAT32, UINT8, Array
@@ -45,6 +46,7 @@ def flat_morphology(
         minimum=minimum,
         chords=len(chords),
         offset=int(np.float32(offset).view(np.uint32) if output.dtype is FLOAT32 else offset),
+        stream=outgrows_caches(output, x),
     )
 
 
