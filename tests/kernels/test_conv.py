@@ -67,6 +67,12 @@ def test_any_convolution_and_its_gradients_are_exact(target, op, rank, data):
     check_exactly(target, op, *data.draw(convolutions(rank)))
 
 
+@given(convolutions(3))
+def test_any_convolution_of_a_grey_volume_and_its_gradients_are_exact(target, case):
+    x, w, *options = case
+    check_exactly(target, "conv3d", (*x[:4], 1), (*w[:3], 1, 1), *options)
+
+
 @given(convolutions(2), st.sampled_from([1, 1, 1, 2, 9]))
 def test_any_depthwise_convolution_and_its_gradients_are_exact(target, case, multiplier):
     x, w, *options = case
@@ -84,6 +90,8 @@ def test_any_depthwise_convolution_and_its_gradients_are_exact(target, case, mul
         ("conv2d", (1, 9, 300, 1), (5, 5, 1, 1), 1),
         ("conv2d", (2, 20, 36, 2), (2, 3, 2, 17), (2, 3)),
         ("conv3d", (2, 4, 6, 8, 3), (2, 3, 2, 3, 5), (2, 3, 2)),
+        ("conv3d", (2, 5, 6, 150, 1), (3, 3, 3, 1, 1), 1),
+        ("conv3d", (2, 9, 7, 21, 1), (4, 2, 3, 1, 1), (2, 1, 3)),
         ("depthwise", (2, 40, 150, 3), (5, 3, 3, 1), 1),
         ("depthwise", (2, 20, 47, 150), (3, 3, 150, 1), 1),
         ("depthwise", (2, 20, 47, 150), (3, 3, 150, 1), 2),

@@ -143,25 +143,26 @@ TK_NOINLINE void sum_pixels(const depthwise_job *job, const row_taps *r, float *
     for (; j < end; j += group) sum_one_group(r, out + j * out_step, j * step, tk_min(end - j, group) * channels);
 }
 
-/* Lists the taps of rows [top, bottom) and columns [left, right) of two phases. */
-static i64 list_taps(const depthwise_job *job, tap *taps, const phase *down, const phase *across, const i64 box[4]) {
-    const sweep *height = &job->sweeps[1], *width = &job->sweeps[2];
+/* Lists the taps of rows [top, bottom) and columns [left, right) of two phases, in the plane that starts at `input`
+ * and at `weights`. */
+static i64 list_taps(const depthwise_job *job, tap *restrict taps, const phase *down, const phase *across, const i64 box[4],
+                     i64 input, i64 weights) {
+    const sweep height = job->sweeps[1], width = job->sweeps[2];
+    const i64 channels = job->p->channels, group = job->group, left = box[2], right = box[3];
+    const i64 last_three = width.dilation == width.stride * group ? right - 3 : -1;
     i64 count = 0;
+    input -= across->before * channels, weights += down->weights + across->weights;
     for (i64 y = box[0]; y < box[1]; y++)
-        for (i64 x = box[2]; x < box[3]; x++, count++) {
-            const i64 pixel = y * height->dilation * width->size + x * width->dilation - across->before;
-            const i64 weights = down->weights + y * height->tap_step + across->weights + x * width->tap_step;
-            taps[count].input = pixel * job->p->channels;
-            taps[count].weights = weights * job->group;
-            taps[count].starts_three = x + 3 <= box[3] && width->dilation == width->stride * job->group;
-        }
+        for (i64 x = left; x < right; x++)
+            taps[count++] = (tap){input + (y * height.dilation * width.size + x * width.dilation) * channels,
+                                  (weights + y * height.tap_step + x * width.tap_step) * group, x <= last_three};
     return count;
 }
 
 static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch) {
     const depthwise_job *job = context;
-    const sweep *height = &job->sweeps[1], *width = &job->sweeps[2];
-    const i64 channels = job->p->channels;
+    const sweep *depth = job->sweeps, *height = depth + 1, *width = depth + 2;
+    const i64 channels = job->p->channels, plane_size = height->size * width->size * channels;
     tap *taps = scratch;
     row_taps r = {job->x, job->other, taps, 0};
     if (job->group > 1) {
@@ -171,12 +172,15 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
         r.weights = repeated;
     }
     for (i64 item = begin; item < end; item++) {
-        const i64 y = item % height->out;
+        const i64 y = item % height->out, z = item / height->out % depth->out, image = item / height->out / depth->out;
+        const phase *deep = job->phases + z % depth->out_step;
         const phase *down = phases_of(job->sweeps, job->phases, 1) + y % height->out_step;
         const phase *across = phases_of(job->sweeps, job->phases, 2);
         const i64 corner = y / height->out_step * height->stride - down->before;
-        const i64 start = (item / height->out * height->size + corner) * width->size * channels;
-        i64 box[4];
+        const i64 front = z / depth->out_step * depth->stride - deep->before;
+        const i64 start = (image * depth->size + front) * plane_size + corner * width->size * channels;
+        i64 box[4], first_plane, end_plane;
+        clip_taps(depth, deep->taps, front, &first_plane, &end_plane);
         clip_taps(height, down->taps, corner, &box[0], &box[1]);
         for (i64 n = 0; n < width->phases; n++, across++) {
             float *out = job->out + (item * width->out + across->first) * channels;
@@ -185,8 +189,10 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
             for (i64 j = 0, next; j < across->outputs; j = next) {
                 next = j == inner && inner < inner_end ? inner_end : j + 1;
                 clip_taps(width, across->taps, j * width->stride - across->before, &box[2], &box[3]);
-                r.count = list_taps(job, taps, down, across, box);
-                for (i64 t = 0; t < r.count; t++) taps[t].input += start;
+                r.count = 0;
+                for (i64 d = first_plane; d < end_plane; d++)
+                    r.count += list_taps(job, taps + r.count, down, across, box, start + d * depth->dilation * plane_size,
+                                         deep->weights + d * depth->tap_step);
                 sum_pixels(job, &r, out, j, next);
             }
         }
@@ -199,7 +205,7 @@ static int depthwise(const void *params, const void *buffers) {
     const depthwise_params *p = job.p;
     const i64 scratch = p->taps * ((i64)sizeof(tap) + (job.group > 1) * job.group * p->channels * (i64)sizeof(float));
     const i64 grain = tk_grain(job.sweeps[2].out * p->channels * (p->taps / 8 + 1));
-    return tk_parallel_for(p->images * job.sweeps[1].out, grain, scratch, convolve_rows, &job);
+    return tk_parallel_for(p->images * job.sweeps[0].out * job.sweeps[1].out, grain, scratch, convolve_rows, &job);
 }
 
 /* Adds the products of `groups` groups of `size` floats to `sums`, which has room for whole vectors. */
@@ -225,8 +231,8 @@ TK_NOINLINE void add_products(float *sums, const float *x, i64 step, const float
     }
 }
 
-/* Adds one row of dy to the sums of every tap, in chunks that stay in the level 1 cache. */
-static void correlate_row(const depthwise_job *job, i64 row, float *sums, i64 stride) {
+/* Adds one row of dy to the sums of the taps in one `plane` of the input, in chunks that stay in the level 1 cache. */
+static void correlate_row(const depthwise_job *job, i64 row, i64 plane, float *sums, i64 stride) {
     const sweep *height = &job->sweeps[1], *width = &job->sweeps[2];
     const phase *down = phases_of(job->sweeps, job->phases, 1), *across = phases_of(job->sweeps, job->phases, 2);
     const i64 channels = job->p->channels, group = job->group, size = group * channels;
@@ -242,7 +248,7 @@ static void correlate_row(const depthwise_job *job, i64 row, float *sums, i64 st
             end = tk_min(end, from + chunk);
             const i64 groups = (end - first) / group, rest = (end - first) % group * channels;
             for (i64 ty = top; ty < bottom && first < end; ty++) {
-                const i64 y = row / height->out * height->size + corner + ty * height->dilation;
+                const i64 y = plane * height->size + corner + ty * height->dilation;
                 const i64 column = first * width->stride + tx * width->dilation - across->before;
                 const float *x = job->x + (y * width->size + column) * channels;
                 const float *dy = job->other + (row * width->out + first) * channels;
@@ -256,13 +262,19 @@ static void correlate_row(const depthwise_job *job, i64 row, float *sums, i64 st
 static void correlate_splits(const void *context, i64 begin, i64 end, void *scratch) {
     const depthwise_job *job = context;
     const depthwise_params *p = job->p;
-    const i64 rows = p->images * job->sweeps[1].out, stride = tk_round_up(job->group * p->channels, VL);
+    const sweep *depth = job->sweeps;
+    const i64 rows = p->images * depth->out * job->sweeps[1].out, stride = tk_round_up(job->group * p->channels, VL);
     float *sums = scratch;
     for (i64 split = begin; split < end; split++) {
         float *out = job->out + split * p->taps * p->channels;
         memset(sums, 0, (size_t)(p->taps * stride) * sizeof(float));
-        for (i64 row = rows * split / p->splits; row < rows * (split + 1) / p->splits; row++)
-            correlate_row(job, row, sums, stride);
+        for (i64 row = rows * split / p->splits; row < rows * (split + 1) / p->splits; row++) {
+            const i64 slice = row / job->sweeps[1].out, front = slice % depth->out * depth->stride - job->phases->before;
+            i64 d, end_plane;
+            for (clip_taps(depth, job->phases->taps, front, &d, &end_plane); d < end_plane; d++)
+                correlate_row(job, row, slice / depth->out * depth->size + front + d * depth->dilation,
+                              sums + d * (p->taps / job->phases->taps) * stride, stride);
+        }
         for (i64 t = 0; t < p->taps; t++, out += p->channels) {
             memcpy(out, sums + t * stride, (size_t)p->channels * sizeof(float));
             for (i64 i = 1; i < job->group; i++)

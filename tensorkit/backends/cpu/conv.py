@@ -153,7 +153,7 @@ def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
     if not _supported(plan):
         return None
     if _is_depthwise(g):
-        splits = max(min(g.window.batch * g.window.height.out, g.cost >> 19, 64), 1)
+        splits = max(min(g.pixels // g.window.width.out, g.cost >> 19, 64), 1)
         return _on_copies(
             plan,
             lambda inputs: summed(
@@ -201,7 +201,7 @@ def _small_doubles(plan: Plan[Convolution], backward: bool) -> Program | None:
 
 def _is_depthwise(g: Convolution) -> bool:
     """A filter from one channel to one is depthwise too, and that kernel fills the lanes."""
-    return g.depthwise or (g.window.channels == g.filters == 1 and g.window.rank < 3)
+    return g.depthwise or g.window.channels == g.filters == 1
 
 
 def _depthwise(
