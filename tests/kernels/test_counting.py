@@ -53,6 +53,26 @@ def test_uneven_edges_and_infinite_ones(target):
     check(target, x, [-np.inf, 0, 1, 1e300, np.inf])
 
 
+@pytest.mark.parametrize("target", [target for target in ALL_TARGETS if target != "opencl"])
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int32", "int64"])
+def test_dtypes_that_are_compared_as_float64(target, dtype):
+    rng = np.random.default_rng(0)
+    for size in (1, 255, 257, 140_001):
+        x = rng.normal(50, 90, size).astype(dtype)
+        for bins in [
+            (7, (-3.3, 200.1)),
+            (1, (5, 5)),
+            (256, (0, 256)),
+            ([-np.inf, -7.5, 0, 0, 1, 100, np.inf],),
+        ]:
+            check(target, x, *bins)
+    if dtype == "float64":
+        edges = np.linspace(0.1, 0.7, 256)
+        beside = [np.nextafter(edges, way) for way in (-np.inf, np.inf)]
+        check(target, np.concatenate([edges, *beside, [np.nan, np.inf, -np.inf]]), 255, (0.1, 0.7))
+        check(target, np.array([-np.inf, -1e308, 0, 1e308, np.inf, np.nan]), [-np.inf, -1e300, 1, np.inf])
+
+
 def test_other_dtypes_and_empty_input():
     assert tk.histogram(np.array([0.5 - 1e-12, 0.5]), 2, (0, 1)).tolist() == [1, 1]
     assert tk.histogram([True, False, True], 2).tolist() == [1, 2]

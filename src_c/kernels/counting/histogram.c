@@ -1,9 +1,10 @@
 /* Histograms. Each part of the input is counted into tables of its own, and a second kernel adds them up.
  *
- * A table has a counter for each value of an integer dtype, or for each bin of float32 and one for the values
- * outside. Where tables are small, neighbouring elements go to different copies, so that a run of equal values
+ * A table has a counter for each value of an integer dtype of up to 16 bits, or else for each bin and one for the
+ * values outside. Where tables are small, neighbouring elements go to different copies, so that a run of equal values
  * does not wait on one counter. */
 #include "runtime/parallel.h"
+#include "kernels/elementwise/casts.h"
 #include "kernels/shared/pixels.h"
 
 /* `copies` is 1 or COPIES. A part has fewer than 2^31 elements. */
@@ -11,6 +12,7 @@ TK_PARAMS(count_params, size, dtype, parts, copies, counters, bins);
 TK_BUFFERS(count_buffers,
     int32_t *out TK_LENGTH(parts * copies * counters);
     const TK_TYPED(dtype) *x TK_LENGTH(size);
+    TK_OPTIONAL const double *edges TK_LENGTH(bins + 1);
     TK_OPTIONAL const float *limits TK_LENGTH(bins + 1);); /* geometry/counting.py */
 
 enum { COPIES = 4, BATCH = 256 /* floats whose bins are found before any is counted */ };
@@ -41,20 +43,21 @@ TK_INLINE void count_values(int32_t *table, i64 stride, const void *x, i64 n, i6
     for (; i < n; i++) table[counter_of(x, i, dtype)]++;
 }
 
-/* The last bin whose limit a value in range reaches. The guess is mostly right or one off. */
-static int32_t find_bin(const float *limits, int32_t bins, float value, int32_t guess) {
-    int32_t first = guess > 0 && limits[guess - 1] <= value ? guess - 1 : 0;
-    int32_t end = guess + 2 < bins && value < limits[guess + 2] ? guess + 2 : bins;
+/* The last bin whose edge a value in range reaches. The guess is mostly right or one off. */
+static int32_t find_bin(const double *edges, int32_t bins, double value, int32_t guess) {
+    int32_t first = guess > 0 && edges[guess - 1] <= value ? guess - 1 : 0;
+    int32_t end = guess + 2 < bins && value < edges[guess + 2] ? guess + 2 : bins;
     while (end - first > 1) {
         const int32_t middle = (first + end) / 2;
-        if (limits[middle] <= value) first = middle;
+        if (edges[middle] <= value) first = middle;
         else end = middle;
     }
     return first;
 }
 
 /* The counters of n <= BATCH floats. */
-static void find_bins(int32_t *counters, const float *x, i64 n, const float *limits, int32_t bins) {
+static void find_bins(int32_t *counters, const float *x, i64 n, const count_buffers *b, int32_t bins) {
+    const float *limits = b->limits;
     const vf least = vf_splat(limits[0]), most = vf_splat(limits[bins]), last = vf_splat((float)(bins - 1));
     const vf scale = vf_splat((float)bins / (limits[bins] - limits[0]));
     for (i64 i = 0; i < n; i += VL) {
@@ -70,7 +73,21 @@ static void find_bins(int32_t *counters, const float *x, i64 n, const float *lim
         vi_store(counters + i, vi_select(inside, guess, vi_splat(bins)));
         unsigned wrong = vm_bits(vm_and(inside, vm_or(vf_lt(v, vf_from_bits(lower)), above)));
         for (i64 k = i; wrong; k++, wrong >>= 1)
-            if (wrong & 1) counters[k] = find_bin(limits, bins, x[k], counters[k]);
+            if (wrong & 1) counters[k] = find_bin(b->edges, bins, x[k], counters[k]);
+    }
+}
+
+/* The same for any other dtype, which is compared as float64. */
+static void find_wide_bins(int32_t *counters, const void *x, i64 dtype, i64 n, const double *edges, int32_t bins) {
+    const double least = edges[0], most = edges[bins], scale = bins / (most - least), last = bins - 1;
+    double values[BATCH];
+    tk_convert(values, TK_F64, x, dtype, n, 0);
+    for (i64 i = 0; i < n; i++) {
+        const double v = values[i], position = (v - least) * scale, above = position > 0 ? position : 0;
+        const int32_t guess = (int32_t)(above < last ? above : last);
+        const int is_inside = (v >= least) & (v <= most), is_wrong = (v < edges[guess]) | (v >= edges[guess + 1]);
+        counters[i] = is_inside ? guess : bins;
+        if (is_inside & is_wrong) counters[i] = find_bin(edges, bins, v, guess);
     }
 }
 
@@ -81,16 +98,19 @@ static void count_parts(const void *context, i64 begin, i64 end, void *scratch) 
     (void)scratch;
     for (i64 part = begin; part < end; part++) {
         const i64 first = tk_min(part * length, p->size), n = tk_min(length, p->size - first);
-        const void *x = element(job->b.x, first, p->dtype);
+        const void *x = BYTES(job->b.x) + first * type_bytes(p->dtype);
         int32_t *table = job->b.out + part * p->copies * p->counters;
         memset(table, 0, (size_t)(p->copies * p->counters) * sizeof *table);
         if (p->dtype == TK_U8) count_values(table, stride, x, n, TK_U8);
         if (p->dtype == TK_U16) count_values(table, stride, x, n, TK_U16);
         if (p->dtype == TK_I16) count_values(table, stride, x, n, TK_I16);
-        for (i64 i = 0; p->dtype == TK_F32 && i < n; i += BATCH) {
+        for (i64 i = 0; job->b.edges && i < n; i += BATCH) {
+            const i64 count = tk_min(n - i, BATCH);
+            const void *batch = BYTES(x) + i * type_bytes(p->dtype);
             int32_t counters[BATCH];
-            find_bins(counters, (const float *)x + i, tk_min(n - i, BATCH), job->b.limits, (int32_t)p->bins);
-            count_values(table, stride, counters, tk_min(n - i, BATCH), TK_I32);
+            if (p->dtype == TK_F32) find_bins(counters, batch, count, &job->b, (int32_t)p->bins);
+            else find_wide_bins(counters, batch, p->dtype, count, job->b.edges, (int32_t)p->bins);
+            count_values(table, stride, counters, count, TK_I32);
         }
     }
 }

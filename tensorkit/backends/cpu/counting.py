@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, launch
+from tensorkit.backends.cpu.boundary import launch
 from tensorkit.core import registry
-from tensorkit.core.dtypes import FLOAT32, INT32, Array, DType
+from tensorkit.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, Array, DType
 from tensorkit.core.plan import Plan, ceil_div, spec_of
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Builder, Program, chain
@@ -31,10 +31,11 @@ def _first_counters(limits: Array, dtype: DType) -> Array:
 @binder("cpu", "Histogram")
 def _histogram(plan: Plan[Bins]) -> Program | None:
     (x,) = plan.inputs
-    if x.dtype not in IMAGE_DTYPES:
+    if x.dtype is BOOL:
         return None
     bins, limits = plan.geometry.length, plan.geometry.float32_limits()
-    if x.dtype is FLOAT32:
+    by_bin = x.dtype.kind == "f" or x.dtype.itemsize > 2
+    if by_bin:
         counters, firsts = bins + 1, np.arange(bins + 1, dtype=INT32)
     else:
         counters, firsts = 1 << 8 * x.dtype.itemsize, _first_counters(limits, x.dtype)
@@ -47,7 +48,10 @@ def _histogram(plan: Plan[Bins]) -> Program | None:
         "histogram_count",
         counts,
         {"x": x},
-        {"limits": limits if x.dtype is FLOAT32 else None},
+        {
+            "edges": plan.geometry.edges.astype(FLOAT64) if by_bin else None,
+            "limits": limits if x.dtype is FLOAT32 else None,
+        },
         size=x.size,
         dtype=x.dtype,
         parts=parts,
