@@ -67,11 +67,14 @@ static const tk_kernel *const tables[][ISAS] = {
 
 const char *tk_isa_name(int isa) { return isa < ISAS && isa < count_isas() ? isa_names[isa] : NULL; }
 
+/* A name that two kernels have finds neither, so that one cannot hide the other. */
 const tk_kernel *tk_find_kernel(int isa, const char *name) {
+    const tk_kernel *found = NULL;
+    int count = 0;
     for (size_t family = 0; family < sizeof tables / sizeof *tables; family++)
         for (const tk_kernel *kernel = tables[family][isa]; kernel->name; kernel++)
-            if (strcmp(kernel->name, name) == 0) return kernel;
-    return NULL;
+            if (strcmp(kernel->name, name) == 0) found = kernel, count++;
+    return count == 1 ? found : NULL;
 }
 
 #define DTYPE(code, name) {#name, code},

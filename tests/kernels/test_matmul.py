@@ -1,10 +1,11 @@
+import functools
 import itertools
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import check_gradients, results_on
+from support import TARGETS, check_gradients, results_on
 
 import tensorkit as tk
 
@@ -151,3 +152,21 @@ def test_large_integer_products_are_exact_and_wrap(rng, dtype, largest):
     a, b = rng.integers(0 if dtype == "uint8" else -largest, largest, (2, 20, 32), dtype, endpoint=True)
     got = tk.matmul(tk.tensor(a, dtype=dtype), tk.tensor(b, dtype=dtype), transpose_b=True)
     np.testing.assert_array_equal(got.numpy(), (a.astype("int64") @ b.T.astype("int64")).astype(got.dtype))
+
+
+@pytest.mark.parametrize("isa", [target for target in TARGETS if target.startswith("cpu")])
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_plain_products_are_exact(isa, transpose_a, transpose_b):
+    rng = np.random.default_rng(0)
+    cases = [("float64", (), (), 7, 5, columns) for columns in range(2, 27)]
+    cases += [("float64", (), (), 131, 200, 50), ("float64", (3, 1), (2,), 5, 97, 9)]
+    cases += [("float32", (), (), 3, 50_001, 7), ("float32", (2,), (), 8, 9001, 2)]
+    for dtype, a_stack, b_stack, rows, depth, columns in cases:
+        a, b = rng.integers(-3, 4, (*a_stack, rows, depth)), rng.integers(-3, 4, (*b_stack, depth, columns))
+        x, y = (
+            tk.tensor(m.swapaxes(-1, -2) if flips else m, dtype=dtype)
+            for m, flips in ((a, transpose_a), (b, transpose_b))
+        )
+        (got,) = results_on(isa, functools.partial(tk.matmul, x, y, transpose_a, transpose_b))
+        np.testing.assert_array_equal(got, (a @ b).astype(dtype), strict=True)

@@ -10,14 +10,23 @@ TK_INLINE const phase *phases_of(const sweep *sweeps, const phase *phases, int a
     return phases;
 }
 
-/* Moves `a` and `b` from the first matrices of their stacks to those of product `index`. */
-TK_INLINE void find_operands(const stack_axis *axis, i64 index, const float **a, const float **b) {
+typedef struct {
+    i64 a, b;
+} operand_offsets;
+
+/* From the first matrices of the stacks to those of product `index`. */
+TK_INLINE operand_offsets find_offsets(const stack_axis *axis, i64 index) {
+    operand_offsets at = {0, 0};
     for (; index >= axis->size; index /= axis->size, axis++) {
-        *a += index % axis->size * axis->a_step;
-        *b += index % axis->size * axis->b_step;
+        at.a += index % axis->size * axis->a_step;
+        at.b += index % axis->size * axis->b_step;
     }
-    *a += index * axis->a_step;
-    *b += index * axis->b_step;
+    return (operand_offsets){at.a + index * axis->a_step, at.b + index * axis->b_step};
+}
+
+TK_INLINE void find_operands(const stack_axis *axis, i64 index, const float **a, const float **b) {
+    const operand_offsets at = find_offsets(axis, index);
+    *a += at.a, *b += at.b;
 }
 
 #endif

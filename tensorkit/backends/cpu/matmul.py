@@ -18,25 +18,35 @@ from tensorkit.geometry.matmul import Product
 
 _SMALL = 256  # multiplications in a product that is cheaper to do than to set up
 _SHORT_ROW = 8
+# Multiplications in a float64 product. BLAS is quicker at any size, but its threads can take a millisecond to
+# win their cores from ours.
+_MOST_DOUBLES = 1 << 26
 
 
 @binder("cpu", "BatchMatMul")
 def _matmul(plan: Plan[Product]) -> Program | None:
-    return (
-        multiply(plan, plan.geometry.merged(), plan.inputs) if plan.dtype is FLOAT32 else _small_doubles(plan)
-    )
-
-
-def _small_doubles(plan: Plan[Product]) -> Program | None:
-    """As a pointwise convolution. Larger ones are left to NumPy."""
     g, (a, b) = plan.geometry.merged(), plan.inputs
-    is_small = g.matrices == 1 and g.rows * g.depth * g.columns <= _SMALL
-    if not (plan.dtype is a.dtype is b.dtype is FLOAT64 and is_small) or g.transpose_a:
-        return None
-    in_step, out_step = (1, g.depth) if g.transpose_b else (g.columns, 1)
-    sizes = {"ins": g.depth, "outs": g.columns, "in_step": in_step, "out_step": out_step}
-    tables = sweep_tables(plain_sweeps(g.rows))
-    return launch("convolve_doubles", plan, {"x": a, "filter": b}, tables, images=1, groups=1, **sizes)
+    if plan.dtype is FLOAT32:
+        return multiply(plan, g, plan.inputs)
+    most = _SMALL if 1 in (g.rows, g.columns) else _MOST_DOUBLES
+    if plan.dtype is a.dtype is b.dtype is FLOAT64 and g.rows * g.depth * g.columns <= most:
+        return _plain("plain_double_product", plan, plan.inputs, g)
+    return None
+
+
+def _plain(name: str, out: AnyPlan | Spec, inputs: Sequence[Spec], g: Product, splits: int = 1) -> Program:
+    b_depth_step, b_column_step = (1, g.depth) if g.transpose_b else (g.columns, 1)
+    return launch(
+        name,
+        out,
+        {"a": inputs[0], "b": inputs[1]},
+        {"stack": _stack_columns(g.stack_table())},
+        **_sizes(g),
+        b_depth_step=b_depth_step,
+        b_column_step=b_column_step,
+        splits=splits,
+        dtype=out.dtype,
+    )
 
 
 @binder("cpu", PRODUCT)
@@ -75,6 +85,12 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending =
             splits,
             lambda out, end: _thin("vector_times_matrix", out, inputs, g, b_steps, splits, end),
             ending,
+        )
+    if (
+        splits > 1 and g.transpose_a and max(g.rows, g.columns) <= _SHORT_ROW
+    ):  # gemm's tile would be mostly empty
+        return summed(
+            plan, splits, lambda out, _: _plain("plain_float_product", out, inputs, g, splits), ending
         )
     pixels, channels = (g.depth, g.rows) if g.transpose_a else (g.rows, g.depth)
     sweeps, stack = plain_sweeps(pixels), g.stack_table()
@@ -153,6 +169,12 @@ def _stack_columns(stack: Sequence[tuple[int, int, int]]) -> Table:
     return {"size": size, "a_step": a_step, "b_step": b_step}
 
 
+def _sizes(g: Product) -> dict[str, int]:
+    a_row_step, a_depth_step = (1, g.rows) if g.transpose_a else (g.depth, 1)
+    sizes = {"matrices": g.matrices, "rows": g.rows, "depth": g.depth, "columns": g.columns}
+    return {**sizes, "a_row_step": a_row_step, "a_depth_step": a_depth_step}
+
+
 def _thin(
     name: str,
     out: AnyPlan | Spec,
@@ -167,12 +189,7 @@ def _thin(
         out,
         {"a": inputs[0], "b": inputs[1]},
         {"stack": _stack_columns(g.stack_table())},
-        matrices=g.matrices,
-        rows=g.rows,
-        depth=g.depth,
-        columns=g.columns,
-        a_row_step=1 if g.transpose_a else g.depth,
-        a_depth_step=g.rows if g.transpose_a else 1,
+        **_sizes(g),
         b_column_step=b_steps[1],
         splits=splits,
     )
