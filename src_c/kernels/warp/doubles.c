@@ -57,6 +57,23 @@ TK_INLINE double projected(const doubles_job *job, i64 first, i64 row, const i64
     return total;
 }
 
+/* Linear taps in an image, in the order of the general loop. Gives 0 unless all four are inside. */
+TK_INLINE int sample_inside(double *out, const doubles_job *job, const doubles_params *p, i64 image, const double at[2]) {
+    if (!(at[0] >= 0 && at[0] < (double)(p->width - 1) && at[1] >= 0 && at[1] < (double)(p->height - 1))) return 0;
+    const i64 x = (i64)at[0], y = (i64)at[1], channels = p->channels, below = p->width * channels;
+    const double *a = job->b->polynomials, *first = job->b->images + (image * p->height + y) * below + x * channels;
+    double weights[4];
+    TK_UNROLL for (int t = 0; t < 4; t++)
+        weights[t] = (a[t % 2 * 4] + (at[0] - (double)x) * a[t % 2 * 4 + 1]) * (a[t / 2 * 4] + (at[1] - (double)y) * a[t / 2 * 4 + 1]);
+    for (i64 c = 0; c < channels; c++) {
+        double total = 0;
+        TK_UNROLL for (int t = 0; t < 4; t++)
+            if (weights[t] != 0) total += weights[t] * first[t / 2 * below + t % 2 * channels + c];
+        out[c] = total;
+    }
+    return 1;
+}
+
 static void sample_range(const void *context, i64 begin, i64 end, void *scratch) {
     const doubles_job *job = context;
     const doubles_params p = *job->p;
@@ -69,12 +86,13 @@ static void sample_range(const void *context, i64 begin, i64 end, void *scratch)
     for (double *out = job->b->out + begin * p.channels; begin < end; begin++, out += p.channels) {
         const i64 first = p.maps > 1 ? image * p.length : 0;
         const double k = p.entries > p.rank * (p.rank + 1) ? projected(job, first, p.rank, pixel) : 1;
-        int is_live = 1;
-        for (i64 axis = 0; axis < p.rank && is_live; axis++) {
-            const double c = p.entries ? projected(job, first, axis, pixel) / k : coordinate(job, first + point * p.rank + axis);
-            is_live = locate(job, c, sizes[axis], pixels[axis], weights[axis]);
-        }
-        for (i64 c = 0; c < p.channels; c++) {
+        double at[3] = {0};
+        for (i64 axis = 0; axis < p.rank; axis++)
+            at[axis] = p.entries ? projected(job, first, axis, pixel) / k : coordinate(job, first + point * p.rank + axis);
+        const int is_done = p.taps == 2 && p.rank == 2 && sample_inside(out, job, &p, image, at);
+        int is_live = !is_done;
+        for (i64 axis = 0; axis < p.rank && is_live; axis++) is_live = locate(job, at[axis], sizes[axis], pixels[axis], weights[axis]);
+        for (i64 c = 0; c < p.channels && !is_done; c++) {
             double total = is_live ? 0 : fill;
             for (i64 z = 0; is_live && z < (p.rank == 3 ? p.taps : 1); z++)
                 for (i64 y = 0; y < p.taps; y++) {
