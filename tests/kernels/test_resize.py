@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import check_gradients, check_kernel, random_array, results_on
+from support import TARGETS, check_gradients, check_kernel, random_array, results_on
 
 import tensorkit as tk
 
@@ -130,3 +130,17 @@ def test_mild_scales_across_the_vector_length(target, rng, dtype, channels):
                 lambda x=x, size=size: tk.image.resize_bilinear(x, size, False, True, dtype=dtype),
                 atol=1e-5 if dtype == "float32" else 1,
             )
+
+
+@pytest.mark.parametrize("isa", [target for target in TARGETS if target.startswith("cpu")])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_bytes_blend_exactly_across(isa, channels):
+    """Wherever a float32 holds the blend, and so in flat areas and at ties."""
+    rng = np.random.default_rng(0)
+    for width, out in [(30, 20), (41, 123), (100, 70), (700, 1001), (3000, 2133), (50, 17)]:
+        x = rng.integers(0, 256, (2, width, channels), "uint8")
+        x[1] = x[1, :1]
+        (got,) = results_on(isa, lambda x=x, out=out: tk.image.resize_bilinear(x, (2, out), False, True))
+        want = tk.image.resize_bilinear(tk.tensor(x, dtype="float64"), (2, out), False, True).numpy()
+        np.testing.assert_allclose(got, want, rtol=0, atol=4e-5)
+        np.testing.assert_array_equal(got[1], np.broadcast_to(x[1, :1], got[1].shape))

@@ -128,6 +128,7 @@ def test_a_family_has_one_name_everywhere():
     assert names_in(backends / "cpu") == FAMILIES | {
         "backend",
         "boundary",
+        "caches",
         "direct",
         "doubts",
         "epilogue",

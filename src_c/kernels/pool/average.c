@@ -34,6 +34,7 @@ typedef struct {
 } pool_job;
 
 enum { BLOCK_FLOATS = 1024 };
+enum { PLANES_AHEAD = 2304 }; /* bytes. A page ahead, the lines would compete for one set of the cache */
 
 TK_INLINE rows run_of(const void *base, window_run r, i64 size, i64 step, const float *shares, i64 dtype, int distant) {
     const rows result = {element(base, r.first * size, dtype), step * size, r.count,
@@ -99,7 +100,7 @@ static void sum_down_rows(float *out, i64 out_pitch, const pool_job *job, i64 im
                     .scales = scales,
                     .repeats = repeats, .in_pitch = advance * n, .out_pitch = out_pitch, .share_pitch = advance,
                     .first_fresh = down.count - stride,
-                    .in_ahead = stride > 1 ? tk_round_up(FAR_AHEAD, 4 * stride * n) : FAR_AHEAD};
+                    .in_ahead = stride > 1 ? tk_round_up(FAR_AHEAD, 4 * stride * n) : PLANES_AHEAD};
     sum_grid(out, &g, n);
 }
 
