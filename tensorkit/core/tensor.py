@@ -28,6 +28,7 @@ TensorLike: TypeAlias = Union["Tensor", Array, "np.generic", complex, Sequence[A
 
 _ids = itertools.count(1)
 _shared: dict[int, weakref.ref[Any]] = {}  # the arrays that `from_numpy` was given, by id, while they live
+_ALIGNED_BYTES = 1 << 16  # from which the memory pool serves an array
 _NUMBERS = frozenset([bool, int, float, complex])
 _BARE = _NUMBERS | {np.ndarray}  # these hold no tensor and no mask
 _FLAT = (str, bytes, bytearray, memoryview, range, np.dtype)  # these have a length, but are no nested values
@@ -450,7 +451,16 @@ def tensor(
         if shape is not None:
             array = array.reshape(resolve_shape(shape, array.shape))
         device = device or default_device()
-        return placed(array.copy() if device == HOST else array, device)
+        return placed(_copied(array) if device == HOST else array, device)
+
+
+def _copied(array: Array) -> Array:
+    """A large copy starts on a cache line, as a kernel's result does, so that no vector straddles two."""
+    if array.nbytes < _ALIGNED_BYTES or not native:
+        return array.copy()
+    copy = native.allocate(array.shape, array.dtype, array.nbytes)
+    copy[...] = array
+    return copy
 
 
 def from_numpy(a: Array) -> Tensor:

@@ -10,13 +10,15 @@ import numpy as np
 
 from tensorkit.core import checks, limits
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT64, INT32, INT64, DType, DTypeLike, as_dtype, to_array
+from tensorkit.core.dtypes import FLOAT64, INT32, INT64, Array, DType, DTypeLike, as_dtype, to_array
 from tensorkit.core.plan import ceil_div, spec_of
 from tensorkit.core.tensor import Tensor, TensorLike, is_followed, placed, placeholder, tensor
 from tensorkit.ops.arguments import composed, like, operand, viewed
 from tensorkit.ops.elementwise.cast import converted
 from tensorkit.ops.layout.rearrange import broadcast_to
 from tensorkit.ops.shape import reshape
+
+_ROW = 8192  # of a long range. NumPy copies shorter rows through a buffer
 
 
 @composed
@@ -85,9 +87,21 @@ def range(
     ends = [start * scale, (start + max(count - 1, 0) * step) * scale]
     dtype = to_array(ends if whole else [float(end) for end in ends], dtype).dtype
     if whole and dtype.kind in "if" and max(map(abs, (*ends, step, ends[1] - ends[0]))) < _exact_below(dtype):
-        return placed(np.arange(start, start + count * step, step, dtype=dtype), device)
+        return placed(_exact_range(int(start), count, int(step), dtype), device)
     values = start + np.arange(count, dtype=INT64 if whole else FLOAT64) * (step if count > 1 else 0)
     return placed(to_array(values if scale == 1 else values * scale, dtype), device)
+
+
+def _exact_range(start: int, count: int, step: int, dtype: DType) -> Array:
+    """A long one is a sum of two short ones, since NumPy adds by vectors and counts one by one."""
+    if count < 2 * _ROW:
+        return np.arange(start, start + count * step, step, dtype=dtype)
+    heads = np.arange(start, start + count * step, _ROW * step, dtype=dtype)
+    row, values = np.arange(0, _ROW * step, step, dtype=dtype), np.empty(count, dtype)
+    whole, rest = divmod(count, _ROW)
+    np.add(heads[:whole, None], row, out=values[: count - rest].reshape(whole, _ROW))
+    values[count - rest :] = heads[-1] + row[:rest]
+    return values
 
 
 def _exact_below(dtype: DType) -> int:

@@ -85,3 +85,12 @@ def test_the_thread_count_changes_no_bit(rng, op):
     finally:
         tk.set_num_threads(before)
     assert results[0] == results[1] == results[2]
+
+
+def test_a_large_copy_starts_on_a_cache_line():
+    for size in range(20_000, 20_008):
+        values = np.arange(size, dtype="float32")
+        array = tk.tensor(values, device="cpu").numpy()
+        assert array.ctypes.data % 64 == 0
+        assert np.array_equal(array, values)
+        assert not np.shares_memory(array, values)

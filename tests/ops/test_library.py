@@ -21,6 +21,12 @@ def lists(parts):
     return [part.tolist() for part in parts]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+def test_long_ranges(dtype):
+    for ends in [(16384,), (-7, 50_000, 3), (99_999, -1, -1), (5, 5 + 3 * 8192)]:
+        assert_array_equal(tk.range(*ends, dtype=dtype).numpy(), np.arange(*ends).astype(dtype), strict=True)
+
+
 def test_range():
     for ends in [
         (5,),
