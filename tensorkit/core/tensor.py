@@ -458,7 +458,7 @@ def _copied(array: Array) -> Array:
     """A large copy starts on a cache line, as a kernel's result does, so that no vector straddles two."""
     if array.nbytes < _ALIGNED_BYTES or not native:
         return array.copy()
-    copy = native.allocate(array.shape, array.dtype, array.nbytes)
+    copy: Array = native.allocate(array.shape, array.dtype, array.nbytes)
     copy[...] = array
     return copy
 

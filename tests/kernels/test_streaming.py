@@ -34,6 +34,11 @@ JOBS = {
     "warp": lambda x: tk.image.transform(x, [*TURN, 0, 0], "bilinear", fill_value=3),
     "tilted warp": lambda x: tk.image.transform(x, [*TURN, 1e-4, 0], "bilinear", "reflect"),
     "nearest warp": lambda x: tk.image.transform(x, [*TURN, 0, 0], "nearest"),
+    "sample": lambda x: tk.image.sample(
+        x, np.indices(x.shape[:2], "float32")[::-1].transpose(1, 2, 0) * 1.1 - 3
+    ),
+    "bicubic": lambda x: tk.image.resize(x, (HEIGHT + 9, x.shape[1] + 16), "bicubic"),
+    "blur": lambda x: tk.image.gaussian_blur(x, 1.5),
     "flat dilation": lambda x: tk.image.dilate(x, 9),
     "disk": lambda x: tk.image.erode(x, tk.image.disk(3)),
     "dilation": lambda x: [(both := dilation_gradient(x))[0], *both[1]],

@@ -9,7 +9,7 @@
 #include "kernels/shared/pixels.h"
 
 /* No radius is more than its side. */
-TK_PARAMS(blur_params, batch, depth, height, width, channels, dtype, radius_z, radius_y, radius_x);
+TK_PARAMS(blur_params, batch, depth, height, width, channels, dtype, radius_z, radius_y, radius_x, stream);
 TK_BUFFERS(blur_buffers,
     TK_TYPED(dtype) *out TK_LENGTH(batch * depth * height * width * channels);
     const TK_TYPED(dtype) *images TK_LENGTH(batch * depth * height * width * channels);
@@ -115,6 +115,7 @@ TK_INLINE void blur_across_short(const blur_job *job, const float *rows, i64 cou
 TK_INLINE void blur_across(const blur_job *job, const float *row, i64 from, i64 end, void *out, i64 dtype) {
     const i64 radius = job->p->radius_x, channels = job->p->channels;
     const float *weights = job->across + radius;
+    const int stream = dtype == TK_F32 && job->p->stream && fills_lines(out, 4 * end);
     for (i64 i = from; i < end; i += STEP) {
         i = tk_min(i, end - STEP);
         const float *left = row + i, *right = left;
@@ -130,6 +131,8 @@ TK_INLINE void blur_across(const blur_job *job, const float *row, i64 from, i64 
         if (dtype == TK_U8)
             vi_store((uint8_t *)out + i, vi_pack_u8(vf_round_int(sums[0]), vf_round_int(sums[1]), vf_round_int(sums[2]),
                                                     vf_round_int(sums[3])));
+        else if (stream)
+            TK_UNROLL for (int k = 0; k < 4; k++) vi_stream((float *)out + i + k * VL, vf_bits(sums[k]));
         else
             TK_UNROLL for (int k = 0; k < 4; k++) store_from_float(out, i + k * VL, sums[k], dtype);
     }
@@ -163,6 +166,7 @@ static void blur_block(const blur_job *job, const void *const *rows, i64 rows_dt
         FOR_DTYPE(T, p->dtype,
                   blur_across(job, between + r * job->pitch, 0, values, out_element(out, r * values, T), T));
     }
+    if (p->stream) tk_stream_fence();
 }
 
 /* A thread's scratch is the rows between the two passes of a slice, then the ring, then pointers to rows. */

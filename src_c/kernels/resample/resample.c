@@ -13,7 +13,7 @@
 
 /* `zeros_down` and `zeros_across` say that a pass has taps of weight 0 to skip. */
 TK_PARAMS(resample_params, batch, depth, height, width, channels, out_depth, out_height, out_width, in_dtype, out_dtype,
-          keeps_width, long_down, long_across, zeros_down, zeros_across);
+          keeps_width, long_down, long_across, zeros_down, zeros_across, stream);
 TK_BUFFERS(resample_buffers,
     TK_TYPED(out_dtype) *out TK_LENGTH(batch * out_depth * out_height * out_width * channels);
     const TK_TYPED(in_dtype) *x TK_LENGTH(batch * depth * height * width * channels);
@@ -299,6 +299,8 @@ static void write_row(const resample_job *job, i64 row, i64 at, const float *val
             TK_UNROLL for (int k = 0; k < 4; k++) v[k] = vf_round_int(vf_load(values + i + k * VL));
             vi_store((uint8_t *)out + i, vi_pack_u8(v[0], v[1], v[2], v[3]));
         }
+    } else if (p->stream) {
+        stream_bytes(out, values, 4 * n);
     } else {
         store_row(out, values, n, p->out_dtype);
     }
@@ -365,7 +367,7 @@ static void wide_block(const resample_job *job, const source *rows, i64 row, i64
         blend_rows(job, rows, count, from, wanted.end - from, tile + (from - wanted.first), pitch);
         held = wanted;
         for (i64 r = 0; r < count; r++) {
-            const int direct = p->out_dtype == TK_F32;
+            const int direct = p->out_dtype == TK_F32 && !p->stream;
             float *out = direct ? (float *)job->out + ((row + r) * p->out_width + x) * channels : blended;
             blend_pixels(job, x, end, tile + r * pitch, held.first, channels, out);
             if (!direct) write_row(job, row + r, x * channels, blended, (end - x) * channels);
@@ -405,6 +407,7 @@ static void resample_blocks(const void *context, i64 begin, i64 end, void *scrat
          : p->channels >= WIDE ? wide_block
                                : narrow_block)(job, rows, row, count, scratch);
     }
+    tk_stream_fence();
 }
 
 static int resample(const void *params, const void *buffers) {

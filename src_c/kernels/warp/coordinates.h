@@ -11,7 +11,7 @@
  * With `moves`, the fill mode moves each position inside as geometry/warp.py does, and taps are clamped.
  * `derived` has a bit for each axis whose weights are derivatives. */
 TK_PARAMS(sample_params, rank, batch, depth, height, width, channels, points, rows, pitch, out_height, maps, entries,
-          map_size, taps, fill_mode, moves, derived, dtype, out_dtype);
+          map_size, taps, fill_mode, moves, derived, dtype, out_dtype, stream);
 
 /* `polynomials` is [order][axis][tap][power]: the weights, and then their slopes. */
 enum { MOST_TAPS = 4, AXIS_POLYNOMIALS = MOST_TAPS * 4, ORDER_POLYNOMIALS = 3 * AXIS_POLYNOMIALS };

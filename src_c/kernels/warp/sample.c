@@ -15,11 +15,11 @@ typedef struct {
     const sample_buffers *b;
 } sample_job;
 
-/* A thread's scratch. The three arrays follow it, and each holds a segment's values with room to spare. */
+/* A thread's scratch. The four arrays follow it, and each holds a segment's values with room to spare. */
 typedef struct {
     windows windows;
     float *floats, *staged;
-    char *fill_pixels;
+    char *fill_pixels, *results; /* the last for those on their way past the caches */
 } workspace;
 
 /* Wide pixels take shorter segments, so that the scratch stays small. */
@@ -139,6 +139,8 @@ static void sample_segment(char *out, const source *s, workspace *space, i64 fir
     const sample_params *p = s->region.p;
     const reader *r = &s->reader;
     windows *w = &space->windows;
+    char *const target = out;
+    if (p->stream) out = space->results, may_overrun = 1;
     int all_done = locate_windows(w, &s->region, count, 1);
     const i64 sampled = p->taps == 1 || weighs_bytes(p) ? p->dtype : TK_F32;
     void *to = sampled == p->out_dtype && may_overrun ? (void *)out : space->staged;
@@ -157,6 +159,7 @@ static void sample_segment(char *out, const source *s, workspace *space, i64 fir
     }
     store_samples(out, p->out_dtype, to, sampled, count * p->channels, space->floats);
     if (!all_done) finish_pixels(out, s, w, count, space->fill_pixels);
+    if (p->stream) stream_bytes(target, out, count * p->channels * bytes_of(p->out_dtype));
 }
 
 static workspace *prepare_workspace(void *scratch, const sample_params *p, const void *fill_pixel) {
@@ -166,6 +169,7 @@ static workspace *prepare_workspace(void *scratch, const sample_params *p, const
     space->floats = (float *)arrays;
     space->staged = (float *)(arrays + size);
     space->fill_pixels = arrays + 2 * size;
+    space->results = arrays + 3 * size;
     memset(arrays, 0, (size_t)(2 * size));
     memcpy(space->fill_pixels, fill_pixel, (size_t)item);
     for (i64 filled = item; filled < used; filled *= 2)
@@ -208,19 +212,20 @@ static void sample_rows(const void *context, i64 begin, i64 end, void *scratch) 
                 /* A segment may spill into pixels that this thread writes later. */
                 const i64 later = p->pitch > size ? row_length(p, row) - column : tile_end - first;
                 s.reader.row = row;
-                s.reader.next_out = (uintptr_t)out + (uintptr_t)(2 * p->pitch * bytes);
+                s.reader.next_out = p->stream ? (uintptr_t)space->staged : (uintptr_t)out + (uintptr_t)(2 * p->pitch * bytes);
                 find_positions(space->windows.positions[0], p, s.map, column, row, count, p->taps > 1 ? 2 * p->pitch : 0);
                 sample_segment(out, &s, space, first, count, (later - tk_round_up(count, VL)) * bytes >= VBYTES);
             }
         }
     }
+    tk_stream_fence();
 }
 
 static int sample(const void *params, const void *buffers) {
     const sample_params *p = params;
     const sample_job job = {p, buffers};
     const i64 work = p->pitch * (p->channels + 2) * (p->taps == 4 ? 3 : 1) * (p->rank - 1);
-    return tk_parallel_for(p->batch * p->rows, tk_grain(work), (i64)sizeof(workspace) + 64 + 3 * staging_bytes(p),
+    return tk_parallel_for(p->batch * p->rows, tk_grain(work), (i64)sizeof(workspace) + 64 + 4 * staging_bytes(p),
                            sample_rows, &job);
 }
 

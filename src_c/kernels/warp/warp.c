@@ -72,10 +72,10 @@ TK_INLINE i64 staging_size(const warp_params *p) {
 static void warp_segment(char *out, const source *s, i64 column, i64 row, i64 count, int may_overrun, float *scratch) {
     const warp_params *p = s->p;
     float *floats = scratch, *staged = scratch + staging_size(p), *fill_pixels = staged + staging_size(p);
+    char *const target = out, *results = (char *)(fill_pixels + staging_size(p));
     const int bytes = p->dtype == TK_U8 && p->out_dtype == TK_U8 && p->channels <= 4;
     segment g;
-    char *const target = out;
-    if (p->stream) out = (char *)(fill_pixels + staging_size(p)), may_overrun = 1;
+    if (p->stream) out = results, may_overrun = 1;
     const int all_done = p->bilinear ? locate(&g, s, column, row, count, p->fill_mode != TK_FILL_CONSTANT || s->fill == 0)
                                      : p->dtype == p->out_dtype;
     const reader r = read_segment(s, &g, out, row);

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, Table, launch
+from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.backends.cpu.resize import halve
 from tensorkit.core.dtypes import FLOAT32, UINT8
 from tensorkit.core.plan import AnyPlan, Plan, Spec, spec_of
@@ -66,6 +67,7 @@ def _launch(
         zeros_across=x.dtype is FLOAT32 and width.has_zero_weights,
         long_down=depth.extent.longest * height.extent.longest > long_run,
         long_across=width.extent.longest > long_run,
+        stream=out.dtype is FLOAT32 and outgrows_caches(out, x),
     )
 
 
@@ -103,6 +105,7 @@ def _blur(plan: Plan[Resample]) -> Program | None:
         radius_z=len(through) // 2,
         radius_y=len(down) // 2,
         radius_x=len(across) // 2,
+        stream=outgrows_caches(plan, *plan.inputs),
     )
 
 

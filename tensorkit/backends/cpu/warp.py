@@ -61,6 +61,7 @@ def _params(plan: Plan[Sampling] | Plan[Warp], tiled: bool = True) -> dict[str, 
         "moves": g.fill_mode == "wrap" or isinstance(plan.geometry, Warp),
         "derived": sum(bool(order) << axis for axis, order in enumerate(g.derivative)),
         "out_dtype": plan.dtype,
+        "stream": outgrows_caches(plan, *plan.inputs),
     }
 
 
