@@ -26,6 +26,8 @@ cdef extern from "Python.h":
 
 cdef enum:
     ALIGNMENT = 64
+    PAGE = 4096
+    COLOUR_STEP = 25 * ALIGNMENT
     MAX_RANK = 64
     # Up to this, making an array takes longer than filling it.
     REUSED_BYTES = 256
@@ -40,6 +42,7 @@ cdef enum:
 cdef list pool = []
 cdef Py_ssize_t pool_bytes = 0
 cdef Py_ssize_t pool_limit = 256 << 20
+cdef Py_ssize_t colour = 0
 cdef bint fits_loosely = False
 
 
@@ -53,10 +56,14 @@ cdef class Block:
     cdef Py_ssize_t size
 
     cdef bint fill(self, Py_ssize_t size) noexcept:
-        self.allocation = tk_map_pages(size) if size >= MAP_FROM else malloc(size + ALIGNMENT)
+        global colour
+        self.allocation = tk_map_pages(size + PAGE) if size >= MAP_FROM else malloc(size + ALIGNMENT)
         if self.allocation == NULL:
             return False
         self.start = <char *>self.allocation + (-<uintptr_t>self.allocation & (ALIGNMENT - 1))
+        if size >= MAP_FROM:  # at one place in their pages, an op's tensors would share the caches' sets
+            colour = (colour + COLOUR_STEP) % PAGE
+            self.start += colour
         self.size = size
         PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>self.start, size)
         return True
@@ -66,7 +73,7 @@ cdef class Block:
             return
         PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>self.start)
         if self.size >= MAP_FROM:
-            tk_unmap_pages(self.allocation, self.size)
+            tk_unmap_pages(self.allocation, self.size + PAGE)
         else:
             free(self.allocation)
 

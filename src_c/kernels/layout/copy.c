@@ -134,13 +134,24 @@ static void move_shuffled(char *out, const char *x, copy_axis rows, copy_axis co
     if ((columns.size -= done) != 0) move_block(out + done * columns.write, x + done * columns.read, rows, columns, unit);
 }
 
+/* A long memcpy is a string instruction, which on AMD's cores crawls if it moves the data by a few bytes within
+ * their page. */
+TK_INLINE void copy_run(char *out, const char *x, i64 bytes) {
+    if (bytes < 2048 || ((uintptr_t)out - (uintptr_t)x) % 4096 >= 64) {
+        memcpy(out, x, (size_t)bytes);
+        return;
+    }
+    for (i64 i = 0; i + VBYTES < bytes; i += VBYTES) vi_store(out + i, vi_load(x + i));
+    vi_store(out + bytes - VBYTES, vi_load(x + bytes - VBYTES));
+}
+
 static void copy_tile(char *out, const char *x, copy_axis rows, copy_axis columns, i64 unit, int stream, int shuffles) {
     const i64 bytes = columns.size * unit;
     const int runs = columns.write == unit && columns.read == unit;
     if (runs && stream && (bytes >= 2048 || !(((uintptr_t)out | (uintptr_t)(rows.write | bytes)) % 64)))
         for (i64 r = 0; r < rows.size; r++) stream_bytes(out + r * rows.write, x + r * rows.read, bytes);
     else if (runs)
-        for (i64 r = 0; r < rows.size; r++) memcpy(out + r * rows.write, x + r * rows.read, (size_t)bytes);
+        for (i64 r = 0; r < rows.size; r++) copy_run(out + r * rows.write, x + r * rows.read, bytes);
     else if (columns.write == unit && columns.read == 0 && 8 % unit == 0 && bytes >= 128)
         for (i64 r = 0; r < rows.size; r++) repeat_unit(out + r * rows.write, x + r * rows.read, unit, bytes);
     else if (unit == 4 && columns.write == 4 && rows.read == 4 && llabs(columns.read) < INT32_MAX / VL)
