@@ -14,10 +14,10 @@ from tensorkit.core import call_cache, context, limits, registry, tracing
 from tensorkit.core.call_cache import exact
 from tensorkit.core.checks import PUBLIC_ERRORS, named_errors, not_followed
 from tensorkit.core.dtypes import FLOAT64, INT32, INT64, KEPT, as_dtype
-from tensorkit.core.plan import Spec, spec_of
+from tensorkit.core.plan import spec_of
 from tensorkit.core.rehearsal import recorded, rehearsals
 from tensorkit.core.selection import Call, select
-from tensorkit.core.tensor import Tensor, as_tensor, has_float64
+from tensorkit.core.tensor import Tensor, as_tensor, has_float64, new_tensor
 from tensorkit.core.tracing import Symbol
 from tensorkit.system.extension import native
 
@@ -26,7 +26,6 @@ _ARRAYS = (Tensor, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 _MAPPINGS = (dict, Mapping)  # the first is much the quicker to test
 _ndarray = np.ndarray
-_new_tensor: Callable[[Any, Spec], Tensor] = native.new_tensor if native else Tensor
 _calls, _tapes, _traces = registry.calls, context.tapes, tracing.traces
 _state = context.current.get
 # Without the extension, every call takes the longer way to the cache, through `resolve`.
@@ -80,7 +79,7 @@ def run_kernel(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | 
             data = call.run(*buffers)
     except Exception as error:
         call, buffers, data = _recovered(call, buffers, error, state.profiles)
-    out = _new_tensor(data, call.output)  # without __init__, whose frame shows on small tensors
+    out = new_tensor(data, call.output)
     if _tapes:
         for tape in _tapes.copy():
             tape.record(call, inputs, buffers, attrs, out)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
@@ -277,6 +277,9 @@ def wrap(array: Array) -> Tensor:
     """A tensor over a fresh C-contiguous array that nothing else will write to."""
     return Tensor(array, spec_of(array.shape, array.dtype))
 
+
+# Without __init__, whose frame shows on small tensors.
+new_tensor: Callable[[Any, Spec], Tensor] = native.new_tensor if native else Tensor
 
 if native and not TYPE_CHECKING:
     native.start_tensors(Tensor, plan)

@@ -16,7 +16,7 @@ import numpy as np
 from tensorkit.core import context, registry, tracing, trees
 from tensorkit.core.call_cache import bytes_in
 from tensorkit.core.interop import copied
-from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, shares_an_array, wrap
+from tensorkit.core.tensor import Borrowed, Tensor, as_tensor, new_tensor, shares_an_array, wrap
 from tensorkit.core.tracing import Changes, Symbol
 from tensorkit.graph import nodes as kinds
 from tensorkit.graph.arguments import Arguments, as_given, has_state, is_array, state_key, take_apart
@@ -66,7 +66,7 @@ class _Variant:
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         changes = Changes()
-        arrays = [node.payload(changes) for node in self._host_nodes]
+        arrays = [node.payload(changes) for node in self._host_nodes] if self._host_nodes else []
         sources = tensors + self._captured
         results = None
         if not (context.tapes and any(tape.follows(x) for tape in context.tapes.copy() for x in sources)):
@@ -96,9 +96,10 @@ class _Variant:
             for at in replay.may_alias:
                 if _memory_of(buffers[at]) in editable:
                     buffers[at] = buffers[at].copy()
-        for variable, buffer in zip(self._assigned, buffers[len(self._specs) :], strict=True):
-            changes.write(variable, "_data", buffer)
-        return list(map(Tensor, buffers, self._specs))
+        if self._assigned:  # these tests show on tiny tensors
+            for variable, buffer in zip(self._assigned, buffers[len(self._specs) :], strict=True):
+                changes.write(variable, "_data", buffer)
+        return list(map(new_tensor, buffers, self._specs))
 
     def _make_replay(self) -> Replay:
         self._replay = Replay(simplify(self._graph), [*self._specs, *(x._spec for x in self._assigned)])

@@ -8,8 +8,6 @@
 
 /* Values of a contiguous line that are added in float before the total moves to a double. */
 enum { LINE_BLOCK = 256 * VL };
-/* In bytes. The hardware's own prefetching starts anew on each page. */
-enum { FETCHED_AHEAD = 2048 };
 
 TK_INLINE float identity(int op) { return op == TK_SUM ? 0 : op == TK_MAXIMUM ? -INFINITY : INFINITY; }
 
@@ -48,8 +46,6 @@ TK_INLINE float combine_block(int op, const float *x, i64 n) {
         TK_UNROLL
         for (int k = 0; k < 8; k++) parts[k] = vf_load(x + k * VL);
         for (i = 8 * VL; i + 8 * VL <= n; i += 8 * VL) {
-            TK_UNROLL
-            for (int k = 0; k < 8 * VL; k += 16) tk_prefetch((const void *)((uintptr_t)(x + i + k) + FETCHED_AHEAD));
             TK_UNROLL
             for (int k = 0; k < 8; k++) parts[k] = combine(op, parts[k], vf_load(x + i + k * VL));
         }
