@@ -128,6 +128,7 @@ TK_INLINE vi vi_quad_zip_high(vi a, vi b) { return _mm256_unpackhi_epi32(a, b); 
 TK_INLINE void vi_stream(void *p, vi v) { _mm256_stream_si256((vi *)p, v); }
 TK_INLINE void tk_stream_fence(void) { _mm_sfence(); }
 TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0); }
+TK_INLINE void tk_prefetch_far(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T1); }
 
 #define TK_HAS_PICK
 TK_INLINE vi vi_permute(vi a, vi at) { return _mm256_permutevar8x32_epi32(a, at); }

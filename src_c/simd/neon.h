@@ -133,6 +133,7 @@ TK_INLINE void tk_prefetch(const void *p) {
     __builtin_prefetch(p);
 #endif
 }
+TK_INLINE void tk_prefetch_far(const void *p) { tk_prefetch(p); }
 
 #undef U8
 #undef FROM_U8

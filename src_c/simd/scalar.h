@@ -113,6 +113,8 @@ WORD vf vf_odds(vf a, vf b) FLOATS((i < 2 ? a : b).f[2 * i % VL + 1])
 WORD void vi_stream(void *p, vi v) { vi_store(p, v); }
 WORD void tk_stream_fence(void) {}
 WORD void tk_prefetch(const void *p) { (void)p; }
+/* Only into the second cache, which can wait for many more lines from memory than the first. */
+WORD void tk_prefetch_far(const void *p) { (void)p; }
 
 #undef WORD
 #undef FLOATS

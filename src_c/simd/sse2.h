@@ -136,6 +136,7 @@ TK_INLINE vi vi_quad_zip_high(vi a, vi b) { return _mm_unpackhi_epi32(a, b); }
 TK_INLINE void vi_stream(void *p, vi v) { _mm_stream_si128((vi *)p, v); }
 TK_INLINE void tk_stream_fence(void) { _mm_sfence(); }
 TK_INLINE void tk_prefetch(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T0); }
+TK_INLINE void tk_prefetch_far(const void *p) { _mm_prefetch(BYTES(p), _MM_HINT_T1); }
 
 #undef LOAD_64
 #undef WORD

@@ -80,7 +80,7 @@ TK_NOINLINE void run_steps(const fused_step *steps, const place *places, const r
     for (i64 i = first; i < n; i += BLOCK) {
         vf held[WIDTH];
         for (i64 k = 0; k < out->source_count; k++)
-            TK_UNROLL for (int j = 0; j < BLOCK; j += 16) fetch_at(out->sources[k] + i, out->ahead + 4 * j);
+            TK_UNROLL for (int j = 0; j < BLOCK; j += 16) fetch_far(out->sources[k] + i, out->ahead + 4 * j);
         EACH_VECTOR(held[j] = vf_zero())
         for (const fused_step *s = steps; s->op != 2 * TK_OP_End; s++) {
             float *second = places[s->b].at + (i & places[s->b].moves);

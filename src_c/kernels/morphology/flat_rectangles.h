@@ -101,7 +101,7 @@ TK_INLINE void slide_rectangle(const flat_job *job, i64 image, i64 first, i64 co
             const char *from = input_row(job, image * p->h_size + y, r.spare);
             for (i64 i = 0; i < bytes; i += VBYTES) {
                 const vi key = to_key(vi_load(from + i), flip, type);
-                fetch_at(from + i, AHEAD);
+                fetch_far(from + i, AHEAD);
                 vi_store(row + i, key);
                 const vi so_far = key_max(key, vi_load(prefix + i), type);
                 vi_store(r.prefix + i, so_far);

@@ -81,11 +81,11 @@ TK_INLINE i64 lengthen(char *out, const char *runs, i64 have, i64 want, const fl
     const i64 bytes = job->padded_bytes - (length - 1) * tap;
     const char *last = runs + (length - have) * tap;
     if (length <= 2 * have) {
-        for (i64 i = 0; i < bytes; i += VBYTES, fetch_at((const void *)ahead, i))
+        for (i64 i = 0; i < bytes; i += VBYTES, fetch_far((const void *)ahead, i))
             vi_store(out + i, key_max(vi_load(runs + i), vi_load(last + i), type));
     } else {
         const char *second = runs + have * tap, *third = runs + tk_min(2 * have, length - have) * tap;
-        for (i64 i = 0; i < bytes; i += VBYTES, fetch_at((const void *)ahead, i))
+        for (i64 i = 0; i < bytes; i += VBYTES, fetch_far((const void *)ahead, i))
             vi_store(out + i, key_max(key_max(vi_load(runs + i), vi_load(second + i), type),
                                       key_max(vi_load(third + i), vi_load(last + i), type), type));
     }

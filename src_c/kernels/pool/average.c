@@ -184,7 +184,7 @@ TK_INLINE void sum_squares(float *out, const pool_job *job, const float *first, 
                     TK_UNROLL for (int z = 0; z < planes; z++) {
                         const float *at = first + (x * stride + c + z * steps[0] + r * steps[1] + t * steps[2]);
                         const vf value = lanes == VL ? vf_load(at) : vf_load_n(at, lanes);
-                        if (t == 0 || (lanes == VL && VL == 16)) fetch_at(at, ahead);
+                        if (t == 0 || (lanes == VL && VL == 16)) fetch_far(at, ahead);
                         columns[r] = z ? vf_add(columns[r], value) : value;
                     }
                 total = vf_add(total, vf_add(columns[0], columns[1]));

@@ -28,6 +28,7 @@ TK_INLINE void *out_element(void *p, i64 i, i64 dtype) { return (char *)p + i * 
 
 /* Prefetches p + bytes, which may lie outside any buffer. */
 TK_INLINE void fetch_at(const void *p, i64 bytes) { tk_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes)); }
+TK_INLINE void fetch_far(const void *p, i64 bytes) { tk_prefetch_far((const void *)((uintptr_t)p + (uintptr_t)bytes)); }
 
 /* Whether rows that start at `out`, and are `row_bytes` apart, are whole cache lines. Only those stream well. */
 TK_INLINE int fills_lines(const void *out, i64 row_bytes) { return ((uintptr_t)out | (uintptr_t)row_bytes) % 64 == 0; }
