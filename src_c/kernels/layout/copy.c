@@ -4,6 +4,7 @@
  * Work is shared out in tiles of the rows and columns. */
 #include <stdlib.h>
 
+#include "kernels/shared/pixels.h"
 #include "kernels/shared/units.h"
 #include "runtime/parallel.h"
 #include "simd/simd.h"
@@ -47,17 +48,6 @@ static void repeat_unit(char *out, const char *x, i64 unit, i64 bytes) {
     const vi lanes = vi_quad_splat(pattern);
     for (i64 i = 0; i + VBYTES <= bytes; i += VBYTES) vi_store(out + i, lanes);
     vi_store(out + bytes - VBYTES, lanes);
-}
-
-/* memcpy, with the whole cache lines written past the caches. */
-static void stream_bytes(char *out, const char *x, i64 bytes) {
-    i64 i = tk_min(bytes, (i64)(-(uintptr_t)out % 64));
-    if (i) memcpy(out, x, (size_t)i);
-    for (; i + 64 <= bytes; i += 64) {
-        TK_UNROLL
-        for (int k = 0; k < 64; k += VBYTES) vi_stream(out + i + k, vi_load(x + i + k));
-    }
-    if (i < bytes) memcpy(out + i, x + i, (size_t)(bytes - i));
 }
 
 /* Units of 4 bytes that are read along the rows and written along the columns. Each step writes a

@@ -86,9 +86,8 @@ def multiply(plan: AnyPlan, g: Product, inputs: Sequence[Spec], ending: Ending =
             lambda out, end: _thin("vector_times_matrix", out, inputs, g, b_steps, splits, end),
             ending,
         )
-    if (
-        splits > 1 and g.transpose_a and max(g.rows, g.columns) <= _SHORT_ROW
-    ):  # gemm's tile would be mostly empty
+    # gemm's tile would be mostly empty.
+    if splits > 1 and g.transpose_a and max(g.rows, g.columns) <= _SHORT_ROW:
         return summed(
             plan, splits, lambda out, _: _plain("plain_float_product", out, inputs, g, splits), ending
         )
