@@ -1,3 +1,4 @@
+#define _GNU_SOURCE /* for the affinity calls */
 #define _POSIX_C_SOURCE 200809L
 #define _DARWIN_C_SOURCE
 #include "platform.h"
@@ -152,4 +153,23 @@ int tk_can_start_threads(int count) {
 }
 
 int tk_after_fork(void (*in_child)(void)) { return pthread_atfork(NULL, NULL, in_child); }
+#endif
+
+#ifdef __linux__
+int tk_current_core(void) { return sched_getcpu(); }
+
+void tk_leave_core(int core, int least) {
+    cpu_set_t allowed, others;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < least) return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int tk_current_core(void) { return -1; }
+
+void tk_leave_core(int core, int least) {
+    (void)core;
+    (void)least;
+}
 #endif

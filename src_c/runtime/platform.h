@@ -13,6 +13,12 @@ void tk_spin_pause(void);
 /* Lets another thread that waits for this core have it. */
 void tk_yield(void);
 
+/* The core that the calling thread is on, or -1 where tk_leave_core does nothing. */
+int tk_current_core(void);
+
+/* Moves the calling thread to another core, if it may run on `least` or more. Its affinity stays as it was. */
+void tk_leave_core(int core, int least);
+
 /* The calling thread's rounding and flush-to-zero modes. */
 uint64_t tk_get_float_mode(void);
 void tk_set_float_mode(uint64_t mode);

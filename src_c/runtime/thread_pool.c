@@ -23,6 +23,7 @@ typedef struct {
 
 static padded_atomic gate, finished, asleep[TK_MAX_THREADS];
 static tk_atomic last_worker; /* the workers are threads 1 to this */
+static padded_atomic callers_core;
 
 /* The caller's own. The task stays put while any worker has joined it. */
 static int requested_workers, task_number;
@@ -75,11 +76,19 @@ static int all_have_finished(int thread, int joined) {
     return tk_load(&finished.value) == joined;
 }
 
+/* Where another library's threads spin on the other cores, Linux wakes a worker on its caller's, and leaves the two
+ * to take turns there. Those threads give way, or stop soon, so their cores are the better ones to share. */
+static void keep_off_callers_core(int thread) {
+    const int core = tk_current_core();
+    if (core >= 0 && core == tk_load(&callers_core.value)) tk_leave_core(core, thread + 1);
+}
+
 static void *run_worker(void *unused) {
     const int thread = tk_fetch_add(&last_worker, 1) + 1;
     if (thread >= TK_MAX_THREADS || tk_semaphore_init(thread)) return unused;
     for (int last_number = -1;;) {
         wait_for(has_new_task, thread, last_number);
+        keep_off_callers_core(thread);
         int state = tk_load(&gate.value);
         wake_children(thread, open_threads(state));
         while (is_new_task(state, thread, last_number) && !tk_compare_exchange(&gate.value, state, state + 1))
@@ -121,6 +130,8 @@ void tk_pool_run(int threads, tk_work_fn *work, void *task) {
     current.task = task;
     current.float_mode = tk_get_float_mode();
     task_number = (task_number + 1) % NUMBERS;
+    const int core = tk_current_core();
+    if (core != tk_load(&callers_core.value)) tk_exchange(&callers_core.value, core);
     tk_exchange(&finished.value, 0);
     tk_exchange(&gate.value, task_number << NUMBER_SHIFT | threads << FIELD_BITS);
     wake_children(0, threads);

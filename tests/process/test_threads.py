@@ -250,6 +250,39 @@ def test_idle_threads_use_no_cpu():
 
 
 @linux
+def test_a_worker_that_leaves_its_callers_core_keeps_its_affinity():
+    script = """
+        import tensorkit as tk
+        cores = os.sched_getaffinity(0)
+        tk.set_num_threads(2)
+        work()
+        assert reaches(2)
+        (worker,) = {int(task) for task in os.listdir("/proc/self/task")} - {os.getpid()}
+        os.sched_setaffinity(0, {min(cores)})
+        os.sched_setaffinity(worker, {min(cores)})
+        work()
+        assert os.sched_getaffinity(worker) == {min(cores)}
+        for core in cores - {min(cores)}:  # with those taken, it is woken where it was
+            if not os.fork():
+                os.sched_setaffinity(0, {core})
+                deadline = time.monotonic() + 0.3
+                while time.monotonic() < deadline:
+                    pass
+                os._exit(0)
+        time.sleep(0.05)
+        os.sched_setaffinity(worker, cores)
+        for _ in range(10):
+            work()
+            time.sleep(0.01)
+        deadline = time.monotonic() + 10  # on a busy machine it may still be on its way
+        while os.sched_getaffinity(worker) != cores and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(os.sched_getaffinity(worker) == cores)
+    """
+    assert run_python(script) == "True"
+
+
+@linux
 def test_the_caller_does_not_wait_for_a_worker_that_gets_no_core():
     """A tracer holds the worker still, as a busy scheduler would."""
     script = """
