@@ -7,6 +7,7 @@ from libc.stdlib cimport free, malloc
 
 
 cdef extern from "runtime/pages.h":
+    enum: TK_BLOCK_SLACK
     void *tk_map_pages(size_t bytes)
     void tk_unmap_pages(void *start, size_t bytes)
     void tk_trim_heap() nogil
@@ -26,7 +27,6 @@ cdef extern from "Python.h":
 
 cdef enum:
     ALIGNMENT = 64
-    PAGE = 4096
     COLOUR_STEP = 25 * ALIGNMENT
     MAX_RANK = 64
     # Up to this, making an array takes longer than filling it.
@@ -57,12 +57,13 @@ cdef class Block:
 
     cdef bint fill(self, Py_ssize_t size) noexcept:
         global colour
-        self.allocation = tk_map_pages(size + PAGE) if size >= MAP_FROM else malloc(size + ALIGNMENT)
+        self.allocation = tk_map_pages(size + TK_BLOCK_SLACK) if size >= MAP_FROM else malloc(size + ALIGNMENT)
         if self.allocation == NULL:
             return False
         self.start = <char *>self.allocation + (-<uintptr_t>self.allocation & (ALIGNMENT - 1))
-        if size >= MAP_FROM:  # at one place in their pages, an op's tensors would share the caches' sets
-            colour = (colour + COLOUR_STEP) % PAGE
+        # At one place in their pages, an op's tensors would share the caches' sets.
+        if size >= MAP_FROM and TK_BLOCK_SLACK:
+            colour = (colour + COLOUR_STEP) & (TK_BLOCK_SLACK - 1)
             self.start += colour
         self.size = size
         PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>self.start, size)
@@ -73,7 +74,7 @@ cdef class Block:
             return
         PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>self.start)
         if self.size >= MAP_FROM:
-            tk_unmap_pages(self.allocation, self.size + PAGE)
+            tk_unmap_pages(self.allocation, self.size + TK_BLOCK_SLACK)
         else:
             free(self.allocation)
 

@@ -50,7 +50,7 @@ typedef int64_t i64;
     X(TK_MAX_SOURCES, 21)        /* of one launch of strided copies */                         \
     X(TK_MOST_INSERTED, 48)      /* elements of a row that are sorted by insertion */          \
     X(TK_FUSED_BUFFERS, 22)      /* of a fused kernel, besides its first output */             \
-    X(TK_STREAM_BYTES, 8 << 20)  /* outputs from this size on are written past the caches */
+    X(TK_STREAM_BYTES, 8 << 20)  /* the least output that is written past the caches      */
 
 /* The steps of kernels/fused/interpreter.c, and the rows of kernels/elementwise/. Steps from TK_OP_Pow on call a
  * function, and rows from TK_OP_IsNan on are no steps. */
