@@ -89,6 +89,11 @@ def working(dtype: DType) -> DType:
     return FLOAT32 if dtype is FLOAT16 else dtype
 
 
+def sortable(values: Array) -> Array:
+    """For NumPy's unstable sorts, which on AVX-512 misplace float16 values among many equal negative ones."""
+    return values.astype(FLOAT32) if values.dtype == FLOAT16 else values
+
+
 def summed(dtype: DType, count: int) -> DType:
     """The dtype of a sum or product of `count` values. Small integers widen, so that sums never wrap."""
     if dtype is BOOL:

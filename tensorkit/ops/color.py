@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkit.core import checks
 from tensorkit.core.dispatch import run_kernel
-from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, working
+from tensorkit.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, sortable, working
 from tensorkit.core.plan import Plan, Spec
 from tensorkit.core.registry import gradient, plan
 from tensorkit.core.tape import Saved
@@ -179,4 +179,4 @@ def _histogram(values: Array) -> tuple[Array, Array]:
         counts = np.bincount(values)
         levels = np.flatnonzero(counts)
         return levels, counts[levels]
-    return np.unique(values[np.isfinite(values)], return_counts=True)
+    return np.unique(sortable(values[np.isfinite(values)]), return_counts=True)

@@ -139,3 +139,14 @@ def test_the_caches_tell_the_two_zeros_apart(backend, f):
 def test_the_cache_tells_equal_numbers_of_different_types_apart():
     x = tk.tensor([True])
     assert [(x * one).dtype for one in (True, 1, 1.0, 1 + 0j)] == ["bool", "int32", "float32", "complex64"]
+
+
+def test_float16_is_ordered_among_many_equal_negative_values(backend, rng):
+    """NumPy's own sort gets these wrong on AVX-512."""
+    for _ in range(20):
+        x = rng.choice(np.float16([-INF, -1, 0, 1]), 1000, p=[0.4, 0.3, 0.1, 0.2])
+        x[:2] = rng.normal(size=2)
+        ordered, edges = np.sort(x.astype("float64")), [-INF, -2, -0.5, 0.5, INF]
+        assert_array_equal(tk.sort(x), ordered)
+        assert_array_equal(tk.topk(x, 240).values, ordered[:-241:-1])
+        assert_array_equal(tk.histogram(x, edges), np.histogram(ordered, edges)[0])

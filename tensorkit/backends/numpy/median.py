@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorkit.backends.numpy.backend import kernel
 from tensorkit.backends.numpy.windows import small_reads, window_taps
-from tensorkit.core.dtypes import Array
+from tensorkit.core.dtypes import Array, sortable
 from tensorkit.core.plan import Plan
 from tensorkit.geometry.median import Median
 from tensorkit.geometry.window import Window
@@ -34,7 +34,7 @@ def _medians(values: Array, weights: Array, area: int) -> Array:
 
 @kernel("MedianFilter")
 def _median(plan: Plan[Median], x: Array) -> Array:
-    g, window = plan.geometry, plan.geometry.window
+    g, window, x = plan.geometry, plan.geometry.window, sortable(x)
     if (reads := small_reads(window)) and len(reads.inputs) == g.area:
         ordered = x.take(reads.inputs)
         ordered.sort(0)  # which puts any NaN last

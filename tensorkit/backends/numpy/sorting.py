@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkit.backends.numpy.backend import kernel
-from tensorkit.core.dtypes import Array
+from tensorkit.core.dtypes import Array, sortable
 from tensorkit.core.plan import Plan
 
 _LEAST_PACKED = 64
@@ -14,7 +14,7 @@ _MOST_BISECTED = 64  # values in a row. For more, a call of NumPy for each row c
 
 @kernel("Sort")
 def _sort(plan: Plan[None], x: Array) -> Array:
-    return np.sort(x)
+    return np.sort(sortable(x))
 
 
 @kernel("ArgSort")
@@ -35,7 +35,7 @@ def _argsort(plan: Plan[None], x: Array) -> Array:
 @kernel("TopKIndices")
 def _top_k(plan: Plan[None], x: Array) -> Array:
     size, k = x.shape[-1], plan.shape[-1]
-    rows = x.reshape(-1, size)
+    rows = sortable(x).reshape(-1, size)
     if k == 1:
         return np.asarray(rows.argmax(-1))
     if 4 * k > size or (x.dtype.kind == "f" and np.isnan(rows).any()):
