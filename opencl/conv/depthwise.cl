@@ -20,12 +20,14 @@ kernel void forward(global T *out, global const T *x, global const T *filter, gl
     T sum = 0;
     for (int ty = 0; ty < taps.y; ty++) {
         const int row = top + ty * dilation.y;
+        T of_row = 0; /* one sum over a large filter would drift */
         for (int tx = 0; tx < taps.x; tx++) {
             const int column = left + tx * dilation.x;
             if ((uint)row < size.y && (uint)column < size.x)
-                sum += x[((image * size.y + row) * size.x + column) * sources + source] *
-                       filter[(ty * taps.x + tx) * value_of(channels) + channel];
+                of_row += x[((image * size.y + row) * size.x + column) * sources + source] *
+                          filter[(ty * taps.x + tx) * value_of(channels) + channel];
         }
+        sum += of_row;
     }
     const Ending ending = ending_of(first, second, third, &epilogue);
     const float4 y = finished(&ending, (float4)sum, quotient(i, channels), channel * LANES, LANES);
@@ -54,12 +56,14 @@ kernel void input_gradient(global T *dx, global const T *dy, global const T *fil
     T sum = 0;
     for (int ty = 0; ty < taps.y; ty++) {
         const int row = reader(y - ty * dilation.y, stride_y, outputs.y);
+        T of_row = 0;
         for (int tx = 0; tx < taps.x && row >= 0; tx++) {
             const int column = reader(x - tx * dilation.x, stride_x, outputs.x);
             for (index_t f = channel; f < channel + filters && column >= 0; f++)
-                sum += dy[((image * outputs.y + row) * outputs.x + column) * channels + f] *
-                       filter[(ty * taps.x + tx) * channels + f];
+                of_row += dy[((image * outputs.y + row) * outputs.x + column) * channels + f] *
+                          filter[(ty * taps.x + tx) * channels + f];
         }
+        sum += of_row;
     }
     dx[i] = sum;
 }

@@ -172,8 +172,10 @@ kernel void direct(global float *out, global const float *a, global const float 
             if (!is_in_a(&p, pixel, start))
                 continue;
             global const float *left = in_a(&p, pixel, start), *right = in_b(&p, k, column);
+            float of_tap = 0;
             for (index_t i = 0; i < run; i++)
-                sum += left[i] * right[i * shape.b_row_step];
+                of_tap += left[i] * right[i * shape.b_row_step];
+            add_compensated(&sum, &lost, of_tap);
         }
     }
     const Ending ending = ending_of(first, second, third, &epilogue);

@@ -73,6 +73,29 @@ def test_any_convolution_of_a_grey_volume_and_its_gradients_are_exact(target, ca
     check_exactly(target, "conv3d", (*x[:4], 1), (*w[:3], 1, 1), *options)
 
 
+@pytest.mark.parametrize(
+    ("op", "x", "w", "strides"),
+    [
+        ("conv2d", (2, 75, 4, 1), (3, 3, 1, 1), 1),
+        ("depthwise", (2, 75, 9, 3), (4, 2, 3, 1), 2),
+        ("conv3d", (1, 3, 70, 5, 1), (3, 3, 3, 1, 1), 1),
+        ("conv2d", (1, 30, 200, 1), (25, 27, 1, 1), 1),
+        ("depthwise", (1, 60, 70, 20), (49, 47, 20, 1), 2),
+    ],
+)
+def test_short_rows_and_many_taps_of_one_channel_are_exact(target, op, x, w, strides):
+    check_exactly(target, op, x, w, strides, "same", 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "taps"), [("conv3d", (31, 31, 31)), ("conv2d", (171, 171)), ("depthwise", (171, 171))]
+)
+def test_a_long_grey_filter_does_not_drift(target, op, taps):
+    x, w = np.ones((1, *(n + 20 for n in taps), 1), "float32"), np.full((*taps, 1, 1), 0.1, "float32")
+    (y,) = results_on(target, lambda: OPS[op](x, w, 1, "valid", 1))
+    np.testing.assert_allclose(y, w.sum(dtype="float64"), rtol=2e-5)
+
+
 @given(convolutions(2), st.sampled_from([1, 1, 1, 2, 9]))
 def test_any_depthwise_convolution_and_its_gradients_are_exact(target, case, multiplier):
     x, w, *options = case

@@ -20,6 +20,8 @@ TK_BUFFERS(depthwise_buffers,
     TK_OPTIONAL const float *numbers TK_LENGTH(4););
 
 enum { GROUPS_AT_ONCE = 8, CHUNK_FLOATS = 2048 };
+enum { LONGEST_SUM = 512 };                  /* taps. A longer float32 sum drifts */
+enum { SHORT_ROW = 256, ROWS_AT_ONCE = 16 }; /* in floats. Listing such a row's taps takes longer than using them */
 
 typedef struct {
     const depthwise_params *p;
@@ -143,6 +145,27 @@ TK_NOINLINE void sum_pixels(const depthwise_job *job, const row_taps *r, float *
     for (; j < end; j += group) sum_one_group(r, out + j * out_step, j * step, tk_min(end - j, group) * channels);
 }
 
+/* The same in pieces, each summed from 0. `spare` has room for a row of the output. */
+static void sum_in_pieces(const depthwise_job *job, row_taps r, tap *taps, float *out, float *spare, i64 first, i64 end) {
+    const i64 channels = job->p->channels, out_step = job->sweeps[2].out_step * channels, count = r.count;
+    for (i64 done = 0; done < count; done += r.count) {
+        r.taps = taps + done, r.count = tk_min(count - done, LONGEST_SUM);
+        if (r.count == LONGEST_SUM) taps[done + r.count - 1].starts_three = taps[done + r.count - 2].starts_three = 0;
+        sum_pixels(job, &r, done ? spare : out, first, end);
+        for (i64 at = first * out_step; done && at < end * out_step; at += out_step)
+            for (i64 c = at; c < at + channels; c++) out[c] += spare[c];
+    }
+}
+
+/* How many rows from `y` on, up to `most`, can share their lists of taps. */
+static i64 count_alike(const depthwise_job *job, const phase *down, i64 y, i64 most) {
+    const sweep *height = &job->sweeps[1];
+    if (height->out_step > 1 || job->sweeps[2].out * job->p->channels > SHORT_ROW) return 1;
+    i64 inner, inner_end;
+    clip_outputs(height, down, 0, down->taps - 1, &inner, &inner_end);
+    return y >= inner && y < inner_end ? tk_min(tk_min(inner_end - y, most), ROWS_AT_ONCE) : 1;
+}
+
 /* Lists the taps of rows [top, bottom) and columns [left, right) of two phases, in the plane that starts at `input`
  * and at `weights`. */
 static i64 list_taps(const depthwise_job *job, tap *restrict taps, const phase *down, const phase *across, const i64 box[4],
@@ -165,13 +188,14 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
     const i64 channels = job->p->channels, plane_size = height->size * width->size * channels;
     tap *taps = scratch;
     row_taps r = {job->x, job->other, taps, 0};
+    float *spare = (float *)(taps + job->p->taps);
     if (job->group > 1) {
-        float *repeated = (float *)(taps + job->p->taps);
+        float *repeated = spare + (job->p->taps > LONGEST_SUM) * width->out * channels;
         for (i64 i = 0; i < job->p->taps * job->group; i++)
             memcpy(repeated + i * channels, job->other + i / job->group * channels, (size_t)channels * sizeof(float));
         r.weights = repeated;
     }
-    for (i64 item = begin; item < end; item++) {
+    for (i64 item = begin, rows; item < end; item += rows) {
         const i64 y = item % height->out, z = item / height->out % depth->out, image = item / height->out / depth->out;
         const phase *deep = job->phases + z % depth->out_step;
         const phase *down = phases_of(job->sweeps, job->phases, 1) + y % height->out_step;
@@ -182,6 +206,7 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
         i64 box[4], first_plane, end_plane;
         clip_taps(depth, deep->taps, front, &first_plane, &end_plane);
         clip_taps(height, down->taps, corner, &box[0], &box[1]);
+        rows = count_alike(job, down, y, end - item);
         for (i64 n = 0; n < width->phases; n++, across++) {
             float *out = job->out + (item * width->out + across->first) * channels;
             i64 inner, inner_end;
@@ -193,17 +218,22 @@ static void convolve_rows(const void *context, i64 begin, i64 end, void *scratch
                 for (i64 d = first_plane; d < end_plane; d++)
                     r.count += list_taps(job, taps + r.count, down, across, box, start + d * depth->dilation * plane_size,
                                          deep->weights + d * depth->tap_step);
-                sum_pixels(job, &r, out, j, next);
+                for (i64 row = 0; row < rows; row++) {
+                    r.x = job->x + row * height->stride * width->size * channels;
+                    if (r.count <= LONGEST_SUM) sum_pixels(job, &r, out + row * width->out * channels, j, next);
+                    else sum_in_pieces(job, r, taps, out + row * width->out * channels, spare, j, next);
+                }
             }
         }
-        if (job->steps.has_steps) finish_rows(&job->steps, job->out, item * width->out, width->out);
+        if (job->steps.has_steps) finish_rows(&job->steps, job->out, item * width->out, rows * width->out);
     }
 }
 
 static int depthwise(const void *params, const void *buffers) {
     const depthwise_job job = make_job(params, buffers);
     const depthwise_params *p = job.p;
-    const i64 scratch = p->taps * ((i64)sizeof(tap) + (job.group > 1) * job.group * p->channels * (i64)sizeof(float));
+    const i64 pixels = (job.group > 1) * job.group * p->taps + (p->taps > LONGEST_SUM) * job.sweeps[2].out;
+    const i64 scratch = p->taps * (i64)sizeof(tap) + pixels * p->channels * (i64)sizeof(float);
     const i64 grain = tk_grain(job.sweeps[2].out * p->channels * (p->taps / 8 + 1));
     return tk_parallel_for(p->images * job.sweeps[0].out * job.sweeps[1].out, grain, scratch, convolve_rows, &job);
 }
