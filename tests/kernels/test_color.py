@@ -33,6 +33,14 @@ def test_every_tail_width(target, dtype):
             assert_array_equal(out, np.rint(x @ WEIGHTS))
 
 
+@pytest.mark.parametrize("target", [name for name in ALL_TARGETS if name != "opencl"])
+def test_int32_is_exact_over_its_range(target, rng):
+    x = rng.integers(-(2**31), 2**31, (300_001, 3), "int32")
+    x[:2] = [[-(2**31)], [2**31 - 1]]
+    assert (x @ WEIGHTS % 1 == 0.5).any()
+    assert_array_equal(grey(target, x), np.rint(x @ WEIGHTS))
+
+
 @slow_on_opencl
 def test_halves_round_to_even_and_grey_stays(target):
     red, green, blue = (np.arange(256, dtype=np.uint16) * np.uint16(weight * 65536) for weight in WEIGHTS)

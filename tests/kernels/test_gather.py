@@ -50,6 +50,14 @@ def test_scatters(backend):
     assert tk.one_hot(np.uint8([1, 9]), 2, 0.5, -1, "float32").tolist() == [[-1, 0.5], [-1, -1]]
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+def test_the_last_update_of_a_row_is_found_in_c(dtype, rng):
+    inputs = {"indices": rng.integers(0, 200, 300).astype(dtype)}
+    check_kernel("cpu", lambda: tk.engine.run_kernel("ScatterSources", inputs, {"size": 200}), atol=0)
+    with tk.use_backend("cpu"), pytest.raises(IndexError, match="out of range"):
+        tk.engine.run_kernel("ScatterSources", inputs, {"size": 100})
+
+
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])
 @pytest.mark.parametrize("computed", [False, True])
 def test_an_index_out_of_range_is_named(backend, bad, computed):

@@ -122,6 +122,21 @@ def test_products(backend, dtype, big):
     assert tk.prod(tk.tensor([big, -big], dtype=dtype)).item() == -INF
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shape", [(1500, 5, 1), (200, 5, 3), (2, 5, 1100)])
+def test_one_short_product_that_leaves_the_range_among_many(backend, shape, reverse):
+    for line in (
+        [2.0**600, 2.0**600, 3, 2.0**-600, 2.0**-600],
+        [2.0**-530, 1.1 * 2.0**-530, 1, 2.0**530, 2.0**530],
+    ):
+        x = np.full(shape, 2.0)
+        x[-1, :, -1] = line[::-1] if reverse else line
+        want = np.full((shape[0], shape[2]), 32.0)
+        want[-1, -1] = float(math.prod(map(Decimal, line)))
+        got = tk.cumprod(tk.from_numpy(x), 1, reverse=reverse)[:, 0 if reverse else -1]
+        assert_allclose(got, want, rtol=1e-14)
+
+
 def test_gradient_of_a_product(backend):
     assert_allclose(tk.grad(tk.prod)([1e30, 1e30, 2, 1e-30, 1e-30]), [2e-30, 2e-30, 1, 2e30, 2e30], rtol=1e-5)
     last = tk.grad(lambda x: tk.cumprod(x)[-1])([1e-30, 1e-30, 2, 1e30, 1e30])

@@ -117,10 +117,24 @@ static void grey_blocks(const void *context, i64 begin, i64 end, void *scratch) 
     }
 }
 
+/* These sums need 64 bits. */
+static void grey_int32_blocks(const void *context, i64 begin, i64 end, void *scratch) {
+    const grey_job *job = context;
+    const int32_t *rgb = job->b.image;
+    int32_t *out = job->b.out;
+    const i64 red = job->b.weights[0], green = job->b.weights[1], blue = job->b.weights[2];
+    (void)scratch;
+    for (i64 i = begin * BLOCK, last = tk_min(end * BLOCK, job->p->pixels); i < last; i++) {
+        const i64 sum = rgb[3 * i] * red + rgb[3 * i + 1] * green + rgb[3 * i + 2] * blue;
+        out[i] = (int32_t)((sum + 0x7FFF + (sum >> 16 & 1)) >> 16);
+    }
+}
+
 static int rgb_to_grey(const void *params, const void *buffers) {
     const grey_job job = {.p = params, .b = *(const grey_buffers *)buffers};
     const i64 grain = tk_grain(BLOCK * tk_itemsize(job.p->dtype) / 2);
-    return tk_parallel_for(tk_ceil_div(job.p->pixels, BLOCK), grain, 0, grey_blocks, &job);
+    return tk_parallel_for(tk_ceil_div(job.p->pixels, BLOCK), grain, 0,
+                           job.p->dtype == TK_I32 ? grey_int32_blocks : grey_blocks, &job);
 }
 
 TK_EXPORT(color_grey, TK_KERNEL(rgb_to_grey, grey_params, grey_buffers));

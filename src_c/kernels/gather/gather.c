@@ -227,5 +227,23 @@ static int flatten_indices(const void *params, const void *buffers) {
     return TK_OK;
 }
 
+/* For each of `size` rows its own number, or `size + k` if `k` is the last place that names it. */
+TK_PARAMS(sources_params, size, picks, index_bytes);
+TK_BUFFERS(sources_buffers,
+    int32_t *out TK_LENGTH(size);
+    const void *indices TK_LENGTH(picks * index_bytes););
+
+static int scatter_sources(const void *params, const void *buffers) {
+    const sources_params p = *(const sources_params *)params;
+    const sources_buffers b = *(const sources_buffers *)buffers;
+    for (i64 row = 0; row < p.size; row++) b.out[row] = (int32_t)row;
+    for (i64 k = 0; k < p.picks; k++) {
+        const i64 row = index_at(b.indices, k, p.index_bytes, p.size);
+        if (row < p.size) b.out[row] = (int32_t)(p.size + k);
+    }
+    return TK_OK;
+}
+
 TK_EXPORT(gather, TK_KERNEL(gather_rows, lookup_params, gather_buffers), TK_KERNEL(add_rows, lookup_params, add_buffers),
-          TK_KERNEL(any_outside, outside_params, outside_buffers), TK_KERNEL(flatten_indices, flatten_params, flatten_buffers));
+          TK_KERNEL(any_outside, outside_params, outside_buffers), TK_KERNEL(flatten_indices, flatten_params, flatten_buffers),
+          TK_KERNEL(scatter_sources, sources_params, sources_buffers));

@@ -7,7 +7,7 @@ TK_BUFFERS(scan_buffers,
     TK_TYPED(type) *out TK_LENGTH(outer * size * inner);
     const TK_TYPED(type) *x TK_LENGTH(outer * size * inner););
 
-enum { STRIP = 512, BLOCK = 8 };
+enum { STRIP = 512, BLOCK = 8, SHORT_LINE = 32, CHUNK = 2048 };
 
 typedef struct {
     const scan_params *p;
@@ -58,8 +58,41 @@ SCAN(sum_i32, uint32_t, uint32_t, ADD, AS_IS, BLOCK, 0)
 SCAN(sum_i64, uint64_t, uint64_t, ADD, AS_IS, BLOCK, 0)
 SCAN(product_f32, float, running_product, TIMES_FLOAT, running_value, 1, {1, 1, 1, 0})
 SCAN(product_f64, double, running_product, TIMES, running_value, 1, {1, 1, 1, 0})
+SCAN(plain_product_f64, double, double, MULTIPLY, AS_IS, BLOCK, 1)
 SCAN(product_i32, uint32_t, uint32_t, MULTIPLY, AS_IS, 1, 1)
 SCAN(product_i64, uint64_t, uint64_t, MULTIPLY, AS_IS, 1, 1)
+
+/* The top bit is set unless a double is normal: its exponent is then all zeros or all ones. */
+TK_INLINE uint64_t abnormal(const double *value) {
+    uint64_t bits;
+    memcpy(&bits, value, sizeof bits);
+    const uint64_t exponent = bits >> 52 & 2047;
+    return (exponent - 1) | (2046 - exponent);
+}
+
+TK_INLINE int all_normal(const double *values, i64 count) {
+    uint64_t lanes[BLOCK] = {0}, signs = 0;
+    for (; count >= BLOCK; count -= BLOCK, values += BLOCK)
+        for (int j = 0; j < BLOCK; j++) lanes[j] |= abnormal(values + j);
+    for (int j = 0; j < BLOCK; j++) signs |= lanes[j] | (j < count ? abnormal(values + j) : 0);
+    return !(signs >> 63);
+}
+
+/* Short products seldom leave the range of normal doubles, and within it plain ones have the same bits. */
+static void short_product_f64(const void *context, i64 begin, i64 end, void *scratch) {
+    const scan_job *job = context;
+    const i64 size = job->p->size, inner = job->p->inner, strips = tk_ceil_div(inner, STRIP);
+    const i64 step = strips > 1 ? 1 : 1 + CHUNK / (size * inner);
+    for (; begin < end; begin += step) {
+        const i64 items = tk_min(step, end - begin), column = begin % strips * STRIP;
+        const double *out = (const double *)job->out + begin / strips * size * inner + column;
+        plain_product_f64(job, begin, begin + items, scratch);
+        const i64 rows = strips > 1 ? size : 1, count = strips > 1 ? tk_min(STRIP, inner - column) : items * size * inner;
+        i64 row = 0;
+        while (row < rows && all_normal(out + row * inner, count)) row++;
+        if (row < rows) product_f64(job, begin, begin + items, scratch);
+    }
+}
 
 static int scan(const void *params, const void *buffers) {
     static tk_range_fn *const scans[][TK_DTYPE_COUNT] = {
@@ -71,8 +104,9 @@ static int scan(const void *params, const void *buffers) {
     const i64 step = p->reverse ? -p->inner : p->inner, width = tk_min(p->inner, STRIP);
     const scan_job job = {.p = p, .out = b->out, .x = b->x, .first = p->reverse ? (p->size - 1) * p->inner : 0,
                           .step = step, .late = p->exclusive ? step : 0, .rows = p->size - p->exclusive};
+    const int is_short = p->op == TK_PRODUCT && p->type == TK_F64 && p->size <= SHORT_LINE;
     return tk_parallel_for(p->outer * tk_ceil_div(p->inner, STRIP), tk_grain(p->size * width), width * (i64)sizeof(running_product),
-                           scans[p->op][p->type], &job);
+                           is_short ? short_product_f64 : scans[p->op][p->type], &job);
 }
 
 TK_EXPORT(reduce_scan, TK_KERNEL(scan, scan_params, scan_buffers));

@@ -57,18 +57,27 @@ TK_INLINE double projected(const doubles_job *job, i64 first, i64 row, const i64
     return total;
 }
 
-/* Linear taps in an image, in the order of the general loop. Gives 0 unless all four are inside. */
-TK_INLINE int sample_inside(double *out, const doubles_job *job, const doubles_params *p, i64 image, const double at[2]) {
-    if (!(at[0] >= 0 && at[0] < (double)(p->width - 1) && at[1] >= 0 && at[1] < (double)(p->height - 1))) return 0;
-    const i64 x = (i64)at[0], y = (i64)at[1], channels = p->channels, below = p->width * channels;
-    const double *a = job->b->polynomials, *first = job->b->images + (image * p->height + y) * below + x * channels;
+/* Linear taps in an image, in the order of the general loop, with no branch on which are inside. Gives 0 if none may be,
+ * or if a fill mode would move one. */
+TK_INLINE int sample_plainly(double *out, const doubles_job *job, const doubles_params *p, i64 image, const double at[2]) {
+    const double margin = p->fill_mode == TK_FILL_CONSTANT;
+    if (!((at[0] >= -margin) & (at[0] < (double)(p->width - 1) + margin) & (at[1] >= -margin) & (at[1] < (double)(p->height - 1) + margin)))
+        return 0;
+    const i64 x = (i64)at[0] - ((at[0] < 0) & (at[0] > -1)), y = (i64)at[1] - ((at[1] < 0) & (at[1] > -1));
+    const double *a = job->b->polynomials, *taps[4];
     double weights[4];
-    TK_UNROLL for (int t = 0; t < 4; t++)
+    i64 steps[4];
+    TK_UNROLL for (int t = 0; t < 4; t++) {
+        const i64 column = x + t % 2, row = y + t / 2;
+        const i64 inside = ((uint64_t)column < (uint64_t)p->width) & ((uint64_t)row < (uint64_t)p->height);
+        const double *const sources[2] = {job->b->fill, job->b->images};
+        taps[t] = sources[inside] + (((image * p->height + row) * p->width + column) * p->channels & -inside), steps[t] = inside;
         weights[t] = (a[t % 2 * 4] + (at[0] - (double)x) * a[t % 2 * 4 + 1]) * (a[t / 2 * 4] + (at[1] - (double)y) * a[t / 2 * 4 + 1]);
-    for (i64 c = 0; c < channels; c++) {
+    }
+    for (i64 c = 0; c < p->channels; c++) {
         double total = 0;
         TK_UNROLL for (int t = 0; t < 4; t++)
-            if (weights[t] != 0) total += weights[t] * first[t / 2 * below + t % 2 * channels + c];
+            if (weights[t] != 0) total += weights[t] * taps[t][c * steps[t]];
         out[c] = total;
     }
     return 1;
@@ -89,7 +98,7 @@ static void sample_range(const void *context, i64 begin, i64 end, void *scratch)
         double at[3] = {0};
         for (i64 axis = 0; axis < p.rank; axis++)
             at[axis] = p.entries ? projected(job, first, axis, pixel) / k : coordinate(job, first + point * p.rank + axis);
-        const int is_done = p.taps == 2 && p.rank == 2 && sample_inside(out, job, &p, image, at);
+        const int is_done = p.taps == 2 && p.rank == 2 && sample_plainly(out, job, &p, image, at);
         int is_live = !is_done;
         for (i64 axis = 0; axis < p.rank && is_live; axis++) is_live = locate(job, at[axis], sizes[axis], pixels[axis], weights[axis]);
         for (i64 c = 0; c < p.channels && !is_done; c++) {

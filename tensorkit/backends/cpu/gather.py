@@ -61,6 +61,19 @@ def _add(plan: Plan[Lookup]) -> Program | None:
     return _lookup("add_rows", plan, plan.inputs[0].dtype, plan.dtype)
 
 
+@binder("cpu", "ScatterSources")
+def _scatter_sources(plan: Plan[Lookup]) -> Program | None:
+    g, (indices,) = plan.geometry, plan.inputs
+    if indices.dtype is INT16 or plan.dtype is not INT32:
+        return None
+    sizes = {"size": g.size, "picks": g.picks, "index_bytes": indices.dtype.itemsize}
+    build = Builder(1)
+    build.check(_range_check(g, indices), *build.inputs)
+    return build.program(
+        build.add(launch("scatter_sources", plan, {"indices": indices}, **sizes), *build.inputs)
+    )
+
+
 @binder("cpu", "FlatIndex")
 def _flat_index(plan: Plan[Shape]) -> Program | None:
     sizes, (indices,) = plan.geometry, plan.inputs

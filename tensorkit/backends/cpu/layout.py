@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorkit.backends.cpu.boundary import constant, launch
 from tensorkit.backends.cpu.resize import shuffles_bytes
 from tensorkit.core import registry
-from tensorkit.core.dtypes import FLOAT16
+from tensorkit.core.dtypes import COMPLEX64, FLOAT16
 from tensorkit.core.plan import AnyPlan, Plan, Shape, Spec
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
@@ -95,10 +95,20 @@ for _name in COPY_KERNELS:
 
 
 def gathered(out: AnyPlan | Spec, x: Spec, shape: Shape, walk: Walk) -> Program:
-    """A step for other kernels' programs: the elements of `x` that a walk over `shape` reads."""
-    program = _copies("Transpose", Plan(out.shape, x.dtype, Copies(copy(0, shape, walk)), inputs=(x,)))
+    """A step for other kernels' programs: what a walk over `shape` reads of `x`, in elements of `out`."""
+    program = _copies("Transpose", Plan(out.shape, out.dtype, Copies(copy(0, shape, walk)), inputs=(x,)))
     assert program is not None
     return program
+
+
+def _part(place: int, plan: AnyPlan) -> Program | None:
+    """Every second float of a complex tensor."""
+    (z,) = plan.inputs
+    return gathered(plan, z, (z.size,), Walk(place, (2,))) if z.dtype is COMPLEX64 else None
+
+
+binder("cpu", "Real")(partial(_part, 0))
+binder("cpu", "Imag")(partial(_part, 1))
 
 
 @binder("cpu", "Difference")
