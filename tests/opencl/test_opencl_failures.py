@@ -84,6 +84,7 @@ def break_driver(gpu, monkeypatch):
             "check": ("enqueue_nd_range_kernel", lambda *_: None),
         }[fault]
         monkeypatch.setattr(cl, name, function)
+        monkeypatch.setattr(gpu, "entry_points", ())  # so that launches meet the fault
         if fault == "check":
             BACKEND.is_checked = False
             monkeypatch.setattr(gpu.transfers, "download", lambda buffer, out: out.fill(0))

@@ -112,19 +112,19 @@ def test_a_program_gives_the_same_result_in_memory_that_it_is_given(rng, monkeyp
 
 def limit_groups(monkeypatch, limit):
     """As a driver does for a kernel that takes many registers. Gives the group sizes that are launched."""
-    build, into, used = programs.kernel, launch.Launch.into, set()
+    build, enqueuer, used = programs.kernel, launch.enqueuer, set()
 
     def limited(*args):
         kernel = build(*args)
         monkeypatch.setattr(kernel, "max_group", limit)
         return kernel
 
-    def noting(self, *buffers):
-        used.add(self._group[0])
-        into(self, *buffers)
+    def noting(gpu, kernel, items, group):
+        enqueue = enqueuer(gpu, kernel, items, group)
+        return lambda buffers: used.add(group[0]) or enqueue(buffers)
 
     monkeypatch.setattr(programs, "kernel", limited)
-    monkeypatch.setattr(launch.Launch, "into", noting)
+    monkeypatch.setattr(launch, "enqueuer", noting)
     return used
 
 

@@ -19,7 +19,7 @@ from processes import run_python
 from support import TARGETS, check_kernel, random_array
 
 import tensorkit as tk
-from tensorkit.backends.opencl.runtime import arguments, device, drivers, launch, programs, transfer
+from tensorkit.backends.opencl.runtime import arguments, device, drivers, enqueue, launch, programs, transfer
 from tensorkit.core import registry
 
 pytestmark = pytest.mark.skipif("opencl" not in TARGETS, reason="TENSORKIT_TEST_TARGETS leaves OpenCL out")
@@ -189,7 +189,11 @@ def test_pyopencls_cache_of_binaries_is_never_used(gpu, monkeypatch):
     assert gpu.programs
 
 
-def test_a_new_shape_builds_nothing(gpu, rng):
+@pytest.mark.parametrize("specialises", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_new_shape_builds_nothing(gpu, rng, specialises, monkeypatch):
+    monkeypatch.setattr(gpu, "specialises", specialises)
+    monkeypatch.setattr(gpu, "programs", OrderedDict())
+
     def step(batch, height, width):
         def f(x, matrix, filter):
             y = tk.image.transform(tk.image.resize_bilinear(x, (height + 3, 2 * width)), matrix, "bilinear")
@@ -254,6 +258,21 @@ def test_a_driver_that_runs_out_at_launch_gives_a_memory_error(gpu):
         call.run._enqueue = refuse
         with pytest.raises(MemoryError, match="no room for"):
             doubled(x)
+
+
+def test_a_direct_launch_makes_no_event_and_leaves_its_errors_to_pyopencl(gpu, monkeypatch):
+    if gpu.needs_flush or sys.platform != "linux":
+        pytest.skip("this driver's launches go through pyopencl")
+    x, calls, real = on_device(IMAGE), [], gpu.cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(gpu.cl, "enqueue_nd_range_kernel", lambda *args: calls.append(real(*args)))
+    with tk.use_backend("opencl"):
+        y = doubled(x).numpy()
+    assert not calls
+    (call,) = registry.calls.values()
+    np.testing.assert_allclose(y, doubled(IMAGE))
+    uneven = enqueue.enqueuer(gpu, call.run._kernel.handle, (3,), (2,))
+    with pytest.raises(gpu.cl.Error, match="INVALID_WORK_GROUP_SIZE"):
+        uneven((call.run(x._data), x._data))
 
 
 def test_each_launch_is_flushed_for_a_driver_that_waits_for_that(gpu, monkeypatch):

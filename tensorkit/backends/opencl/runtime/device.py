@@ -10,7 +10,7 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
-from tensorkit.backends.opencl.runtime import drivers
+from tensorkit.backends.opencl.runtime import drivers, enqueue
 from tensorkit.backends.opencl.runtime.drivers import Found, UnavailableError
 from tensorkit.backends.opencl.runtime.locking import close_at_exit, slow_call, wait_for
 from tensorkit.backends.opencl.runtime.memory import Pool
@@ -41,6 +41,8 @@ class Device:
             self.nvidia_sm = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
         # A driver may hold commands back until a flush, as Rusticl does. These two start at once.
         self.needs_flush = found.platform not in (drivers.NVIDIA, drivers.POCL)
+        # Only on those two are launches without events tested.
+        self.entry_points = () if self.needs_flush else enqueue.entry_points(cl)
         self.context = cl.Context([handle])
         self.queue = cl.CommandQueue(self.context)
         self.pool = Pool(cl, self.queue, found.name, self.on_host)

@@ -34,6 +34,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorkit.backends.opencl.runtime import arguments, device, programs
+from tensorkit.backends.opencl.runtime.enqueue import enqueuer
 from tensorkit.backends.opencl.runtime.memory import Buffer, is_out_of_memory, queue_lock
 from tensorkit.core import registry
 from tensorkit.core.dtypes import FLOAT32, INT16, UINT8, UINT16
@@ -60,18 +61,7 @@ class GroupTooLargeError(RuntimeError):
 class Launch:
     """A kernel with all but its buffers settled. Any thread may call it, and it never waits."""
 
-    __slots__ = (
-        "_capacity",
-        "_constants",
-        "_enqueue",
-        "_gpu",
-        "_group",
-        "_items",
-        "_kernel",
-        "_token",
-        "output",
-        "tables",
-    )
+    __slots__ = ("_capacity", "_constants", "_enqueue", "_gpu", "_kernel", "_token", "output", "tables")
 
     def __init__(
         self,
@@ -83,12 +73,11 @@ class Launch:
         group: tuple[int, ...],
     ) -> None:
         self._gpu = device.current()
-        self._enqueue = self._gpu.cl.enqueue_nd_range_kernel
+        self._enqueue = enqueuer(self._gpu, kernel.handle, items, group)
         self._capacity = self._gpu.pool.capacity_for(output.nbytes)
         self.output = output
         self._token = object()
         self._kernel, self.tables, self._constants = kernel, tables, constants
-        self._items, self._group = items, group
 
     def __call__(self, *inputs: Buffer) -> Buffer:
         """Run on the inputs, and give the new output."""
@@ -99,19 +88,16 @@ class Launch:
     def into(self, *buffers: Buffer) -> None:
         """Run on a given output, and then the inputs."""
         kernel, gpu = self._kernel, self._gpu
-        handle = kernel.handle
         try:
             with queue_lock:
                 if kernel.owner is not self._token:
-                    kernel.owner = None
+                    kernel.owner, handle = None, kernel.handle
                     # set_arg finds out that a value is bytes by catching C++ exceptions, at 14 us each.
                     set_bytes = getattr(handle, "_set_arg_buf", handle.set_arg)
                     for index, value in self._constants:
                         (set_bytes if type(value) is bytes else handle.set_arg)(index, value)
                     kernel.owner = self._token
-                for index, buffer in enumerate(buffers):
-                    handle.set_arg(index, buffer.memory)
-                self._enqueue(gpu.queue, handle, self._items, self._group)
+                self._enqueue(buffers)
                 if gpu.needs_flush:
                     gpu.queue.flush()
         except gpu.cl.Error as error:

@@ -31,10 +31,11 @@ MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY = -4, -5, -6
 class _Block:
     """One allocation of the driver's. It exists because a pyopencl.Buffer takes no weak reference."""
 
-    __slots__ = ("__weakref__", "memory")
+    __slots__ = ("__weakref__", "address", "memory")
 
     def __init__(self, memory: Any) -> None:
         self.memory = memory
+        self.address: int = memory.int_ptr
 
 
 class Buffer:
@@ -43,11 +44,12 @@ class Buffer:
     Its `capacity` is a multiple of 16 bytes, so an aligned vector that starts inside it can be read.
     """
 
-    __slots__ = ("__weakref__", "_block", "capacity", "memory", "mirror")
+    __slots__ = ("__weakref__", "_block", "address", "capacity", "memory", "mirror")
 
     def __init__(self, block: _Block, capacity: int) -> None:
         self._block = block
         self.memory = block.memory  # a pyopencl.Buffer
+        self.address = block.address  # its cl_mem
         self.capacity = capacity
         self.mirror: bytes | None = None  # the host's copy, if this was a small upload
 
