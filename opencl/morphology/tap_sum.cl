@@ -10,7 +10,8 @@ kernel void block_sums(global float *restrict out, global const float *restrict 
                        int steps, int depth, Divisor width, Divisor channel_blocks, Divisor tap_blocks) {
     local float sums[SLOTS][GROUP];
     const int lane = get_local_id(0);
-    index_t block = get_group_id(0), layer = lane;
+    /* Backwards, since the input's gradient has just left the end of dy and the argmax in the cache. */
+    index_t block = get_num_groups(0) - 1 - get_group_id(0), layer = lane;
     const int first_channel = divmod(&block, channel_blocks) * value_of(width);
     const int first_tap = divmod(&block, tap_blocks) * SLOTS;
     const int channel = first_channel + divmod(&layer, width);

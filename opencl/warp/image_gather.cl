@@ -86,7 +86,7 @@ INLINE void add_readers(V *sums, global const float *dy, const Item *it, float8 
         sums[r] = 0;
     ROLLED for (int y = readers.y; y <= readers.w; y++) {
         global const float *upstream = dy + (it->source + y * it->pitch + readers.x * it->channels);
-        ROLLED for (float x = readers.x; x <= readers.z; x++, upstream += it->channels) {
+        _Pragma("unroll 3") for (float x = readers.x; x <= readers.z; x++, upstream += it->channels) {
             const V value = LOAD(float, upstream);
             /* The quotient is near `here`, so a rough reciprocal finds the rest as well as a division would. */
             const float3 p = project_point(forward, x, y);

@@ -15,7 +15,10 @@ kernel void tile_sums(global float *restrict out, global const float *restrict d
         const float3 p = project(&it, y);
         float2 raw = quotients(p), slope = 1;
         Corners taps;
-        if (is_plain(&it, raw)) {
+        float reciprocal = refined_reciprocal(p.z);
+        if (is_interior(&it, raw)) {
+            taps = interior_corners(image, &it, raw);
+        } else if (is_plain(&it, raw)) {
             if (!is_near(&it, raw))
                 continue;
             taps = corners_or_fill(image, &it, raw, fill_value);
@@ -26,12 +29,13 @@ kernel void tile_sums(global float *restrict out, global const float *restrict d
             taps = located_corners(image, &it, &at, fill_value);
             raw = (float2)(at.x.raw, at.y.raw);
             slope = (float2)(at.x.slope, at.y.slope);
+            reciprocal = 1 / p.z;
         }
         const V a = taps.a, b = taps.b, c = taps.c, d = taps.d;
         /* A NaN counts only where it has weight: not through a dy of 0, nor along a clamped axis. */
         const V along_x = upstream == 0 ? (V)0 : upstream * between_at_edge(b - a, d - c, taps.fraction.y);
         const V along_y = upstream == 0 ? (V)0 : upstream * between_at_edge(c - a, d - b, taps.fraction.x);
-        const float2 moved = slope == 0 ? (float2)0 : (float2)(SUM(along_x), SUM(along_y)) * slope * (1 / p.z);
+        const float2 moved = slope == 0 ? (float2)0 : (float2)(SUM(along_x), SUM(along_y)) * slope * reciprocal;
         const float3 terms = (float3)(moved, -(moved.x * raw.x + moved.y * raw.y));
         plain += terms;
         by_y = fma(terms, (float3)y, by_y);

@@ -72,12 +72,16 @@ INLINE float rough_reciprocal(float k) {
 #endif
 }
 
+INLINE float refined_reciprocal(float k) {
+    const float rough = rough_reciprocal(k);
+    return fma(fma(-k, rough, 1.0f), rough, rough);
+}
+
 /* Both quotients from one reciprocal. Each is corrected by its remainder, which rounds it as a true
  * division would, also on a device whose own division is loose. A tiny denominator gives NaN. A huge
  * one would give 0, so this is only for items that are `bounded`. */
 INLINE float2 quotients(float3 p) {
-    const float rough = rough_reciprocal(p.z);
-    const float r = fma(fma(-p.z, rough, 1.0f), rough, rough);
+    const float r = refined_reciprocal(p.z);
     const float2 q = p.xy * r;
     return fma(fma((float2)-p.z, q, p.xy), (float2)r, q);
 }
@@ -183,9 +187,18 @@ INLINE Corners located_corners(global const T *image, const Item *it, const Loca
     return taps;
 }
 
+/* The linear taps of an interior position. */
+INLINE Corners interior_corners(global const T *image, const Item *it, float2 c) {
+    const int2 first = convert_int2(c);
+    global const T *above = image + (it->source + first.y * it->pitch + first.x * it->channels), *below = above + it->pitch;
+    const Corners taps = {LOAD_FLOATS(T, above), LOAD_FLOATS(T, above + it->channels), LOAD_FLOATS(T, below),
+                          LOAD_FLOATS(T, below + it->channels), c - convert_float2(first)};
+    return taps;
+}
+
 #define FAR_OUTSIDE (-2)
 
-/* The same with no branch, for a plain position that is near or FAR_OUTSIDE. */
+/* `located_corners` with no branch, for a plain position that is near or FAR_OUTSIDE. */
 INLINE Corners corners_or_fill(global const T *image, const Item *it, float2 c, float fill) {
     const float2 whole = floor(BILINEAR ? c : c + 0.5f);
     const int2 first = convert_int2(whole);

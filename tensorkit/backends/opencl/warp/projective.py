@@ -97,7 +97,7 @@ def _forward_shape(lanes: Lanes, dtype: DType) -> _ItemShape:
     if lanes.size == 1:
         return _ItemShape(4, columns=2, most_turns=2)
     if pixel_bytes <= 4:
-        return _ItemShape(2, columns=2, most_turns=8)
+        return _ItemShape(2, columns=2, most_turns=8, registers=64)
     if pixel_bytes <= 8:
         return _ItemShape(2, most_turns=4)
     return _ItemShape(2, most_turns=2, narrowest=16, registers=16 * lanes.size)
@@ -183,7 +183,8 @@ def _gradient_program(plan: Plan[Warp], compensated: bool) -> Program:
     kernel = sums.scatter_kernel("warp/image_gradient", compensated)
     spec, tiles = sums.spec_of_sums(plan.shape, compensated), tiling["items"] // tiling["group"]
     scatter = sums.gated_launch(kernel, spec, [dy, transforms], gate, **tiling, tiles=tiles)
-    totals = build.add(sums.clear(spec, gate), *flags) if compensated or dx is None else dx
+    clear = sums.clear(spec, gate)  # bound even if unused, so that a larger shape builds nothing
+    totals = build.add(clear, *flags) if compensated or dx is None else dx
     build.add(scatter, *build.inputs, *flags, into=totals)
     if compensated:
         totals = build.add(sums.collect(plan.shape, gate), totals, *flags, into=dx)
