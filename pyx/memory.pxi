@@ -57,7 +57,10 @@ cdef class Block:
 
     cdef bint fill(self, Py_ssize_t size) noexcept:
         global colour
-        self.allocation = tk_map_pages(size + TK_BLOCK_SLACK) if size >= MAP_FROM else malloc(size + ALIGNMENT)
+        if size >= MAP_FROM:
+            self.allocation = tk_map_pages(size + TK_BLOCK_SLACK)
+        else:
+            self.allocation = malloc(size + ALIGNMENT)
         if self.allocation == NULL:
             return False
         self.start = <char *>self.allocation + (-<uintptr_t>self.allocation & (ALIGNMENT - 1))

@@ -1,7 +1,7 @@
 """Putting a kernel on the queue.
 
-pyopencl asks for an event with every launch. On NVIDIA that takes the host and the card some 1.5 us each, so the
-extension calls OpenCL itself and asks for none.
+pyopencl asks for an event with every launch. On NVIDIA that takes the host and the card some 1.5 us each,
+so the extension calls OpenCL itself and asks for none.
 """
 
 from __future__ import annotations
