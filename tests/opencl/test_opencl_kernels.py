@@ -477,3 +477,12 @@ def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
     assert {name for name in launched if name.startswith("depthwise")} == (
         {"depthwise.input_gradient"} if stride > 1 else set()
     )
+
+
+@cases(("exclusive", "reverse"), (False, False), (True, False), (False, True), (True, True))
+def test_scans_along_the_last_axis(exclusive, reverse, launched, rng):
+    for shape in [(131, 11), (3, 1300)]:
+        whole, signs = rng.integers(-9, 9, shape, "int32"), rng.choice(np.float32([-1, 1]), shape)
+        for scan, x in [(tk.cumsum, whole), (tk.cumsum, whole.astype("float32")), (tk.cumprod, signs)]:
+            check_kernel("opencl", functools.partial(scan, x, 1, exclusive, reverse), rtol=0, atol=0)
+    assert "scan.rows" in launched

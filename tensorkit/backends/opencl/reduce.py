@@ -9,6 +9,7 @@ from typing import Any
 from tensorkit.backends.opencl.elementwise import elementwise
 from tensorkit.backends.opencl.runtime.launch import binder, codes, group_size, launch
 from tensorkit.backends.opencl.shared.elements import TYPE_CODES, TYPE_DEFINES
+from tensorkit.backends.opencl.shared.lanes import specialising
 from tensorkit.core.dtypes import FLOAT32, INT32, INT64, DType
 from tensorkit.core.plan import AnyPlan, Plan, Spec, ceil_div, spec_of
 from tensorkit.core.steps import Builder, Program, chain
@@ -32,6 +33,14 @@ class Form(IntEnum):
     COLUMN_VECTORS = 2
 
 
+class Gives(IntEnum):
+    """What a pass of a scan writes."""
+
+    INCLUSIVE = 0
+    EXCLUSIVE = 1
+    TOTALS = 2
+
+
 class Encoding(IntEnum):
     """See opencl/reduce/accumulators.cl."""
 
@@ -48,6 +57,7 @@ _LEAST_SHARE, _MOST_SHARE = 16, 32  # the loads of one lane
 _COLUMNS_TOGETHER = 32  # neighbouring columns that stay in one work-group
 _KEPT = 4  # the quads that a lane of a softmax keeps in registers
 _SCAN_BLOCK = 256  # the values that one item takes of a long line
+_LEAST_STAGED = 8  # terms in a row. The items of shorter ones read near each other anyway
 _LONGEST_WHOLE_SCAN = 1024
 _DEFINES = TYPE_DEFINES | codes(Op, Form, Encoding) | {"KEPT": _KEPT}
 
@@ -152,17 +162,28 @@ def _scan_passes(op: Op, encoding: Encoding, source: Spec, output: Spec, geometr
     totals = spec_of(tuple(blocks), FLOAT32 if op is Op.SUM and source.dtype is FLOAT32 else INT64)
     scan = {"inner": inner, "blocks": blocks.size, "size": size, "block": block, "op": op, "reverse": reverse}
     formats = _formats(source.dtype, encoding, output.dtype, encoding)
-    bind = partial(
-        launch, items=totals.size, defines=_DEFINES, count=totals.size, scan={**scan, "formats": formats}
-    )
+    is_staged = inner == 1 and size >= _LEAST_STAGED and specialising()
+
+    def bind(out: Spec, carries: Spec, gives: Gives) -> Program:
+        return launch(
+            "reduce/scan.rows" if is_staged else "reduce/scan.columns",
+            out,
+            [source, carries],
+            items=totals.size,
+            group=group_size(128) if is_staged else None,
+            defines=_DEFINES | codes(Gives),
+            count=totals.size,
+            scan={**scan, "formats": formats},
+            gives=gives,
+        )
 
     build = Builder(1)
     (x,) = build.inputs
     carries = x  # any buffer serves where none is read
     if blocks.size > 1:
         carry = _scan_passes(op, Encoding.PLAIN, totals, totals, Scan(blocks, exclusive=True, reverse=False))
-        carries = build.add(chain([bind("reduce/scan.block_totals", totals, [source]), carry]), x)
-    last = bind("reduce/scan.scan_blocks", output, [source, totals], exclusive=exclusive)
+        carries = build.add(carry, build.add(bind(totals, source, Gives.TOTALS), x, x))
+    last = bind(output, totals, Gives.EXCLUSIVE if exclusive else Gives.INCLUSIVE)
     return build.program(build.add(last, x, carries))
 
 
