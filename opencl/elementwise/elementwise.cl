@@ -3,6 +3,7 @@
  * CASES is the body of a switch over some rows, which work on float4 if FLOATS and else on long4.
  * Buffers are padded to 16 bytes, so the last item may read and write a whole aligned vector. */
 #include "shared/elements.cl"
+#include "shared/prefetch.cl"
 
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -89,6 +90,14 @@ INLINE T load(global const void *x, Operand operand, index_t q, index4 at, index
     return (T)(value_at(x, at.s0, type), value_at(x, at.s1, type), value_at(x, at.s2, type), value_at(x, at.s3, type));
 }
 
+/* Four narrow integers an item keep too few bytes in flight, so some items ask for what later ones will read. */
+INLINE void fetch_later(global const void *x, Operand operand, index_t q, index_t left) {
+    enum { LEAD = 1 << 21 };
+    const int type = operand.type, bytes = type == U8 || type == BOOL ? 1 : type == U16 || type == I16 ? 2 : 0;
+    if (bytes && operand.form == CONTIGUOUS && left > LEAD)
+        fetch_line(AS(const char, x) + (4 * q + LEAD) * bytes);
+}
+
 /* A cast has no case: it keeps its operand. */
 INLINE T apply(int op, T a, T b, T c) {
     switch (op) { CASES }
@@ -101,6 +110,10 @@ kernel void map(global void *restrict out, global const void *restrict a, global
     const index_t q = get_global_id(0), left = count - 4 * q;
     if (left <= 0)
         return;
+    if (!FLOATS && q % 8 == 0) {
+        fetch_later(a, of_a, q, left);
+        fetch_later(b, of_b, q, left);
+    }
     index4 first = 0, second = 0, third = 0, fourth = 0; /* each element's offsets in the operands */
     if (hardest_form > ONE_VALUE)
         first = offsets_of(4 * q, axes, rank);
