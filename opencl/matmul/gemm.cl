@@ -60,21 +60,6 @@ INLINE float4 quad_of_b(const Product *p, index_t k, index_t column, bool across
     return vload4(0, values);
 }
 
-INLINE void write_quad(const Product *p, const Ending *ending, index_t row, index_t column, float4 values) {
-    if (row < 0 || column >= p->shape.columns)
-        return;
-    values = finished(ending, values, p->first_row + row, column, 4);
-    global float *to = p->out + row * p->shape.columns + column;
-    if (p->shape.columns % 4 == 0) {
-        *(global float4 *)to = values;
-        return;
-    }
-    to[0] = values.x;
-    if (column + 1 < p->shape.columns) to[1] = values.y;
-    if (column + 2 < p->shape.columns) to[2] = values.z;
-    if (column + 3 < p->shape.columns) to[3] = values.w;
-}
-
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void tiled(global float *out, global const float *a, global const float *b, global const float *first,
            global const float *second, global const float *third, global const int4 *phases, global const int4 *taps,

@@ -142,3 +142,18 @@ INLINE index_t output_row(const Product *p, index_t row) {
     const int4 at = position_of(p, &row), to = p->first + at * p->shape.out_step, size = p->shape.out_size;
     return is_in_phase(p, at) ? ((row * size.z + to.z) * size.y + to.y) * size.x + to.x : -1;
 }
+
+INLINE void write_quad(const Product *p, const Ending *ending, index_t row, index_t column, float4 values) {
+    if (row < 0 || column >= p->shape.columns)
+        return;
+    values = finished(ending, values, p->first_row + row, column, 4);
+    global float *to = p->out + row * p->shape.columns + column;
+    if (p->shape.columns % 4 == 0) {
+        *(global float4 *)to = values;
+        return;
+    }
+    to[0] = values.x;
+    if (column + 1 < p->shape.columns) to[1] = values.y;
+    if (column + 2 < p->shape.columns) to[2] = values.z;
+    if (column + 3 < p->shape.columns) to[3] = values.w;
+}

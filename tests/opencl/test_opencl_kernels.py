@@ -479,6 +479,41 @@ def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
     )
 
 
+THIN = {
+    "to RGB": (lambda x, w: tk.conv2d(x, w, 1, "same"), (2, 9, 8, 20), (3, 2, 20, 3)),
+    "from RGB": (lambda x, w: tk.conv2d(x, w, 2, "same"), (2, 11, 9, 3), (5, 3, 3, 24)),
+    "volume": (lambda x, w: tk.conv3d(x, w, 1, "same"), (1, 3, 4, 5, 8), (2, 3, 2, 8, 4)),
+    "vector": (tk.matmul, (7, 2100), (2100, 1)),
+    "stack": (lambda a, b: tk.matmul(a, b, False, True), (3, 70, 36), (3, 2, 36)),
+}
+
+
+@cases("name", *((name,) for name in THIN))
+def test_products_with_few_columns(name, launched, rng):
+    f, *shapes = THIN[name]
+    a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in shapes)
+    dy = rng.integers(-3, 4, f(a, b).shape).astype("float32")
+    check_kernel("opencl", lambda: [f(a, b), *tk.grads(f)([a, b], dy)], rtol=0, atol=0)
+    assert "thin.thin" in launched
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize(
+    ("channels", "filters", "kernel"), [(8, 3, "thin.thin"), (1, 1, "depthwise.forward")]
+)
+def test_narrow_convolutions_with_an_epilogue(channels, filters, kernel, launched, rng):
+    shapes = (2, 7, 9, channels), (3, 3, channels, filters), (filters,), (2, 7, 9, filters)
+    arrays = [rng.integers(-3, 4, shape).astype("float32") for shape in shapes]
+
+    def layer(x, w, bias, residual):
+        return tk.relu(tk.conv2d(x, w, 1, "same") + bias + residual)
+
+    (got,) = results_on("opencl", lambda: tk.compile(layer)(*map(tk.tensor, arrays)))
+    (want,) = results_on("numpy", lambda: layer(*arrays))
+    np.testing.assert_array_equal(got, want)
+    assert launched == {kernel}
+
+
 @cases(("exclusive", "reverse"), (False, False), (True, False), (False, True), (True, True))
 def test_scans_along_the_last_axis(exclusive, reverse, launched, rng):
     for shape in [(131, 11), (3, 1300)]:

@@ -15,6 +15,7 @@ from tensorkit.core.plan import Plan, Spec, ceil_div
 from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import FORWARD, TO_FILTER, TO_INPUT, Convolution
 from tensorkit.geometry.epilogue import CONVOLUTION, Finished
+from tensorkit.geometry.window import UNIT_AXIS
 
 
 @binder(CONVOLUTION)
@@ -27,7 +28,7 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan):
         return None
-    if not g.depthwise:
+    if not _is_depthwise(g):
         return gemm(
             plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), ending=ending
         )
@@ -39,9 +40,9 @@ def _convolve(plan: Plan[Convolution], ending: Ending = PLAIN) -> Program | None
 @binder(*TO_INPUT)
 def _input_gradient(plan: Plan[Convolution]) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
-    if not _supported(plan) or not (g.depthwise or g.has_few_phases):
+    if not _supported(plan) or not (_is_depthwise(g) or g.has_few_phases):
         return None
-    if not g.depthwise:
+    if not _is_depthwise(g):
         return gemm(plan, g.sweeps(backward=True), w.batch, g.filters, w.channels, (1, g.filters))
     if sliding.takes(g) and (window := w.mirrored()):
         return sliding.forward(plan, window, PLAIN, mirrored=True)
@@ -80,6 +81,11 @@ def _supported(plan: Plan[Convolution]) -> bool:
     g = plan.geometry
     weights = g.window.taps * g.window.channels * g.filters
     return plan.dtype is FLOAT32 and max(*g.extents, weights) < MAX_POSITION
+
+
+def _is_depthwise(g: Convolution) -> bool:
+    """A 2-D filter from one channel to one is depthwise too, and that kernel finds its taps sooner."""
+    return g.depthwise or (g.window.channels == g.filters == 1 and g.window.depth == UNIT_AXIS)
 
 
 def _lanes(g: Convolution) -> int:

@@ -25,6 +25,7 @@ _STEP = 16  # the depth that a work-group holds at a time
 _LONGEST_SUM = 1 << 14
 _LONGEST_FILTER_SUM = 1 << 12  # a filter's gradient often adds up like terms, whose errors do not cancel
 _FEW_PARTS = 32  # that one item adds up by itself
+_THIN_SHARE = 64  # terms for an item of thin.cl, which pay for its set-up
 ITEMS_PER_UNIT = 512  # that keep a compute unit busy
 
 
@@ -58,6 +59,57 @@ def _choose_tile(products: int, rows: int, columns: int) -> Tile:
         if is_busy and tile.covered(rows, columns) <= _MOST_WASTE * _SMALL_TILE.covered(rows, columns):
             return tile
     return _SMALL_TILE
+
+
+class _Work(NamedTuple):
+    """A kernel, and how many of its groups cover one product. With no group size, those are single items."""
+
+    kernel: str
+    down: int
+    across: int
+    group: int | None
+    defines: dict[str, int]
+    params: dict[str, Any]
+
+
+def _by_tiles(
+    sweeps: list[Sweep],
+    products: int,
+    rows: int,
+    columns: int,
+    channels: int,
+    b_steps: tuple[int, int],
+) -> _Work:
+    is_across = b_steps[1] == 1
+    is_aligned = device.current().specialises and channels % 4 == b_steps[0 if is_across else 1] % 4 == 0
+    tile = _choose_tile(products, rows, columns) if is_aligned else _SMALL_TILE
+    is_filled = 10 * rows * columns >= tile.covered(rows, columns)
+    is_tiled = is_filled and group_size(tile.items) == tile.items
+    is_aligned &= is_tiled
+    defines = {
+        "AXES": _count_axes(sweeps) if is_aligned else 3,
+        "ALIGNED": is_aligned,
+        "B_ACROSS": is_aligned and is_across,
+        "TILE_ROWS": tile.rows,
+        "TILE_COLUMNS": tile.columns,
+        "ITEM_ROWS": tile.item_rows,
+        "STEP": _STEP,
+    }
+    if not is_tiled:
+        return _Work("matmul/gemm.direct", rows, columns, None, defines, {})
+    down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    return _Work("matmul/gemm.tiled", down, across, tile.items, defines, {})
+
+
+def _is_thin(channels: int, depth: int, columns: int) -> bool:
+    return columns <= 4 and channels % 4 == 0 and depth >= _THIN_SHARE // 2
+
+
+def _by_teams(sweeps: list[Sweep], rows: int, depth: int) -> _Work:
+    group = group_size(128)
+    shift = min(max(depth // _THIN_SHARE, 2), 32, group).bit_length() - 1
+    defines = {"AXES": _count_axes(sweeps), "GROUP": group}
+    return _Work("matmul/thin.thin", ceil_div(rows, group >> shift), 1, group, defines, {"shift": shift})
 
 
 @binder(PRODUCT)
@@ -94,16 +146,12 @@ def gemm(
     rows, depth = (length, pixels) if transposed else (pixels, length)
     matrices, size = math.prod(axis[0] for axis in stack), math.prod(plan.shape)
 
-    is_across = b_steps[1] == 1
-    is_aligned = device.current().specialises and channels % 4 == b_steps[0 if is_across else 1] % 4 == 0
-    tile = _choose_tile(matrices * len(phases), rows, columns) if is_aligned else _SMALL_TILE
-    down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    is_filled = 10 * rows * columns >= tile.covered(rows, columns)
-    is_tiled = is_filled and group_size(tile.items) == tile.items
-    is_aligned &= is_tiled
-    if not is_tiled:
-        down, across = rows, columns
-    items = matrices * len(phases) * down * across * (tile.items if is_tiled else 1)
+    products = matrices * len(phases)
+    if device.current().specialises and not transposed and _is_thin(channels, depth, columns):
+        work = _by_teams(sweeps, rows, depth)
+    else:
+        work = _by_tiles(sweeps, products, rows, columns, channels, b_steps)
+    items = products * work.down * work.across * (work.group or 1)
     part_depth = round_up(
         part_length(items, depth, 128, _LONGEST_FILTER_SUM if transposed else _LONGEST_SUM), _STEP
     )
@@ -127,37 +175,27 @@ def gemm(
         "b_column_step": b_steps[1],
     }
     partition = {
-        "down": down,
-        "across": across,
+        "down": work.down,
+        "across": work.across,
         "phase_count": len(phases),
         "splits": splits,
         "part_depth": part_depth,
         "matrix_size": size // matrices,
         "part_size": size,
     }
-    defines = {
-        "TRANSPOSED": transposed,
-        "AXES": _count_axes(sweeps) if is_aligned else 3,
-        "ALIGNED": is_aligned,
-        "B_ACROSS": is_aligned and is_across,
-        "TILE_ROWS": tile.rows,
-        "TILE_COLUMNS": tile.columns,
-        "ITEM_ROWS": tile.item_rows,
-        "STEP": _STEP,
-    }
-    tail: dict[str, Any] = {} if is_tiled else {"count": items * splits}
+    tail = work.params if work.group else {"count": items * splits}
 
     def bind(out: Spec, end: Ending) -> Program:
         return end.launch(
-            "matmul/gemm.tiled" if is_tiled else "matmul/gemm.direct",
+            work.kernel,
             out,
             plan.inputs,
             phases=phases,
             taps=taps,
             stack=np.array(stack, INT64),
             items=items * splits,
-            group=tile.items if is_tiled else None,
-            defines=defines,
+            group=work.group,
+            defines={"TRANSPOSED": transposed, **work.defines},
             shape=shape,
             partition=partition,
             **tail,
