@@ -3,8 +3,7 @@
  * T is LANES floats: 4 when each channel has one filter and the channels allow it. `channels`
  * counts the output's in units of T, and the input has `channels / filters`. */
 
-#include "shared/lanes.cl"
-#include "shared/epilogue.cl"
+#include "conv/ending.cl"
 
 kernel void forward(global T *out, global const T *x, global const T *filter, global const float *first,
                     global const float *second, global const float *third, index_t count, Axes2 size, Axes2 taps,
@@ -30,12 +29,7 @@ kernel void forward(global T *out, global const T *x, global const T *filter, gl
         sum += of_row;
     }
     const Ending ending = ending_of(first, second, third, &epilogue);
-    const float4 y = finished(&ending, (float4)sum, quotient(i, channels), channel * LANES, LANES);
-#if LANES == 4
-    out[i] = y;
-#else
-    out[i] = y.x;
-#endif
+    out[i] = finished_lanes(&ending, sum, quotient(i, channels), channel * LANES);
 }
 
 /* The output whose tap reads `reach` places from the padded start, or -1. */

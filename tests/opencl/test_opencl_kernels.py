@@ -457,12 +457,20 @@ def test_products_in_each_tile(rng, monkeypatch, launched, name, tile):
     assert "gemm.tiled" in launched
 
 
-@cases(("taps", "stride", "pad"), (3, 1, "same"), (3, 2, "valid"), (5, 1, "valid"), (5, 2, "same"))
-def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
+@cases(
+    ("taps", "stride", "pad", "channels"),
+    (3, 1, "same", 8),
+    (3, 2, "valid", 8),
+    (5, 1, "valid", 8),
+    (5, 2, "same", 8),
+    (5, 1, "same", 3),
+    (3, 2, "same", 5),
+    (7, 1, "same", 4),
+)
+def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad, channels):
     monkeypatch.setattr(sliding, "ITEMS_PER_UNIT", 0)
-    x, w, bias = (
-        rng.integers(-3, 4, shape).astype("float32") for shape in [(2, 13, 11, 8), (taps, taps, 8, 1), 8]
-    )
+    shapes = (2, 13, 11, channels), (taps, taps, channels, 1), channels
+    x, w, bias = (rng.integers(-3, 4, shape).astype("float32") for shape in shapes)
 
     def layer(x):
         return tk.relu(tk.depthwise_conv2d(x, w, stride, pad) + bias)
@@ -477,6 +485,16 @@ def test_sliding_depthwise(rng, monkeypatch, launched, taps, stride, pad):
     assert {name for name in launched if name.startswith("depthwise")} == (
         {"depthwise.input_gradient"} if stride > 1 else set()
     )
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize("shape", [(2, 13, 11, 1), (2, 1, 13, 11, 1)])
+def test_a_grey_convolution_slides(rng, monkeypatch, launched, shape):
+    monkeypatch.setattr(sliding, "ITEMS_PER_UNIT", 0)
+    conv, taps = (tk.conv2d, (5, 5)) if len(shape) == 4 else (tk.conv3d, (1, 5, 5))
+    f = with_gradients(rng, lambda x, w: conv(x, w, 1, "same"), shape, (*taps, 1, 1))
+    check_kernel("opencl", f, rtol=0, atol=0)
+    assert {"sliding.forward", "sliding.filter_gradient"} <= launched
 
 
 THIN = {

@@ -65,10 +65,10 @@ def _filter_gradient(plan: Plan[Convolution]) -> Program | None:
     g, w = plan.geometry, plan.geometry.window
     if not _supported(plan):
         return None
+    if _is_depthwise(g) and sliding.takes(g):
+        return sliding.filter_gradient(plan)
     if not g.depthwise:
         return gemm(plan, g.sweeps(backward=False), w.batch, w.channels, g.filters, (g.filters, 1), True)
-    if sliding.takes(g):
-        return sliding.filter_gradient(plan)
     length = part_length(math.prod(plan.shape) // _lanes(g), g.pixels, 32)
     sizes = {"taps_x": w.width.taps, "taps_y": w.height.taps, "pixels": g.pixels, "part_pixels": length}
     parts = ceil_div(g.pixels, length)
@@ -117,7 +117,7 @@ def _depthwise(
         out,
         plan.inputs,
         items=count,
-        defines={"T": "float4" if _lanes(g) == 4 else "float", "LANES": _lanes(g), **PLAIN.defines},
+        defines=sliding.lane_defines(_lanes(g)) | PLAIN.defines,
         count=count,
         dilation=planar(g.window, "dilation"),
         before=planar(g.window, "before"),

@@ -15,7 +15,7 @@ from tensorkit.core.steps import Program
 from tensorkit.geometry.conv import Convolution
 from tensorkit.geometry.window import Window
 
-_FORMS = ((3, 1), (3, 2), (5, 1), (5, 2))  # taps and stride
+_FORMS = ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1))  # taps and stride
 _ROWS, _COLUMNS = 2, 4
 _GROUP = 128  # its items take many registers
 _PART_PIXELS = 64  # of a filter's gradient. With fewer, the partial sums would cost as much as dy
@@ -24,9 +24,10 @@ _PART_PIXELS = 64  # of a filter's gradient. With fewer, the partial sums would 
 def takes(g: Convolution) -> bool:
     """Whether the kernels fit a depthwise convolution, and it has enough blocks to fill the device."""
     gpu, axes = device.current(), (g.window.height, g.window.width)
-    if not gpu.specialises or g.filters > 1 or g.window.channels % 4 or min(a.out for a in axes) < _COLUMNS:
+    if not gpu.specialises or g.filters > 1 or min(a.out for a in axes) < _COLUMNS:
         return False
-    is_busy = math.prod(g.output_shape) >= 4 * _ROWS * _COLUMNS * ITEMS_PER_UNIT * gpu.compute_units
+    per_item = _lanes(g.window) * _ROWS * _COLUMNS
+    is_busy = math.prod(g.output_shape) >= per_item * ITEMS_PER_UNIT * gpu.compute_units
     return is_busy and any(all((a.taps, a.stride, a.dilation) == (*form, 1) for a in axes) for form in _FORMS)
 
 
@@ -48,15 +49,26 @@ def filter_gradient(plan: Plan[Convolution]) -> Program:
     return summed(plan, params["count"] // params["channels"], bind)
 
 
-def _defines(window: Window, mirrored: bool) -> dict[str, int]:
-    taps, stride = window.width.taps, window.width.stride
-    return {"ROWS": _ROWS, "COLUMNS": _COLUMNS, "TAPS": taps, "STRIDE": stride, "MIRRORED": mirrored}
+def lane_defines(lanes: int) -> dict[str, Any]:
+    """For opencl/conv/ending.cl."""
+    return {"T": "float4" if lanes == 4 else "float", "LANES": lanes}
+
+
+def _lanes(window: Window) -> int:
+    """A filter's gradient keeps a sum for each tap, and 49 quads do not fit in registers."""
+    return 4 if window.channels % 4 == 0 and window.width.taps <= 5 else 1
+
+
+def _defines(window: Window, mirrored: bool) -> dict[str, Any]:
+    form = {"TAPS": window.width.taps, "STRIDE": window.width.stride, "MIRRORED": mirrored}
+    return {"ROWS": _ROWS, "COLUMNS": _COLUMNS, **form, **lane_defines(_lanes(window))}
 
 
 def _params(window: Window, rows: int, columns: int) -> dict[str, Any]:
-    """For items that each have so many outputs of four channels."""
+    """For items that each have so many outputs in each lane."""
     down, across = ceil_div(window.height.out, rows), ceil_div(window.width.out, columns)
-    count = window.batch * down * across * window.channels // 4
+    channels = window.channels // _lanes(window)
+    count = window.batch * down * across * channels
     return {
         "items": count,
         "group": group_size(_GROUP),
@@ -64,7 +76,7 @@ def _params(window: Window, rows: int, columns: int) -> dict[str, Any]:
         "size": planar(window, "size"),
         "outputs": planar(window, "out"),
         "before": planar(window, "before"),
-        "channels": window.channels // 4,
+        "channels": channels,
         "across": across,
         "down": down,
     }
