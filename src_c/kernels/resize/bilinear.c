@@ -7,7 +7,7 @@
 #include "kernels/shared/taps.h"
 
 /* The column tables describe pixels, or if `shuffled` quads of output elements, or if `picked` vectors of them.
- * A `denominator` marks the shuffled tables of `across_bytes`. */
+ * `picked` counts the vectors that hold the first taps of one. A `denominator` marks the shuffled tables of `across_bytes`. */
 TK_PARAMS(resize_params, batch, height, width, channels, out_height, out_width, dtype, out_dtype, shuffled, picked,
           denominator, stream);
 TK_BUFFERS(resize_buffers,
@@ -50,7 +50,7 @@ typedef struct {
     int stream; /* whether a blend of both may go past the caches */
 } source_rows;
 
-/* Each of the next six resamples pixels [from, to) of a row across. The second tap is always the
+/* Each of the next seven resamples pixels [from, to) of a row across. The second tap is always the
  * next pixel, even past the row's end, where its weight is 0. */
 
 /* Taps that lie close together: one 16-byte window serves four output elements. */
@@ -105,6 +105,22 @@ TK_INLINE void across_picked(float *out, source_rows rows, const resize_job *job
                                     vf_load(weights + i), dtype);
         if (both) put_vector(out + i, vf_bits(grey ? blend(blended[0], blended[1], down) : blended[0]), rows.stream, AHEAD);
         else vf_store(out + i, blended[0]);
+    }
+}
+
+/* When enlarging, the first taps lie within one vector, and so do the second. AVX2 picks from one in half the time. */
+TK_INLINE void across_near(float *out, const char *row, const resize_job *job, i64 from, i64 to, i64 dtype) {
+    const i64 channels = job->p->channels;
+    const int32_t *windows = job->left + from * channels / VL, *picks = job->picks;
+    const float *weights = job->across;
+    for (i64 i = from * channels; i < to * channels; i += VL) {
+        const char *window = row + *windows++;
+        const vi pick = vi_load(picks + i);
+        vf taps[2];
+        fetch_at(window, AHEAD);
+        TK_UNROLL for (int k = 0; k < 2; k++)
+            taps[k] = vf_from_bits(vi_permute(vf_bits(load_as_float(window, k * channels, dtype)), pick));
+        vf_store(out + i, blend_taps(taps[0], taps[1], vf_load(weights + i), dtype));
     }
 }
 
@@ -181,7 +197,8 @@ TK_INLINE void across_pixels(float *out, source_rows rows, const resize_job *job
 }
 
 TK_NOINLINE void resample_across(float *out, const char *row, const resize_job *job, i64 from, i64 to) {
-    if (!job->p->shuffled) across_pixels(out, (source_rows){row, NULL, 0, 0}, job, from, to, 0);
+    if (VL > 4 && job->p->picked == 1) FOR_DTYPE(T, job->p->dtype, across_near(out, row, job, from, to, T));
+    else if (!job->p->shuffled) across_pixels(out, (source_rows){row, NULL, 0, 0}, job, from, to, 0);
     else if (VL > 4 && job->p->denominator) across_bytes(out, row, job, from, to);
     else FOR_DTYPE(T, job->p->dtype, across_shuffled(out, row, job, from, to, T));
 }

@@ -8,7 +8,7 @@ from tensorkit.backends.cpu import instruction_set
 from tensorkit.backends.cpu.boundary import IMAGE_DTYPES, constant, launch
 from tensorkit.backends.cpu.caches import outgrows_caches
 from tensorkit.core.dtypes import FLOAT32, INT32, UINT8, Array, DType
-from tensorkit.core.plan import AnyPlan, Plan
+from tensorkit.core.plan import AnyPlan, Plan, ceil_div
 from tensorkit.core.registry import binder
 from tensorkit.core.steps import Program
 from tensorkit.geometry.resize import Crops, Resize
@@ -158,7 +158,7 @@ def _bilinear(plan: Plan[Resize]) -> Program | None:
         dtype=dtype,
         out_dtype=plan.dtype,
         shuffled=quads is not None,
-        picked=vectors is not None,
+        picked=ceil_div(int(vectors["picks"].max()) + 1, vectors["picks"].shape[1]) if vectors else 0,
         denominator=denominator if of_bytes else 0,
     )
 
