@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import BACKENDS, TARGETS, running_on
 
+from tensorkit.backends.cpu import caches
 from tensorkit.core import registry
 
 
@@ -38,6 +39,12 @@ _NARROW = (
 def target(request):
     """Names each compiled target in turn, for `check_kernel`."""
     return request.param
+
+
+@pytest.fixture
+def no_shared_cache(monkeypatch):
+    """A large result is then written past the caches on every instruction set."""
+    monkeypatch.setattr(caches, "_SHARED_CACHE_BYTES", 0)
 
 
 @pytest.fixture

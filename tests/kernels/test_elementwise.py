@@ -119,7 +119,7 @@ def test_every_length_up_to_two_granules(target, rng):
 
 
 @pytest.mark.slow
-def test_an_output_large_enough_to_stream(target, rng):
+def test_an_output_large_enough_to_stream(target, rng, no_shared_cache):
     x = rng.random((1 << 22) + 5, np.float32)
     np.testing.assert_array_equal(results_on(target, lambda: tk.mul(x, 3))[0], x * 3)
 

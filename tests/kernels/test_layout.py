@@ -70,7 +70,7 @@ def test_copies_that_span_many_tiles(target, dtype):
 
 
 @pytest.mark.slow
-def test_a_transpose_large_enough_to_stream(target):
+def test_a_transpose_large_enough_to_stream(target, no_shared_cache):
     x = numbered((3, 16 * 1025, 66))
     assert_same(target, lambda: tk.transpose(x, (0, 2, 1)), x.transpose(0, 2, 1))
 

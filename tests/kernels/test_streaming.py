@@ -44,6 +44,11 @@ JOBS = {
     "dilation": lambda x: [(both := dilation_gradient(x))[0], *both[1]],
     "pooling": lambda x: pooled(x, 3, 1, "same"),
     "pooling by 2": lambda x: pooled(x, 2, 2, "valid"),
+    "square": lambda x: x * x,
+    "transpose": lambda x: tk.transpose(x, (2, 1, 0)),
+    "flip": lambda x: tk.reverse(x, 0),
+    "softmax": lambda x: tk.softmax(tk.reshape(x, (HEIGHT, -1))),
+    "formula": lambda x: tk.compile(lambda x: x * x + 1)(x),
 }
 
 
@@ -51,6 +56,7 @@ def check(isa, f, monkeypatch):
     plain, asked = results_on(isa, f), []
     with monkeypatch.context() as patch:
         patch.setattr(caches, "_CORE_CACHE_BYTES", 0)
+        patch.setattr(caches, "_SHARED_CACHE_BYTES", 0)
         patch.setattr(caches, "constant", lambda name: asked.append(boundary.constant(name)) or 0)
         tk.empty_cache()
         streamed = results_on(isa, f)
@@ -77,7 +83,7 @@ def test_warps_of_integers(isa, interpolation, dtype, monkeypatch):
         check(isa, lambda x=x: tk.image.transform(x, [*TURN, 0, 0], interpolation, dtype=dtype), monkeypatch)
 
 
-def test_pooling_by_way_of_the_scratch(isa):
+def test_pooling_by_way_of_the_scratch(isa, no_shared_cache):
     dy = random_array(np.random.default_rng(0), (1, 60, 100, 33, 3))
     x = np.zeros((1, 120, 200, 66, 3), "float32")
     (dx,) = results_on(isa, lambda: tk.avg_pool3d_grad(dy, x, 2, 2, "valid"))

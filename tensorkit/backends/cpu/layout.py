@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorkit.backends.cpu.boundary import constant, launch
+from tensorkit.backends.cpu.caches import is_worth_streaming
 from tensorkit.backends.cpu.resize import shuffles_bytes
 from tensorkit.core import registry
 from tensorkit.core.dtypes import COMPLEX64, FLOAT16
@@ -79,13 +80,14 @@ def _copies(name: str, plan: Plan[Copies]) -> Program | None:
         header, own = _tiles(part, itemsize, len(inputs) if part.source == FILL else part.source, len(axes))
         headers.append(header)
         axes += own
+    written = math.prod(plan.shape) * itemsize
     return launch(
         "strided_copies",
         plan,
         {f"sources[{i}]": spec for i, spec in enumerate(inputs)},
         {f"sources[{len(inputs)}]": g.constant, "copies": headers, "axes": axes},
         count=len(headers),
-        stream=math.prod(plan.shape) * itemsize >= constant("STREAM_BYTES"),
+        stream=is_worth_streaming(written, written + min(written, sum(spec.nbytes for spec in inputs))),
         shuffles=shuffles_bytes(),
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, launch
+from tensorkit.backends.cpu.caches import is_worth_streaming
 from tensorkit.backends.cpu.elementwise import cast, mapped
 from tensorkit.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, working
 from tensorkit.core.plan import Plan, Spec, ceil_div, spec_of
@@ -131,7 +132,7 @@ def _softmax(logarithm: bool, plan: Plan[Along]) -> Program | None:
     (logits,) = plan.inputs
     if logits.dtype is not FLOAT32:
         return _softmax_in_passes(logarithm, plan) if logits.dtype is FLOAT64 else None
-    stream = logits.nbytes >= constant("STREAM_BYTES")
+    stream = is_worth_streaming(logits.nbytes, 2 * logits.nbytes)
     return launch(
         "softmax", plan, {"x": plan.inputs[0]}, logarithm=logarithm, stream=stream, **plan.geometry._asdict()
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkit.backends.cpu.boundary import constant, dtype_code, launch
+from tensorkit.backends.cpu.caches import is_worth_streaming
 from tensorkit.backends.cpu.fused.assembler import Assembler
 from tensorkit.core.dtypes import FLOAT32, INT64, Array
 from tensorkit.core.plan import Plan, Shape, Spec, ceil_div, spec_of
@@ -76,6 +77,7 @@ def tiled(plan: Plan[Fused]) -> Program:
     size, rows = math.prod(g.shape), math.prod(g.shape[: len(g.shape) - g.row_axes])
     tiles = math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], tile[0])
     items = rows * g.parts or tiles
+    written = [store.spec.nbytes for store in g.stores]
     return launch(
         "fused",
         g.stores[0].spec,
@@ -99,7 +101,7 @@ def tiled(plan: Plan[Fused]) -> Program:
         row_tiles=tiles // rows if g.parts else 0,
         items=items,
         grain=ceil_div(_THREAD_WORK * items, size * (len(loads) + cost_of(g))),
-        stream=max(store.spec.nbytes for store in g.stores) >= constant("STREAM_BYTES"),
+        stream=is_worth_streaming(max(written), sum(written) + sum(spec.nbytes for spec in plan.inputs)),
         prefetch=size >= _PREFETCHED_SIZE,
         outputs=len(g.stores),
         loads=len(loads),
