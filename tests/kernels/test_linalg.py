@@ -44,6 +44,13 @@ def test_integer_matrices_times_a_vector(target, rng, dtype):
         equal(run(target, "RowDots", tk.matmul, a, b), want, strict=True)
 
 
+@pytest.mark.parametrize("size", [256, 271, (1 << 21) + 300])
+def test_long_int16_dot_products_are_exact(target, rng, size):
+    low, high = np.full((2, size), [[-32768], [32767]], "int16")
+    for a, b in [(low, low), (low, high), (high, high), noise(rng, (2, size), "int16")]:
+        equal(run(target, "RowDots", tk.dot, a, b), np.matmul(a, b, dtype="int64"), strict=True)
+
+
 def test_float64_matrices_times_a_vector(target, rng):
     for size in (*range(1, 35), 3000):
         a, b = rng.normal(size=(2, 3, size)), rng.normal(size=size)

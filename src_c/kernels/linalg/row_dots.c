@@ -36,9 +36,30 @@ enum { BLOCK = 64, LANES = 16, STRETCH = 1024 };
     }
 INTEGER_DOT(dot_u8, uint8_t, int32_t, int32_t)
 INTEGER_DOT(dot_u16, uint16_t, uint32_t, uint64_t)
-INTEGER_DOT(dot_i16, int16_t, int32_t, i64)
+INTEGER_DOT(short_dot_i16, int16_t, int32_t, i64)
 INTEGER_DOT(dot_u32, uint32_t, uint32_t, uint32_t)
 INTEGER_DOT(dot_u64, uint64_t, uint64_t, uint64_t)
+
+/* With BIAS, the sum of two products is unsigned. A lane adds those modulo 2^32, and also their high halves, which
+ * tell how often it wrapped. */
+TK_INLINE uint64_t dot_i16(const int16_t *a, const int16_t *b, i64 size) {
+    enum { BIAS = INT32_MAX, STEP = 2 * VL };
+    uint64_t total = 0;
+    while (VL > 4 && size >= 4 * BLOCK) {
+        const i64 count = tk_min(size / STEP, 1 << 16);
+        vi wrapped = vi_splat(0), highs = wrapped;
+        for (i64 i = 0; i < count; i++, a += STEP, b += STEP, size -= STEP) {
+            const vi pairs = vi_add(vi_dot_i16(vi_load(a), vi_load(b)), vi_splat(BIAS));
+            wrapped = vi_add(wrapped, pairs);
+            highs = vi_add(highs, vi_shift_right(pairs, 16));
+        }
+        uint32_t low[VL], high[VL];
+        vi_store(low, vi_sub(wrapped, vi_shift_left(highs, 16)));
+        vi_store(high, highs);
+        for (int j = 0; j < VL; j++) total += ((uint64_t)high[j] << 16) + low[j] - (uint64_t)count * BIAS;
+    }
+    return total + short_dot_i16(a, b, size);
+}
 
 TK_INLINE double add_products(double total, const double *a, const double *b, i64 size) {
     for (i64 i = 0; i < size; i++) total += a[i] * b[i];
