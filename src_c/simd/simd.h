@@ -6,7 +6,8 @@
  *
  * VL is 4, 8 or 16. A vector is made of QUADS runs of four lanes, and words with "quad" in their
  * name act on each run alone. No load or store needs alignment. vf_fma rounds once or twice,
- * depending on the target. vf_min and vf_max give either operand if one is NaN: use vf_max_nan. */
+ * depending on the target. vf_min and vf_max keep a NaN in their second operand, and may lose one in the first:
+ * use vf_max_nan. */
 #ifndef TK_SIMD_H
 #define TK_SIMD_H
 

@@ -91,7 +91,7 @@ MATH vf vf_expm1(vf x) {
 }
 
 MATH vf vf_tanh(vf x) {
-    const vf y = expm1_near(vf_mul(at_most(vf_abs(x), BY_WIDTH(10, 20)), K(2)));
+    const vf y = expm1_near(vf_min(K(BY_WIDTH(20, 40)), vf_abs(vf_add(x, x))));
     return flip_sign(vf_div(y, vf_add(y, K(2))), x);
 }
 
