@@ -56,7 +56,7 @@ typedef int64_t i64;
  * function, and rows from TK_OP_IsNan on are no steps. */
 #define TK_OPS(X)                                                                                        \
     X(End) X(Load) X(Keep) X(Output) X(Truncate) X(SubFrom) X(RealDivInto) X(XdivyInto) X(Equal)         \
-    X(NotEqual) X(Less) X(LessEqual) X(Greater) X(GreaterEqual)                                          \
+    X(NotEqual) X(Less) X(LessEqual) X(Greater) X(GreaterEqual) X(DivWhole)                              \
     X(Neg) X(Abs) X(Sign) X(Square) X(Floor) X(Ceil) X(Round) X(Reciprocal) X(Sqrt) X(Rsqrt) X(Relu)     \
     X(Relu6) X(Add) X(Sub) X(Multiply) X(MulNoNan) X(Xdivy) X(RealDiv) X(DivNoNan) X(SquaredDifference)  \
     X(Maximum) X(Minimum) X(Prelu) X(Step) X(ReluGrad) X(SigmoidGrad) X(TanhGrad) X(Select)              \

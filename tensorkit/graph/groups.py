@@ -20,6 +20,7 @@ _SMALL = 4096  # elements, at which a launch costs as much as the work
 _LONGEST_VIEW_CHAIN = 4
 # A formula this cheap is computed again wherever it is needed, rather than stored.
 _CHEAP_COST, _CHEAP_LOADS = 5, 2
+_HOISTED_FROM = 1 << 16  # elements, for which one more step costs the CPU as much as a launch
 
 
 class Group:
@@ -151,6 +152,8 @@ class Grouping:
         for node in reversed(nodes):
             if node not in self.domains and (node not in chains or node in stored):
                 stored.update(node.inputs)
+            elif node in self.domains and _hoists(node):
+                stored.update(x for x in node.inputs if 8 * x.spec.size <= node.spec.size)
         loads: dict[Node, int] = {}
         leaves_group = functools.cache(self._leaves_group)  # a node may have thousands of readers
         for node in nodes:
@@ -164,6 +167,14 @@ class Grouping:
                 at_hand = all(x in self.costs or x not in self.domains or leaves_group(x) for x in xs)
                 if at_hand and cost <= _CHEAP_COST and count <= _CHEAP_LOADS:
                     self.costs[node], loads[node] = cost, count
+
+
+def _hoists(node: Node) -> bool:
+    """Whether what it broadcasts is worth computing once. A GPU hides the repeats behind its loads."""
+    if node.spec.size < _HOISTED_FROM:
+        return False
+    backend = call_of(node).backend
+    return backend is not None and backend.name == "cpu"
 
 
 def _cost(node: Node) -> int:

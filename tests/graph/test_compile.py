@@ -569,3 +569,10 @@ def test_a_chain_needs_little_more_than_its_result(f, arrays):
     finally:
         tracemalloc.stop()
     assert peak < (arrays + 0.25) * x.nbytes
+
+
+def test_a_large_formula_on_the_cpu_takes_its_small_operands_ready_made():
+    f = tk.compile(lambda x, spread: tk.abs(x) / (spread + 1))
+    with tk.use_backend("cpu"):
+        assert kernels(f, tk.ones((1 << 15, 3)), tk.ones(3)) == ["Add", "Fused(Abs, RealDiv)"]
+        assert len(kernels(f, tk.ones((50, 3)), tk.ones(3))) == 1

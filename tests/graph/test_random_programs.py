@@ -8,6 +8,7 @@ import pytest
 from programs import inputs_for, loss_of, program
 
 import tensorkit as tk
+from tensorkit.graph import groups
 
 COUNT = int(os.environ.get("TENSORKIT_PROGRAMS", "60"))
 # Short and long rows, tails of every kind, and sums that are cut into parts.
@@ -77,3 +78,11 @@ def test_eight_threads_share_one_function(backend):
 def test_long_programs_are_cut_into_several_kernels(seed):
     f, inputs = program(3000 + seed, 300), inputs_for(SHAPES[seed])
     assert_close(tk.compile(f)(*inputs), f(*inputs), 3000 + seed)
+
+
+def test_small_operands_computed_once(monkeypatch):
+    monkeypatch.setattr(groups, "_HOISTED_FROM", 1)
+    with tk.use_backend("cpu"):
+        for seed in seeds("cpu"):
+            f, inputs = program(seed), inputs_for(SHAPES[seed % len(SHAPES)], 0)
+            assert_close(tk.compile(f)(*inputs), f(*inputs), seed)

@@ -13,6 +13,7 @@ from tensorkit.core.dtypes import FLOAT32
 from tensorkit.core.plan import Plan, spec_of
 from tensorkit.geometry.fused import Apply, Fused, Load, Reduce, Store, count_parts, whole_window
 from tensorkit.geometry.op_table import ROWS
+from tensorkit.graph import groups
 
 SPECIAL = np.float32([0, -0.0, 1, -1, 0.5, -2.5, 3, 7, 300, -4e4, 1e-30, 1e30, np.inf, -np.inf, np.nan])
 DTYPES = ("float32", "uint8", "uint16", "int16", "int32", "bool")
@@ -148,7 +149,8 @@ def test_reductions(target, shape, rng):
 
 
 @pytest.mark.parametrize("length", [100, 112, 128, 250, 384, 1001, 4090])
-def test_rows_that_go_through_functions_and_meet_a_vector(target, length, rng):
+def test_rows_that_go_through_functions_and_meet_a_vector(target, length, rng, monkeypatch):
+    monkeypatch.setattr(groups, "_HOISTED_FROM", 1 << 40)  # the vector's formula stays in the kernel
     """Most of these are taken a row at a time, and some end within a block."""
     x, scale = rng.normal(size=(23, length)).astype("float32"), rng.random(length, "float32")
 
@@ -194,3 +196,18 @@ def test_a_domain_of_more_than_2_to_the_31_elements(target):
     tops = tk.Tensor(tops, out).numpy()
     assert tops[-1] == 32_999 + 65_999
     assert set(np.diff(tops)) == {32, 33}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32"])
+def test_integers_over_a_number_have_the_bits_of_a_division(target, rng, dtype):
+    if target == "opencl":
+        pytest.skip("a device's division may be looser")
+    x = rng.integers(-(2**31), 2**31, 1 << 16) if dtype == "int32" else np.arange(1 << 16)
+    x, one = x.astype(dtype), np.ones(1 << 16, "float32")  # a second input keeps bytes from a table
+    short, others = [255, 65535, 127.5, 3, 256, 65533 / 2**40], [-255, 0.1, 1e-36, 0]
+    for d in [*short, *rng.integers(1, 1 << 16, 6).tolist(), *others]:
+        (quotients,) = fused(target, lambda x, one, d=d: [tk.cast(x, "float32") / d * one], x, one)
+        with np.errstate(all="ignore"):
+            want = x.astype("float32") / np.float32(d)
+        assert_array_equal(quotients, want)
+        assert_array_equal(np.signbit(quotients)[want == 0], np.signbit(want)[want == 0])

@@ -66,6 +66,17 @@ typedef struct {
     X(Greater, vf_keep(vf_lt(b, a), K(1)))              \
     X(GreaterEqual, vf_keep(vf_le(b, a), K(1)))
 
+/* A whole number over a positive one of at most 16 bits, with the bits of a division and at less cost. Such a
+ * quotient is 2^-41 of itself or more from any tie, and the reciprocal's two parts are closer than 2^-46. */
+TK_INLINE vf divide_whole(vf a, vf b) {
+#ifdef TK_FMA_ROUNDS_ONCE
+    const vf high = vf_div(K(1), b), low = vf_mul(vf_fma(vf_neg(high), b, K(1)), high);
+    return vf_fma(a, high, vf_mul(a, low));
+#else
+    return vf_div(a, b);
+#endif
+}
+
 TK_INLINE const float *vectors_at(const place *p, i64 i, vf *spare) {
     if (p->step) return p->at + (i & p->moves);
     *spare = vf_splat(*p->at);
@@ -90,6 +101,9 @@ TK_NOINLINE void run_steps(const fused_step *steps, const place *places, const r
                 OWN_BINARY(BINARY_STEP)
                 SHORT_TERNARY(TERNARY_STEP)
                 TERNARY_STEP(Truncate, vf_from_int(vf_trunc_int(vf_keep(vm_not(vf_isnan(a)), vf_min(vf_max(a, b), c)))))
+            case 2 * TK_OP_DivWhole + 1:
+                EACH_VECTOR(held[j] = divide_whole(held[j], vf_splat(*second)))
+                continue;
             case 2 * TK_OP_Keep:
                 EACH_VECTOR(vf_store(second + j * VL, held[j]))
                 continue;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -37,11 +38,13 @@ class Assembler:
     """Passes are numbered: the even ones run on rows and the odd ones on elements.
 
     `rowwise` says which values have one number for each row, and `single` which loads have one for a tile.
-    With `by_row`, passes on elements take a row at a time.
+    With `by_row`, passes on elements take a row at a time. The loads in `whole` are of integers.
     """
 
-    def __init__(self, g: Fused, rowwise: list[bool], single: set[int], by_row: bool) -> None:
-        self._by_row = by_row
+    def __init__(
+        self, g: Fused, rowwise: list[bool], single: set[int], whole: set[int], by_row: bool
+    ) -> None:
+        self._by_row, self._whole = by_row, whole
         self.constants: list[float] = []
         self.passes: list[_Pass] = []
         self.tiles = self.blocks = 0
@@ -77,7 +80,7 @@ class Assembler:
             elif isinstance(value, Apply):
                 operand = self._in_memory if _is_call(value.op) else self._operand
                 args = tuple(operand(arg, self._rowwise[at]) for arg in value.args)
-                self._ready[at] = self._add(_Op(value.op, args, at), self._rowwise[at])
+                self._ready[at] = self._add(_Op(self._step_name(g, value), args, at), self._rowwise[at])
             elif g.parts:
                 for number, _ in outputs.pop(at):
                     self._reduce("ACCUMULATE", value, number)
@@ -85,6 +88,15 @@ class Assembler:
                 self._ready[at] = self._reduce("REDUCE_ROWS", value, at) + 1
             for number, per_row in outputs.get(at, ()):
                 self._add(_Op("Output", (self._operand(at, per_row),), number), per_row)
+
+    def _step_name(self, g: Fused, value: Apply) -> str:
+        """Scaling pixels, as by 255, needs no divider: see `divide_whole` in steps.h."""
+        if value.op == "RealDiv" and value.args[0] in self._whole:
+            divisor = g.values[value.args[1]]
+            number = divisor.value if isinstance(divisor, Constant) else 0
+            if 2**-32 <= number <= 2**32 and (math.frexp(number)[0] * 2**16).is_integer():
+                return "DivWhole"
+        return value.op
 
     def _add(self, op: _Op, on_rows: bool) -> int:
         number = max(self._ready[arg] for arg in op.args)

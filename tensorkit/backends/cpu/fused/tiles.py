@@ -62,6 +62,7 @@ def tiled(plan: Plan[Fused]) -> Program:
     has_rows = bool(g.row_axes) and not g.parts
     rowwise = g.rowwise() if has_rows else [False] * len(g.values)
     loads, axes, runs, single = list[_Load](), list[_Axis](), [np.zeros(1, INT64)], set[int]()
+    whole = set[int]()
     for at, load in enumerate(g.values):
         if isinstance(load, Load):
             spec = _ONES if load.source is None else plan.inputs[load.source]
@@ -71,8 +72,9 @@ def tiled(plan: Plan[Fused]) -> Program:
             axes += [_Axis(load.strides[k], *load.window[k]) for k in range(axis + 1)]
             runs += [] if table is None else [table]
             single |= {at} if entry.form == constant("ONE_VALUE") else set()
+            whole |= set() if spec.dtype is FLOAT32 else {at}
     by_row = has_rows and -g.row_length % _BLOCK <= g.row_length * _MOST_IDLE
-    code = Assembler(g, rowwise, single, by_row)
+    code = Assembler(g, rowwise, single, whole, by_row)
 
     size, rows = math.prod(g.shape), math.prod(g.shape[: len(g.shape) - g.row_axes])
     tiles = math.prod(g.shape[:axis]) * ceil_div(g.shape[axis], tile[0])
