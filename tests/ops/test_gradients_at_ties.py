@@ -191,7 +191,8 @@ def assert_gradients(line, dtype):
     inputs = [tk.from_numpy(np.array(x, dtype)) for x in line.inputs]
     gradients = tk.grads(lambda *xs: tk.sum(first_result(line, *xs)))(inputs)
     for got, want in zip(gradients, line.gradients, strict=True):
-        np.testing.assert_allclose(got.numpy(), np.array(want, dtype), rtol=1e-6, strict=True)
+        assert (got.shape, got.dtype) == (np.shape(want), dtype)
+        np.testing.assert_allclose(got.numpy(), np.array(want, dtype), rtol=1e-6)
 
 
 def on_each_backend(line):
