@@ -7,7 +7,7 @@ from libc.stdlib cimport free, malloc
 
 
 cdef extern from "runtime/pages.h":
-    enum: TK_BLOCK_SLACK
+    const size_t tk_block_slack
     void *tk_map_pages(size_t bytes)
     void tk_unmap_pages(void *start, size_t bytes)
     void tk_trim_heap() nogil
@@ -58,15 +58,15 @@ cdef class Block:
     cdef bint fill(self, Py_ssize_t size) noexcept:
         global colour
         if size >= MAP_FROM:
-            self.allocation = tk_map_pages(size + TK_BLOCK_SLACK)
+            self.allocation = tk_map_pages(size + tk_block_slack)
         else:
             self.allocation = malloc(size + ALIGNMENT)
         if self.allocation == NULL:
             return False
         self.start = <char *>self.allocation + (-<uintptr_t>self.allocation & (ALIGNMENT - 1))
         # At one place in their pages, an op's tensors would share the caches' sets.
-        if size >= MAP_FROM and TK_BLOCK_SLACK:
-            colour = (colour + COLOUR_STEP) & (TK_BLOCK_SLACK - 1)
+        if size >= MAP_FROM and tk_block_slack:
+            colour = (colour + COLOUR_STEP) & (tk_block_slack - 1)
             self.start += colour
         self.size = size
         PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>self.start, size)
@@ -77,7 +77,7 @@ cdef class Block:
             return
         PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>self.start)
         if self.size >= MAP_FROM:
-            tk_unmap_pages(self.allocation, self.size + TK_BLOCK_SLACK)
+            tk_unmap_pages(self.allocation, self.size + tk_block_slack)
         else:
             free(self.allocation)
 

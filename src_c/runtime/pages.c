@@ -6,6 +6,13 @@
 
 #include "workspace.h"
 
+/* Not in the header, since the Cython module is compiled without the sanitizer. */
+#ifdef __SANITIZE_ADDRESS__
+const size_t tk_block_slack = 0;
+#else
+const size_t tk_block_slack = 4096;
+#endif
+
 #ifdef _WIN32
 #include <windows.h>
 

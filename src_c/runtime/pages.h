@@ -5,11 +5,7 @@
 #include <stddef.h>
 
 /* Bytes by which a tensor's start may be moved into its block. A sanitizer sees no overrun that lands in them. */
-#ifdef __SANITIZE_ADDRESS__
-enum { TK_BLOCK_SLACK = 0 };
-#else
-enum { TK_BLOCK_SLACK = 4096 };
-#endif
+extern const size_t tk_block_slack;
 
 /* NULL if there is no room. */
 void *tk_map_pages(size_t bytes);
