@@ -152,12 +152,12 @@ class Grouping:
         for node in reversed(nodes):
             if node not in self.domains and (node not in chains or node in stored):
                 stored.update(node.inputs)
-            elif node in self.domains and _hoists(node):
-                stored.update(x for x in node.inputs if 8 * x.spec.size <= node.spec.size)
+            elif node in self.domains and _hoists(node, self.domains[node]):
+                stored.update(x for x in node.inputs if _is_small_beside(x, node))
         loads: dict[Node, int] = {}
         leaves_group = functools.cache(self._leaves_group)  # a node may have thousands of readers
         for node in nodes:
-            xs = [x for x in node.inputs if 8 * x.spec.size > node.spec.size or x in self.costs]
+            xs = [x for x in node.inputs if not _is_small_beside(x, node) or x in self.costs]
             cost = sum(self.costs.get(x, 0) for x in xs)
             count = sum(loads.get(x, 1) for x in set(xs))
             if node in chains:
@@ -169,12 +169,13 @@ class Grouping:
                     self.costs[node], loads[node] = cost, count
 
 
-def _hoists(node: Node) -> bool:
+def _hoists(node: Node, domain: Domain) -> bool:
     """Whether what it broadcasts is worth computing once. A GPU hides the repeats behind its loads."""
-    if node.spec.size < _HOISTED_FROM:
-        return False
-    backend = call_of(node).backend
-    return backend is not None and backend.name == "cpu"
+    return domain.backend == "cpu" and node.spec.size >= _HOISTED_FROM
+
+
+def _is_small_beside(x: Node, reader: Node) -> bool:
+    return 8 * x.spec.size <= reader.spec.size
 
 
 def _cost(node: Node) -> int:
