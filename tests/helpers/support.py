@@ -4,6 +4,7 @@ import contextlib
 import os
 
 import numpy as np
+import pytest
 
 import tensorkit as tk
 from tensorkit.backends.cpu import instruction_set
@@ -32,6 +33,12 @@ def running_on(target):
             yield
         finally:
             instruction_set.set_isa(before)
+
+
+def cases(names, first, *rest):
+    """Parametrises a test of OpenCL forms. Only the first case is among the `slow` tests."""
+    others = [pytest.param(*case, marks=pytest.mark.variants) for case in rest]
+    return pytest.mark.parametrize(names, [pytest.param(*first, marks=pytest.mark.slow), *others])
 
 
 def random_array(rng, shape, dtype="float32"):

@@ -150,8 +150,8 @@ def test_reductions(target, shape, rng):
 
 @pytest.mark.parametrize("length", [100, 112, 128, 250, 384, 1001, 4090])
 def test_rows_that_go_through_functions_and_meet_a_vector(target, length, rng, monkeypatch):
-    monkeypatch.setattr(groups, "_HOISTED_FROM", 1 << 40)  # the vector's formula stays in the kernel
     """Most of these are taken a row at a time, and some end within a block."""
+    monkeypatch.setattr(groups, "_HOISTED_FROM", 1 << 40)  # the vector's formula stays in the kernel
     x, scale = rng.normal(size=(23, length)).astype("float32"), rng.random(length, "float32")
 
     def f(xp, x, scale):

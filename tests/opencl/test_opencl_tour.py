@@ -1,4 +1,4 @@
-"""A small call of every OpenCL kernel that test_opencl_kernels.py leaves out, for Oclgrind to watch."""
+"""A small call of every OpenCL kernel that the tests of the GPU's forms leave out, for Oclgrind to watch."""
 
 import numpy as np
 import pytest
